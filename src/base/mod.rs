@@ -1,0 +1,10 @@
+//! Small pieces that every stage shares.
+
+pub mod compression;
+pub mod parallel;
+pub mod path;
+pub mod pattern;
+pub mod progress;
+pub mod text;
+pub mod toml_file;
+pub mod version;

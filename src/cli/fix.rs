@@ -1,0 +1,133 @@
+//! `imglint fix IMAGE`
+
+use std::io::Write;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use clap::{Args, ValueEnum};
+
+use super::{Common, Exit, print_exactly};
+use crate::base::text::printable;
+use crate::lint::Linter;
+use crate::patch::{Destination, Launcher, Plan, Planner, Supplied, dockerfile, launcher_settings};
+use crate::report::plan_summary;
+use crate::source::Source;
+
+#[derive(Args)]
+#[command(after_help = "Exit codes: 0, no error is left; 1, some are; 2, the job could not be done.")]
+pub struct Fix {
+    /// The image to mend
+    image: String,
+    /// Write the patched image to a registry, oci:DIR[:TAG], oci-archive:FILE, docker-archive:FILE[:REF] or docker-daemon:REF
+    #[arg(long, short, value_name = "DESTINATION", conflicts_with = "format")]
+    output: Option<String>,
+    /// The patch's form. All but dockerfile need no rebuild, and can only change variables
+    #[arg(long, value_enum, default_value_t)]
+    format: PatchFormat,
+    /// Also change which NCCL runs, and undo settings that may be deliberate
+    #[arg(long = "unsafe")]
+    allow_unsafe: bool,
+    /// An NCCL or a net plugin that the image lacks: a wheel, a .deb or a bare library
+    #[arg(long, value_name = "FILE")]
+    with: Vec<PathBuf>,
+    /// Show the plan, and write nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Allow --output to replace the image that it reads
+    #[arg(long, requires = "output")]
+    overwrite: bool,
+    #[command(flatten)]
+    common: Common,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, ValueEnum)]
+enum PatchFormat {
+    #[default]
+    #[value(alias = "text")]
+    Dockerfile,
+    /// A container's env block
+    #[value(alias = "k8s")]
+    Kubernetes,
+    /// Flags for docker run
+    #[value(alias = "docker")]
+    DockerRun,
+    /// Settings for srun with pyxis
+    Srun,
+}
+
+impl Fix {
+    pub fn run(self) -> Result<Exit> {
+        let launcher =
+            [None, Some(Launcher::Kubernetes), Some(Launcher::Docker), Some(Launcher::Srun)][self.format as usize];
+        ensure!(
+            launcher.is_none() || self.with.is_empty(),
+            "--with adds files, which variables alone cannot do\n  help: use --output, or the Dockerfile patch"
+        );
+        let linter = self.common.linter()?;
+        let destination = self.output.as_deref().map(Destination::parse).transpose()?;
+        let supplied: Vec<Supplied> = self.with.iter().map(|file| Supplied::read(file)).collect::<Result<_>>()?;
+        let source = linter.open(&self.image).with_context(|| self.image.clone())?;
+        if let Some(destination) =
+            destination.as_ref().filter(|destination| !self.overwrite && destination.replaces(&source))
+        {
+            anyhow::bail!(
+                "--output {} would replace the image that it reads\n  help: name another tag, or add --overwrite",
+                destination.text
+            );
+        }
+        let planner = Planner {
+            linter: &linter,
+            image_name: &self.image,
+            supplied: &supplied,
+            allow_unsafe: self.allow_unsafe,
+            variables_only: launcher.is_some(),
+            for_dockerfile: launcher.is_none() && destination.is_none(),
+        };
+        let plans = planner.plans(&source).with_context(|| self.image.clone())?;
+        let patched: Vec<_> = source.images.iter().zip(&plans).collect();
+        let summaries: Vec<String> = patched
+            .iter()
+            .map(|(image, plan)| plan_summary(&format!("{}  {}", self.image, image.platform), plan))
+            .collect();
+        let exit = Exit::findings_if(plans.iter().any(Plan::leaves_errors));
+        if self.dry_run {
+            return super::print(&summaries.join("\n")).map(|()| exit);
+        }
+        say(&summaries.join("\n"));
+        match (destination, launcher) {
+            // A copy of a broken image under the name of a mended one would mislead.
+            _ if exit != Exit::Clean && plans.iter().all(Plan::is_empty) => say("nothing was written\n"),
+            (Some(destination), _) => write(&linter, &source, &patched, &destination)?,
+            (None, None) => print_exactly(&dockerfile(&source, &patched)?)?,
+            (None, Some(launcher)) => {
+                ensure!(
+                    plans.iter().all(|plan| plan.variables == plans[0].variables),
+                    "the platforms need different settings\n  help: choose one with --platform"
+                );
+                print_exactly(&launcher_settings(&plans[0], launcher)?)?;
+            }
+        }
+        Ok(exit)
+    }
+}
+
+fn say(text: &str) {
+    let _ = anstream::stderr().write_all(text.as_bytes());
+}
+
+fn write(
+    linter: &Linter,
+    source: &Source,
+    patched: &[(&crate::image::Image, &Plan)],
+    destination: &Destination,
+) -> Result<()> {
+    let digest = destination.write(source, patched, &linter.settings)?;
+    say(&format!("wrote {}  {digest}\n", printable(&destination.text)));
+    if patched.iter().any(|(_, plan)| !plan.is_empty()) {
+        say("The digest is new, so signatures and attestations of the base no longer apply.\n");
+    }
+    if source.raw_index.is_some() && patched.len() == 1 {
+        say("Only this platform was judged. --platform all mends the others too.\n");
+    }
+    Ok(())
+}

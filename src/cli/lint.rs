@@ -1,0 +1,84 @@
+//! `imglint [lint] IMAGE...`
+
+use std::path::PathBuf;
+
+use anyhow::{Result, bail};
+use clap::{Args, Subcommand};
+
+use super::{Command, Common, Exit, Format, complain, print, print_json};
+use crate::lint::LintOptions;
+use crate::report::{self, Baseline, Report};
+
+#[derive(Args)]
+pub struct Lint {
+    /// The images to judge
+    #[arg(required = true, value_name = "IMAGE")]
+    images: Vec<String>,
+    /// The report's form
+    #[arg(long, value_enum, default_value_t)]
+    format: Format,
+    /// An earlier JSON report. Only findings that it lacks fail the run
+    #[arg(long, value_name = "FILE")]
+    baseline: Option<PathBuf>,
+    #[command(flatten)]
+    common: Common,
+}
+
+impl Lint {
+    pub fn run(self) -> Result<Exit> {
+        if let Some(word) = self.images.iter().find(|image| Command::has_subcommand(image)) {
+            bail!(
+                "{word} is a command, and must come before any option\n  help: write `imglint {word} ...`, or docker://{word} for an image of that name"
+            );
+        }
+        let linter = self.common.linter()?;
+        let baseline = self.baseline.as_deref().map(Baseline::read).transpose()?;
+        let mut report = Report::of(&linter, &self.images);
+        baseline.iter().for_each(|baseline| report.images.iter_mut().for_each(|image| baseline.apply(image)));
+        match self.format {
+            _ if report.images.is_empty() => {}
+            Format::Text => print(&report::text(&report, &repeated_options(&self.common.options)))?,
+            Format::Json => print_json(&report)?,
+        }
+        let failing = report
+            .images
+            .iter()
+            .flat_map(|image| &image.findings)
+            .any(|finding| finding.fails(linter.rules.fail_on, linter.rules.fail_on_unknown));
+        Ok(report.errors.iter().map(|error| complain(&error.message)).fold(Exit::findings_if(failing), Exit::max))
+    }
+}
+
+/// The options that `imglint fix` needs to see the same findings. Values of `--env` are left out: they may be secrets.
+fn repeated_options(options: &LintOptions) -> String {
+    let paths = |flag: &'static str, paths: &[PathBuf]| {
+        paths.iter().map(|path| (flag, path.display().to_string())).collect::<Vec<_>>()
+    };
+    let mut flags: Vec<(&str, String)> = options.targets.iter().map(|target| ("target", target.clone())).collect();
+    flags.extend(options.platform.iter().map(|platform| ("platform", platform.to_string())));
+    flags.extend(options.pins.iter().map(|pin| ("pin", pin.to_string())));
+    flags.extend(
+        [
+            paths("rules", &options.policy.rules),
+            paths("config", options.policy.config.as_slice()),
+            paths("env-file", &options.env_file),
+        ]
+        .concat(),
+    );
+    flags.extend(
+        options
+            .mount
+            .iter()
+            .map(|mount| ("mount", mount.clone()))
+            .chain(options.user.clone().map(|user| ("user", user))),
+    );
+    flags.extend(options.launch.map(|start| ("launch", start.word().to_owned())));
+    let quoted = |value: &str| {
+        if value.chars().all(|c| c.is_ascii_alphanumeric() || ",-./:_".contains(c)) {
+            value.to_owned()
+        } else {
+            shlex::try_quote(value).unwrap_or_default().into_owned()
+        }
+    };
+    flags.into_iter().map(|(flag, value)| format!(" --{flag} {}", quoted(&value))).collect()
+}

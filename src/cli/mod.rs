@@ -1,0 +1,171 @@
+//! The command line. One file for each subcommand.
+
+mod cache;
+mod diff;
+mod fix;
+mod inspect;
+mod lint;
+mod rules;
+mod why;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use serde::Serialize;
+
+use crate::base::progress::Progress;
+use crate::base::text::printable;
+use crate::lint::{Judgement, LintOptions, Linter, Subject};
+
+const IMAGE_FORMS: &str = "\
+IMAGE is a registry reference, docker://REF, oci:DIR[:TAG], oci-archive:FILE[:TAG], docker-archive:FILE[:REF], \
+docker-daemon:REF, or a path.
+
+Exit codes: 0, nothing at or above --fail-on; 1, findings; 2, the job could not be done.";
+
+/// Predicts what the loader and NCCL will do in a GPU container image, without running it
+#[derive(Parser)]
+#[command(name = "imglint", version, after_help = IMAGE_FORMS, args_conflicts_with_subcommands = true, subcommand_negates_reqs = true, arg_required_else_help = true)]
+struct Cli {
+    #[command(subcommand)]
+    command: Option<Command>,
+    #[command(flatten)]
+    lint: lint::Lint,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Judge images by the rules. This is the default command
+    #[command(after_help = IMAGE_FORMS)]
+    Lint(lint::Lint),
+    /// Print a proved patch as a Dockerfile, or write the patched image
+    Fix(fix::Fix),
+    /// Show which file a library's name gives, and why the other copies lost
+    Why(why::Why),
+    /// List an image's components, their versions and origins, and which are live
+    Inspect(inspect::Inspect),
+    /// Show what changed between two images in what loads, in settings and in findings
+    Diff(diff::Diff),
+    /// List the rules or the targets
+    Rules(rules::Rules),
+    /// Explain one rule
+    Explain(rules::Explain),
+    /// Print the JSON Schema of the rule or config format, for editors
+    Schema(rules::Schema),
+    /// Show or prune the cache of layer indexes
+    Cache(cache::CacheCommand),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Exit {
+    Clean = 0,
+    Findings = 1,
+    Failed = 2,
+}
+
+impl Exit {
+    fn findings_if(failing: bool) -> Self {
+        if failing { Self::Findings } else { Self::Clean }
+    }
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, ValueEnum)]
+enum Format {
+    #[default]
+    Text,
+    Json,
+}
+
+/// What every command that reads an image takes.
+#[derive(Args)]
+struct Common {
+    /// Print no progress
+    #[arg(long, short)]
+    quiet: bool,
+    #[command(flatten)]
+    options: LintOptions,
+}
+
+impl Common {
+    fn linter(&self) -> Result<Linter> {
+        Linter::new(&self.options, if self.quiet { Progress::Quiet } else { Progress::for_stderr() })
+    }
+}
+
+pub fn run() -> ExitCode {
+    let cli = Cli::parse();
+    let result = match cli.command.unwrap_or(Command::Lint(cli.lint)) {
+        Command::Lint(command) => command.run(),
+        Command::Fix(command) => command.run(),
+        Command::Why(command) => command.run(),
+        Command::Inspect(command) => command.run(),
+        Command::Diff(command) => command.run(),
+        Command::Rules(command) => command.run(),
+        Command::Explain(command) => command.run(),
+        Command::Schema(command) => command.run(),
+        Command::Cache(command) => command.run(),
+    };
+    ExitCode::from(result.unwrap_or_else(|error| complain(&format!("{error:#}"))) as u8)
+}
+
+/// Our own line breaks are followed by an indent. Any other came with the input, and is shown as text.
+fn complain(message: &str) -> Exit {
+    let style = anstyle::AnsiColor::Red.on_default().bold();
+    let _ = writeln!(
+        anstream::stderr(),
+        "{style}error{style:#}: {}",
+        message.split("\n  ").map(printable).collect::<Vec<_>>().join("\n  ")
+    );
+    Exit::Failed
+}
+
+/// A reader that has seen enough, as `head` has, is no failure.
+fn print(text: &str) -> Result<()> {
+    written(anstream::stdout().write_all(text.as_bytes()))
+}
+
+/// For text that has no colours of ours, and must come out byte for byte.
+fn print_exactly(text: &str) -> Result<()> {
+    written(io::stdout().write_all(text.as_bytes()))
+}
+
+fn written(result: io::Result<()>) -> Result<()> {
+    result
+        .and_then(|()| io::stdout().flush())
+        .or_else(|error| if error.kind() == io::ErrorKind::BrokenPipe { Ok(()) } else { Err(error) })
+        .context("cannot write to stdout")
+}
+
+fn print_json(value: &impl Serialize) -> Result<()> {
+    print_exactly(&(serde_json::to_string_pretty(value)? + "\n"))
+}
+
+/// Prints one entry for each platform and place, as text or under `key` in JSON.
+fn print_entries<T: Serialize>(format: Format, key: &str, entries: &[T], text: fn(&[T]) -> String) -> Result<()> {
+    match format {
+        Format::Text => print(&text(entries)),
+        Format::Json => print_json(&serde_json::json!({ "schema": crate::report::SCHEMA, key: entries })),
+    }
+}
+
+/// The result of `view` for each platform and place of one image.
+fn for_each_place<T>(linter: &Linter, name: &str, view: impl Fn(&Subject, &Judgement) -> T) -> Result<Vec<T>> {
+    let all = || -> Result<_> {
+        let (source, mut results) = (linter.open(name)?, Vec::new());
+        for image in &source.images {
+            let places = |subject: &Subject| {
+                Ok(linter
+                    .rules
+                    .places
+                    .iter()
+                    .map(|place| view(subject, &linter.judge(subject, place, 0)))
+                    .collect::<Vec<_>>())
+            };
+            results.extend(linter.examine(&source, image, places)?);
+        }
+        Ok(results)
+    };
+    all().with_context(|| name.to_owned())
+}

@@ -1,0 +1,34 @@
+//! `imglint why IMAGE LIBRARY`
+
+use anyhow::Result;
+use clap::Args;
+
+use super::{Common, Exit, Format, for_each_place, print_entries};
+use crate::report;
+use crate::stack::Component;
+
+#[derive(Args)]
+pub struct Why {
+    /// The image to look into
+    image: String,
+    /// A name such as libnccl-net.so, a path, or a component such as nccl
+    library: String,
+    /// The answer's form
+    #[arg(long, value_enum, default_value_t)]
+    format: Format,
+    #[command(flatten)]
+    common: Common,
+}
+
+impl Why {
+    pub fn run(self) -> Result<Exit> {
+        let library = Component::named(&self.library)
+            .ok()
+            .and_then(|component| component.library.as_ref())
+            .unwrap_or(&self.library);
+        let answers = for_each_place(&self.common.linter()?, &self.image, |subject, judgement| {
+            report::Why::new(&self.image, subject.image.platform.to_string(), judgement, library)
+        })?;
+        print_entries(self.format, "images", &answers, report::Why::text).map(|()| Exit::Clean)
+    }
+}

@@ -1,0 +1,158 @@
+//! How users name an image: a registry reference, one of skopeo's spellings, or a path.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+
+use anyhow::{Error, Result, anyhow, bail, ensure};
+
+use super::Digest;
+
+#[derive(Clone, Debug)]
+pub enum Location {
+    Registry(Reference),
+    Layout {
+        folder: PathBuf,
+        name: Option<String>,
+    },
+    OciArchive {
+        file: PathBuf,
+        name: Option<String>,
+    },
+    DockerArchive {
+        file: PathBuf,
+        name: Option<String>,
+    },
+    Daemon(String),
+    /// A path that exists, to be recognised by its content.
+    Path(PathBuf),
+}
+
+impl Location {
+    /// An image to read.
+    pub fn source(text: &str) -> Result<Self> {
+        if Path::new(text).exists() {
+            return Ok(Self::Path(text.into()));
+        }
+        let looks_like_a_path = text.starts_with(['/', '.', '~'])
+            || [".tar", ".tar.gz", ".tgz", ".tar.zst"].iter().any(|end| text.ends_with(end));
+        ensure!(
+            !looks_like_a_path || text.contains(':'),
+            "no such file or folder\n  help: check the path, or write docker://REFERENCE for a registry"
+        );
+        Self::spelled(text)
+    }
+
+    pub fn path(&self) -> Option<&Path> {
+        match self {
+            Self::Layout { folder: path, .. }
+            | Self::OciArchive { file: path, .. }
+            | Self::DockerArchive { file: path, .. }
+            | Self::Path(path) => Some(path),
+            Self::Registry(_) | Self::Daemon(_) => None,
+        }
+    }
+
+    /// A name that says what it is, whether or not it exists yet.
+    pub fn spelled(text: &str) -> Result<Self> {
+        // As in skopeo, the path ends at the first colon, so that the name may hold more.
+        let split = |rest: &str| -> Result<(PathBuf, Option<String>)> {
+            let (path, name) = rest.split_once(':').filter(|_| !Path::new(rest).exists()).unwrap_or((rest, ""));
+            ensure!(!path.is_empty(), "a path must follow the colon");
+            Ok((path.into(), Some(name.to_owned()).filter(|name| !name.is_empty())))
+        };
+        Ok(match text.split_once(':') {
+            Some(("oci", rest)) => split(rest).map(|(folder, name)| Self::Layout { folder, name })?,
+            Some(("oci-archive", rest)) => split(rest).map(|(file, name)| Self::OciArchive { file, name })?,
+            Some(("docker-archive", rest)) => split(rest).map(|(file, name)| Self::DockerArchive { file, name })?,
+            Some(("docker-daemon", name)) => {
+                ensure!(name.starts_with(|c: char| c.is_ascii_alphanumeric()), "{name:?} is not an image name");
+                Self::Daemon(name.to_owned())
+            }
+            Some(("http" | "https", _)) => bail!("an image reference has no scheme\n  help: write HOST/PATH:TAG"),
+            _ => Self::Registry(text.strip_prefix("docker://").unwrap_or(text).parse()?),
+        })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Reference {
+    pub host: String,
+    pub repository: String,
+    pub tag: Option<String>,
+    pub digest: Option<Digest>,
+}
+
+impl Reference {
+    pub const DOCKER_HUB: &str = "docker.io";
+
+    /// What to ask the registry for. With both, the digest decides.
+    pub fn selector(&self) -> &str {
+        self.digest.as_ref().map(Digest::as_str).or(self.tag.as_deref()).unwrap_or("latest")
+    }
+}
+
+impl FromStr for Reference {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let invalid = |cause: &dyn fmt::Display| {
+            anyhow!(
+                "not an image reference ({cause}), and no such file\n  help: write HOST/PATH:TAG, oci:FOLDER[:TAG], oci-archive:FILE, docker-archive:FILE or docker-daemon:NAME"
+            )
+        };
+        // The host is split off here because oci-spec takes neither IPv6 literals nor upper-case names.
+        let is_host = |first: &str| {
+            first == "localhost" || first.contains(['.', ':']) || first.chars().any(|c| c.is_ascii_uppercase())
+        };
+        let (host, rest) = text.split_once('/').filter(|(first, _)| is_host(first)).unwrap_or((Self::DOCKER_HUB, text));
+        if !host.chars().all(|c| c.is_ascii_alphanumeric() || ".-_:[]".contains(c))
+            || reqwest::Url::parse(&format!("https://{host}/")).is_err()
+        {
+            return Err(invalid(&format!("{host:?} is no host")));
+        }
+        let on_hub = [Self::DOCKER_HUB, "index.docker.io", "registry-1.docker.io"].contains(&host);
+        let stand_in = if on_hub { Self::DOCKER_HUB } else { "host.invalid" };
+        let parsed: oci_spec::distribution::Reference =
+            format!("{stand_in}/{rest}").parse().map_err(|error| invalid(&error))?;
+        Ok(Self {
+            host: if on_hub { Self::DOCKER_HUB } else { host }.to_owned(),
+            repository: parsed.repository().to_owned(),
+            tag: parsed.tag().map(str::to_owned),
+            digest: parsed.digest().map(str::parse).transpose()?,
+        })
+    }
+}
+
+impl fmt::Display for Reference {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{}/{}", self.host, self.repository)?;
+        if let Some(tag) = &self.tag {
+            write!(out, ":{tag}")?;
+        }
+        self.digest.as_ref().map_or(Ok(()), |digest| write!(out, "@{digest}"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn references_follow_dockers_rules() {
+        let digest = format!("sha256:{}", "a".repeat(64));
+        for (typed, meant) in [
+            ("ubuntu", "docker.io/library/ubuntu:latest"),
+            ("index.docker.io/vllm/vllm-openai:v1", "docker.io/vllm/vllm-openai:v1"),
+            ("localhost/one", "localhost/one:latest"),
+            ("Registry/one:1", "Registry/one:1"),
+            ("[::1]:5000/a/b:c", "[::1]:5000/a/b:c"),
+            (&format!("nvcr.io/a:1@{digest}"), &format!("nvcr.io/a:1@{digest}")),
+        ] {
+            assert_eq!(typed.parse::<Reference>().unwrap().to_string(), meant);
+        }
+        for wrong in ["", "a/Upper", "host.io/a:-tag", "host.io/a@sha256:12", "a@b.io/c", "host.io/../x"] {
+            assert!(wrong.parse::<Reference>().is_err(), "{wrong}");
+        }
+    }
+}

@@ -1,0 +1,187 @@
+//! What the loader needs to know of an ELF file, gathered as the file streams past.
+
+mod markers;
+mod tables;
+mod window;
+
+use std::io::{self, BufRead, Read};
+use std::ops::Range;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::Summary;
+use markers::Markers;
+use window::Window;
+
+/// Enough for the header and the program headers of nearly every file.
+const START: u64 = 4096;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Binary {
+    NotElf,
+    /// 32-bit. Our loaders pass over it.
+    OtherClass,
+    /// The loader refuses it, in words like these. The machine is known when the header could be read.
+    Malformed {
+        machine: Option<u16>,
+        cause: String,
+    },
+    Elf(Arc<Elf>),
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Elf {
+    /// Equal for equal summaries.
+    pub fingerprint: u64,
+    pub machine: u16,
+    /// `ET_DYN`, which position-independent programs are too.
+    pub shared: bool,
+    pub interpreter: Option<String>,
+    pub soname: Option<String>,
+    pub needed: Vec<String>,
+    pub rpath: Option<String>,
+    pub runpath: Option<String>,
+    /// `DT_FLAGS_1`, with `DF_1_NOW` also for its older spellings.
+    pub flags: u64,
+    /// `PT_GNU_STACK`'s execute bit, if it has that header.
+    pub executable_stack: Option<bool>,
+    pub has_symbol_versions: bool,
+    pub versions: Vec<SymbolVersion>,
+    /// Sorted. Hashes take a tenth of the room of C++ names, and the loader only ever asks for a name it has.
+    pub exports: Vec<Export>,
+    /// The non-weak symbols that relocations need from elsewhere.
+    pub imports: Vec<Import>,
+    /// The strings and words that `rules/index.toml` asks for.
+    pub markers: Vec<String>,
+    /// Exported tables, each with the string that it starts with.
+    pub labels: Vec<(String, String)>,
+    /// Set on a stand-in for a library that the host brings: the prefixes of the symbols that it is taken to have.
+    #[serde(skip)]
+    pub from_host: Option<Vec<String>>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SymbolVersion {
+    pub index: u16,
+    pub name: String,
+    /// The library that must define it. `None` when this file does.
+    pub needed_from: Option<String>,
+    pub weak: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Export {
+    #[serde(with = "postcard::fixint::le")]
+    pub hash: u64,
+    /// The `DT_VERSYM` entry: an index, and the hidden bit.
+    pub version: u16,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Import {
+    pub name: String,
+    pub version: u16,
+    /// Only called through the PLT, so lazy binding defers its lookup.
+    pub deferrable: bool,
+}
+
+pub fn symbol_hash(name: &[u8]) -> u64 {
+    xxh3_64(name)
+}
+
+impl Elf {
+    /// A stand-in for a library that is not in the image.
+    pub fn stand_in(machine: u16, soname: &str, symbol_prefixes: &[String]) -> Self {
+        let fingerprint = xxh3_64(format!("{soname} {symbol_prefixes:?}").as_bytes());
+        Self {
+            fingerprint,
+            machine,
+            shared: true,
+            soname: Some(soname.to_owned()),
+            executable_stack: Some(false),
+            from_host: Some(symbol_prefixes.to_vec()),
+            ..Self::default()
+        }
+    }
+
+    pub fn exports_with(&self, hash: u64) -> impl Iterator<Item = &Export> {
+        self.exports[self.exports.partition_point(|export| export.hash < hash)..]
+            .iter()
+            .take_while(move |export| export.hash == hash)
+    }
+
+    pub fn exports(&self, name: &str) -> bool {
+        self.exports_with(symbol_hash(name.as_bytes())).next().is_some()
+            || self.from_host.iter().flatten().any(|prefix| name.starts_with(prefix))
+    }
+
+    pub fn version(&self, index: u16) -> Option<&SymbolVersion> {
+        self.versions.iter().find(|version| version.index == index & 0x7fff)
+    }
+
+    pub fn has_marker(&self, text: &str) -> bool {
+        self.markers.iter().any(|marker| marker.contains(text))
+    }
+
+    /// Roughly its size in memory.
+    pub(super) fn weight(&self) -> usize {
+        let names = self
+            .imports
+            .iter()
+            .map(|import| &import.name)
+            .chain(&self.markers)
+            .chain(&self.needed)
+            .chain(self.versions.iter().map(|version| &version.name));
+        size_of_val(self.exports.as_slice()) + names.map(|name| name.len() + size_of::<Import>()).sum::<usize>()
+    }
+}
+
+/// Holds the buffer that one file after another is read into.
+#[derive(Default)]
+pub struct Summariser {
+    window: Window,
+}
+
+impl Summariser {
+    /// `extra` are ranges that an earlier pass found it needed. Only an ELF file is read to its end.
+    pub fn summarise(&mut self, data: &mut dyn BufRead, size: u64, extra: &[Range<u64>]) -> io::Result<Summary> {
+        let magic = goblin::elf64::header::ELFMAG;
+        let first = data.fill_buf()?;
+        if size < 4 || !magic.starts_with(&first[..first.len().min(4)]) {
+            return Ok(Summary::Known(Binary::NotElf));
+        }
+        let mut start = Vec::new();
+        data.take(START).read_to_end(&mut start)?;
+        let header = match tables::header(&start) {
+            Ok(header) => header,
+            Err(binary) => return Ok(Summary::Known(binary)),
+        };
+        self.window.plan([window::likely_ranges(&header, &start, size), extra.to_vec()].concat(), size);
+        let (mut markers, mut reader) = (Markers::default(), start.chain(data));
+        loop {
+            let chunk = reader.fill_buf()?;
+            if chunk.is_empty() {
+                return Ok(tables::summarise(&header, &self.window, markers.finish()));
+            }
+            self.window.feed(chunk);
+            markers.feed(chunk);
+            let count = chunk.len();
+            reader.consume(count);
+        }
+    }
+
+    /// For a file that can be read again at will.
+    pub fn summarise_fully<R: BufRead>(open: impl Fn() -> io::Result<R>, size: u64) -> io::Result<Binary> {
+        let mut ranges = Vec::new();
+        for _ in 0..4 {
+            match Self::default().summarise(&mut open()?, size, &ranges)? {
+                Summary::Known(binary) => return Ok(binary),
+                Summary::Needs(more) => ranges.extend(more),
+                Summary::Sparse => break,
+            }
+        }
+        Err(io::Error::other("it changed while it was read"))
+    }
+}

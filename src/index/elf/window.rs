@@ -1,0 +1,95 @@
+//! The parts of a file that are kept while it streams past.
+
+use std::ops::Range;
+
+use goblin::elf64::header::Header;
+use goblin::elf64::program_header::{PF_X, PT_DYNAMIC, PT_LOAD};
+
+use super::tables;
+
+/// Files and data segments up to this size are kept whole.
+const SMALL: u64 = 12 << 20;
+/// A first segment without code holds nothing but tables.
+const TABLE_SEGMENT: u64 = 40 << 20;
+const BUDGET: u64 = 64 << 20;
+
+/// Where linkers and patchelf put the tables: at the start, or in small segments near `.dynamic`, which tells only
+/// afterwards where they were.
+pub fn likely_ranges(header: &Header, start: &[u8], size: u64) -> Vec<Range<u64>> {
+    let segments = start
+        .get(usize::try_from(header.e_phoff).unwrap_or(usize::MAX)..)
+        .and_then(|bytes| tables::segments(header, bytes));
+    let Some(segments) = segments.filter(|_| size > SMALL) else {
+        return vec![0..SMALL, size.saturating_sub(SMALL)..size];
+    };
+    let mut ranges = Vec::from([0..start.len() as u64]);
+    let mut left = BUDGET;
+    for segment in &segments {
+        let (first, code) = (segment.p_type == PT_LOAD && segment.p_offset == 0, segment.p_flags & PF_X != 0);
+        let length = match segment.p_type {
+            PT_LOAD if first => segment.p_filesz.min(if code { SMALL } else { TABLE_SEGMENT }),
+            PT_LOAD if !code && segment.p_filesz <= SMALL => segment.p_filesz,
+            PT_DYNAMIC => segment.p_filesz.min(SMALL),
+            _ => 0,
+        };
+        if length <= left {
+            left -= length;
+            ranges.push(segment.p_offset..segment.p_offset.saturating_add(length));
+        }
+    }
+    ranges
+}
+
+#[derive(Default)]
+pub struct Window {
+    /// Sorted and apart.
+    ranges: Vec<Range<u64>>,
+    /// Their contents, back to back.
+    bytes: Vec<u8>,
+    position: u64,
+    pub size: u64,
+}
+
+impl Window {
+    pub fn plan(&mut self, mut ranges: Vec<Range<u64>>, size: u64) {
+        ranges.sort_by_key(|range| range.start);
+        self.ranges.clear();
+        for range in ranges.into_iter().map(|range| range.start..range.end.min(size)).filter(|range| !range.is_empty())
+        {
+            match self.ranges.last_mut() {
+                Some(last) if range.start <= last.end => last.end = last.end.max(range.end),
+                _ => self.ranges.push(range),
+            }
+        }
+        self.bytes.clear();
+        (self.position, self.size) = (0, size);
+    }
+
+    pub fn feed(&mut self, chunk: &[u8]) {
+        let end = self.position + chunk.len() as u64;
+        for range in self.ranges.iter().filter(|range| range.start < end && range.end > self.position) {
+            self.bytes.extend_from_slice(
+                &chunk
+                    [range.start.saturating_sub(self.position) as usize..(range.end.min(end) - self.position) as usize],
+            );
+        }
+        self.position = end;
+    }
+
+    /// As much of `wanted`, from its start, as was kept.
+    pub fn get(&self, wanted: &Range<u64>) -> &[u8] {
+        let mut base = 0;
+        for range in &self.ranges {
+            if range.contains(&wanted.start) {
+                let (from, to) = (base + wanted.start - range.start, base + wanted.end.min(range.end) - range.start);
+                return self.bytes.get(from as usize..to as usize).unwrap_or_default();
+            }
+            base += range.end - range.start;
+        }
+        &[]
+    }
+
+    pub fn holds(&self, wanted: &Range<u64>) -> bool {
+        self.get(wanted).len() as u64 == wanted.end.saturating_sub(wanted.start)
+    }
+}

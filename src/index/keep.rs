@@ -1,0 +1,51 @@
+//! What the indexer keeps, from `rules/index.toml`.
+
+use std::sync::LazyLock;
+
+use aho_corasick::{AhoCorasick, MatchKind};
+use globset::{GlobBuilder, GlobSet};
+use serde::Deserialize;
+
+use crate::base::toml_file::built_in;
+
+pub const SOURCE: &str = include_str!("../../rules/index.toml");
+
+/// The largest file whose content a model or a rule may read.
+pub const CONTENT_LIMIT: u64 = 16 << 20;
+/// The keep-list takes files up to this size, and stops at the budget. The rest is read on demand.
+pub const LISTED_FILE_LIMIT: u64 = 4 << 20;
+pub const LISTED_LAYER_BUDGET: u64 = 32 << 20;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+struct Data {
+    keep: Vec<String>,
+    strings: Vec<String>,
+    words: Vec<String>,
+    labelled_tables: String,
+}
+
+pub struct Keep {
+    pub files: GlobSet,
+    /// The strings' needles, then the words'.
+    pub needles: AhoCorasick,
+    pub string_needles: usize,
+    pub labelled_tables: String,
+}
+
+pub static KEEP: LazyLock<Keep> = LazyLock::new(|| {
+    let data: Data = built_in(SOURCE);
+    let globs = data
+        .keep
+        .iter()
+        .map(|glob| GlobBuilder::new(glob).literal_separator(true).build().expect("valid in rules/index.toml"));
+    // Leftmost-first matching is what lets the crate use its SIMD searcher.
+    let needles =
+        AhoCorasick::builder().match_kind(MatchKind::LeftmostFirst).build(data.strings.iter().chain(&data.words));
+    Keep {
+        files: GlobSet::new(globs).expect("valid in rules/index.toml"),
+        needles: needles.expect("few and short"),
+        string_needles: data.strings.len(),
+        labelled_tables: data.labelled_tables,
+    }
+});

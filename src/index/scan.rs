@@ -1,0 +1,113 @@
+//! The pass over one layer: fetch and hash, inflate, and scan, each on its own thread.
+
+use std::io::{self, BufRead, Read};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::thread;
+
+use anyhow::{Result, ensure};
+use tar::EntryType;
+
+use super::keep::{CONTENT_LIMIT, KEEP, LISTED_FILE_LIMIT, LISTED_LAYER_BUDGET};
+use super::read_ahead::ReadAhead;
+use super::tar_stream::{Member, OverLimit, TarStream};
+use super::{Content, Entry, EntryKind, FolderExtras, LayerIndex, Summary, Wanted, elf};
+use crate::base::compression::decompress;
+use crate::base::path;
+use crate::image::Hasher;
+
+const ENTRY_LIMIT: usize = 5_000_000;
+const METADATA_LIMIT: usize = 1 << 30;
+/// A layer may unpack to this much, plus the ratio times its stored size.
+const FREE_EXPANSION: u64 = 4 << 30;
+const EXPANSION_RATIO_LIMIT: u64 = 200;
+
+/// `unpacked` is fed the bytes after decompression, for forms that have only a diff ID.
+pub fn scan(stored: impl Read + Send, wanted: Wanted, mut unpacked: Option<&mut Hasher>) -> Result<LayerIndex> {
+    let (stored_size, mut unpacked_size) = (AtomicU64::new(0), 0);
+    let stored = Tapped(stored, |bytes: &[u8]| {
+        stored_size.fetch_add(bytes.len() as u64, Ordering::Relaxed);
+        Ok(())
+    });
+    let tap = |bytes: &[u8]| {
+        unpacked.iter_mut().for_each(|hasher| hasher.update(bytes));
+        unpacked_size += bytes.len() as u64;
+        if unpacked_size > FREE_EXPANSION + EXPANSION_RATIO_LIMIT * stored_size.load(Ordering::Relaxed) {
+            return Err(io::Error::other(OverLimit(format!(
+                "it unpacks to more than the limit of 4 GiB plus {EXPANSION_RATIO_LIMIT} times its size"
+            ))));
+        }
+        Ok(())
+    };
+    thread::scope(|scope| {
+        let inflated = Tapped(decompress(ReadAhead::new(scope, stored))?, tap);
+        index(TarStream::new(ReadAhead::new(scope, inflated)), wanted)
+    })
+}
+
+pub fn is_over_limit(error: &anyhow::Error) -> bool {
+    error.is::<OverLimit>()
+        || error.downcast_ref::<io::Error>().and_then(io::Error::get_ref).is_some_and(|cause| cause.is::<OverLimit>())
+}
+
+struct Tapped<R, F>(R, F);
+
+impl<R: Read, F: FnMut(&[u8]) -> io::Result<()>> Read for Tapped<R, F> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.0.read(buffer)?;
+        self.1(&buffer[..count]).map(|()| count)
+    }
+}
+
+fn index(mut tar: TarStream<impl BufRead>, wanted: Wanted) -> Result<LayerIndex> {
+    let (mut entries, mut metadata, mut budget, mut summariser) =
+        (Vec::new(), 0, LISTED_LAYER_BUDGET, elf::Summariser::default());
+    while let Some(member) = tar.next()? {
+        ensure!(entries.len() < ENTRY_LIMIT, OverLimit(format!("it has more than the limit of {ENTRY_LIMIT} entries")));
+        metadata +=
+            member.path.len() + member.link.len() + member.xattrs.iter().map(|(_, value)| value.len()).sum::<usize>();
+        let kind = match member.kind {
+            EntryType::Directory => EntryKind::Folder(FolderExtras { mtime: member.mtime, xattrs: member.xattrs }),
+            EntryType::Symlink => EntryKind::Symlink(member.link),
+            EntryType::Link => EntryKind::Hardlink(path::clean(&member.link)),
+            EntryType::Char | EntryType::Block | EntryType::Fifo => EntryKind::Special,
+            _ => {
+                let listed = member.size <= LISTED_FILE_LIMIT.min(budget) && KEEP.files.is_match(&member.path);
+                budget -= if listed { member.size } else { 0 };
+                let keep = listed || member.size <= CONTENT_LIMIT && wanted.contents.contains(&member.path);
+                let content = tar.data(|data| content(data, &member, keep, &wanted, &mut summariser))?;
+                if let Some(Content { summary: Summary::Known(elf::Binary::Elf(elf)), .. }) = &content {
+                    metadata += elf.weight();
+                }
+                EntryKind::File { size: member.size, content: content.map(Box::new) }
+            }
+        };
+        ensure!(metadata <= METADATA_LIMIT, OverLimit("its names and symbols are over the limit of 1 GiB".into()));
+        entries.push(Entry { path: member.path, owner: member.owner, kind });
+    }
+    tar.finish()?;
+    Ok(LayerIndex { entries, wanted })
+}
+
+fn content(
+    data: &mut dyn BufRead,
+    member: &Member,
+    keep: bool,
+    wanted: &Wanted,
+    summariser: &mut elf::Summariser,
+) -> io::Result<Option<Content>> {
+    if member.sparse {
+        return Ok(Some(Content { bytes: None, summary: Summary::Sparse }));
+    }
+    let ranges = wanted.ranges.get(&member.path).map_or(&[][..], Vec::as_slice);
+    if keep {
+        let mut bytes = Vec::new();
+        data.read_to_end(&mut bytes)?;
+        let summary = summariser.summarise(&mut bytes.as_slice(), member.size, ranges)?;
+        return Ok(Some(Content { bytes: Some(Arc::from(bytes)), summary }));
+    }
+    Ok(match summariser.summarise(data, member.size, ranges)? {
+        Summary::Known(elf::Binary::NotElf) => None,
+        summary => Some(Content { bytes: None, summary }),
+    })
+}

@@ -1,0 +1,52 @@
+//! Predicts what the loader and NCCL will do in a GPU container image, without running it.
+//!
+//! ```
+//! let cache = tempfile::tempdir()?;
+//! let linter = imglint::Linter::new(&imglint::Options::new().target("aws-efa").cache_dir(cache.path()))?;
+//! let report = linter.lint("testdata/efa-fault.tar")?;
+//! assert_eq!(report.images[0].findings[0].rule, "nccl-plugin-unreachable");
+//! assert!(linter.dockerfile_patch("testdata/efa-fault.tar")?.contains("ENV LD_LIBRARY_PATH="));
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+#![warn(missing_docs)]
+
+// In the order in which they may use each other: each only those above it.
+mod base;
+
+mod image;
+
+mod registry;
+
+mod source;
+
+mod index;
+
+mod rootfs;
+
+mod target;
+
+mod loader;
+
+mod stack;
+
+mod policy;
+
+mod lint;
+
+mod patch;
+
+mod report;
+
+mod api;
+
+mod cli;
+
+pub use api::{Error, Linter, Options};
+pub use policy::{Evidence, Severity};
+pub use report::{Finding, ImageReport, Library, Outcome, Report, Stack};
+
+/// Runs the `imglint` command on this process's arguments.
+pub fn run_cli() -> std::process::ExitCode {
+    cli::run()
+}

@@ -1,0 +1,149 @@
+//! What a run is asked to do. The comments here are the command line's help.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use clap::Args;
+
+use crate::base::progress::Progress;
+use crate::base::toml_file::read_text;
+use crate::image::PlatformChoice;
+use crate::index::Cache;
+use crate::policy::FailOn;
+use crate::registry::Settings;
+use crate::stack::Start;
+use crate::target::Pin;
+
+#[derive(Args, Clone, Debug, Default)]
+pub struct PolicyOptions {
+    /// A file of rules, targets or advisories, or a folder of them
+    #[arg(long, value_name = "PATH", help_heading = "Policy")]
+    pub rules: Vec<PathBuf>,
+    /// The config file [default: the nearest imglint.toml]
+    #[arg(long, value_name = "FILE", help_heading = "Policy")]
+    pub config: Option<PathBuf>,
+    /// Do not look for an imglint.toml
+    #[arg(long, conflicts_with = "config", help_heading = "Policy")]
+    pub no_config: bool,
+}
+
+#[derive(Args, Clone, Debug, Default)]
+pub struct CacheOptions {
+    /// Where layer indexes are kept [default: ~/.cache/imglint]
+    #[arg(long, env = "IMGLINT_CACHE_DIR", value_name = "DIR")]
+    pub cache_dir: Option<std::ffi::OsString>,
+}
+
+impl CacheOptions {
+    pub fn open(&self) -> Cache {
+        Cache::new(self.cache_dir.as_deref().filter(|folder| !folder.is_empty()).map(std::path::Path::new))
+    }
+}
+
+#[derive(Args, Clone, Debug, Default)]
+pub struct LintOptions {
+    /// Where the image will run, such as aws-efa,gb300,enroot or a target file. Repeat it for several places
+    #[arg(long = "target", value_name = "T,...")]
+    pub targets: Vec<String>,
+    /// The platform to take from a multi-platform image, or all [default: linux/amd64, or the only one]
+    #[arg(long, value_name = "P")]
+    pub platform: Option<PlatformChoice>,
+    #[command(flatten)]
+    pub cache: CacheOptions,
+    /// The versions that a component may have, such as 'nccl==2.29.7' or 'libfabric>=1.22'
+    #[arg(long = "pin", value_name = "PIN", help_heading = "Policy")]
+    pub pins: Vec<Pin>,
+    #[command(flatten)]
+    pub policy: PolicyOptions,
+    /// The least severity that gives exit code 1 [default: error]
+    #[arg(long, value_name = "LEVEL", help_heading = "Policy")]
+    pub fail_on: Option<FailOn>,
+    /// Also fail on what cannot be decided from the image
+    #[arg(long, help_heading = "Policy")]
+    pub fail_on_unknown: bool,
+    /// Set a variable, as docker run -e does
+    #[arg(long, value_name = "K=V", help_heading = "Launch")]
+    pub env: Vec<String>,
+    /// Read variables from a file, as docker run --env-file does
+    #[arg(long, value_name = "FILE", help_heading = "Launch")]
+    pub env_file: Vec<PathBuf>,
+    /// Mount a folder or file of this machine into the image
+    #[arg(long, value_name = "FOLDER:PATH", help_heading = "Launch")]
+    pub mount: Vec<String>,
+    /// Run as this USER[:GROUP] in place of the image's
+    #[arg(long, value_name = "U", help_heading = "Launch")]
+    pub user: Option<String>,
+    /// How the process starts. Faults of the other start are then notes [default: judge both, and report direct]
+    #[arg(long, value_name = "START", help_heading = "Launch")]
+    pub launch: Option<Start>,
+    /// Also trust the certificates in this PEM file
+    #[arg(long, value_name = "FILE", help_heading = "Registry")]
+    pub ca_file: Vec<PathBuf>,
+    /// Speak plain HTTP to this HOST[:PORT]. Loopback needs no flag
+    #[arg(long, value_name = "HOST", help_heading = "Registry")]
+    pub plain_http: Vec<String>,
+    /// Retry a connection that is silent for this long [default: 60]
+    #[arg(long, value_name = "SECONDS", value_parser = clap::value_parser!(u64).range(1..=3600), help_heading = "Registry")]
+    pub idle_timeout: Option<u64>,
+}
+
+impl LintOptions {
+    pub(super) fn registry_settings(&self, progress: &Progress) -> Settings {
+        let idle_timeout = Duration::from_secs(self.idle_timeout.unwrap_or(60));
+        Settings {
+            ca_files: self.ca_file.clone(),
+            plain_http: self.plain_http.clone(),
+            idle_timeout,
+            progress: progress.clone(),
+        }
+    }
+
+    /// The files, then the flags.
+    pub(super) fn launch_env(&self) -> Result<Vec<(String, String)>> {
+        let mut env = Vec::new();
+        for file in &self.env_file {
+            for (at, line) in read_text(file)?
+                .lines()
+                .map(str::trim_start)
+                .enumerate()
+                .filter(|(_, line)| !line.is_empty() && !line.starts_with('#'))
+            {
+                env.extend(assignment(line).with_context(|| format!("{}:{}", file.display(), at + 1))?);
+            }
+        }
+        for setting in &self.env {
+            env.extend(assignment(setting).context("--env")?);
+        }
+        Ok(env)
+    }
+
+    pub(super) fn launch_mounts(&self) -> Result<Vec<(PathBuf, String)>> {
+        let mount = |text: &String| {
+            let spec = text.strip_suffix(":ro").or(text.strip_suffix(":rw")).unwrap_or(text);
+            let Some((source, at)) =
+                spec.rsplit_once(':').filter(|(_, at)| at.starts_with('/') && crate::base::path::clean(at) != "/")
+            else {
+                bail!("--mount {text}: expected FOLDER:PATH, where PATH is absolute and below /");
+            };
+            Ok((
+                PathBuf::from(source)
+                    .canonicalize()
+                    .with_context(|| format!("--mount {text}: cannot read {source}"))?,
+                at.to_owned(),
+            ))
+        };
+        self.mount.iter().map(mount).collect()
+    }
+}
+
+/// Docker's rules: the value is taken as it stands, quotes and all, and a bare name takes this process's value.
+fn assignment(text: &str) -> Result<Option<(String, String)>> {
+    let (name, value) =
+        text.split_once('=').map_or((text.trim_end(), None), |(name, value)| (name, Some(value.to_owned())));
+    ensure!(
+        !name.is_empty() && !name.contains(|c: char| c.is_whitespace() || c.is_control()),
+        "{name:?} is no variable name\n  help: write NAME=value, with no `export` and no blanks around the name"
+    );
+    Ok(value.or_else(|| std::env::var(name).ok()).map(|value| (name.to_owned(), value)))
+}

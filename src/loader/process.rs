@@ -1,0 +1,271 @@
+//! A process as the loader builds it: its program, its preloads, and each `dlopen` after that.
+
+use std::collections::VecDeque;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use super::{Environment, Fault, LIBRARY_PATH, Libc, Loader, PRELOAD, Request, Step, Tried, Via, glibc, musl, symbols};
+use crate::base::path;
+use crate::base::pattern::Glob;
+use crate::index::elf::Elf;
+use crate::rootfs::Found;
+use crate::target::PLATFORMS;
+
+const OBJECT_LIMIT: usize = 2000;
+/// The name of the plain program behind the `system` stack.
+const PLAIN_PROGRAM: &str = "the program";
+
+#[derive(Clone, Debug)]
+pub struct Object {
+    /// With symlinks resolved.
+    pub path: String,
+    /// As it was opened, which is what `$ORIGIN` goes by.
+    pub opened: String,
+    pub elf: Arc<Elf>,
+    /// The search that brought it in.
+    pub request: Rc<Request>,
+    /// One for each `DT_NEEDED`: its search, and the object that it gave.
+    pub needs: Vec<(Rc<Request>, Option<usize>)>,
+    /// Whose `DT_NEEDED` loaded it first. `dlopen` leaves none, which cuts the chain of RPATHs.
+    pub(super) parent: Option<usize>,
+    /// The names that it was asked for by.
+    pub(super) names: Vec<String>,
+    inode: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    /// `RTLD_NOW | RTLD_LOCAL`, as NCCL and Python open things.
+    Local,
+    /// `RTLD_NOW | RTLD_GLOBAL`
+    Global,
+    /// `RTLD_LAZY | RTLD_LOCAL`
+    Lazy,
+}
+
+#[derive(Clone)]
+pub struct Process {
+    pub loader: Rc<Loader>,
+    pub libc: Rc<Libc>,
+    /// In load order. The program is first.
+    pub objects: Vec<Rc<Object>>,
+    /// Preloads that did not load. The loader prints a line and goes on.
+    pub lost_preloads: Vec<Rc<Request>>,
+    pub library_path: Rc<str>,
+    global: Vec<usize>,
+}
+
+/// The outcome of a start or a `dlopen`.
+#[derive(Clone)]
+pub struct Load {
+    /// With all that was mapped on the way. After a fault the real process would have none of that.
+    pub process: Process,
+    pub request: Rc<Request>,
+    pub object: Option<usize>,
+    pub faults: Vec<Fault>,
+}
+
+impl Load {
+    pub fn is_ok(&self) -> bool {
+        self.faults.is_empty()
+    }
+
+    /// The file that the search ended at, if it could be mapped.
+    pub fn found(&self) -> Option<&Object> {
+        self.object.map(|object| &*self.process.objects[object])
+    }
+
+    /// That file and all that it needs.
+    pub fn closure(&self) -> impl Iterator<Item = &Object> {
+        self.process.closure(self.object).into_iter().map(|object| &*self.process.objects[object])
+    }
+}
+
+/// What a search ends with, unless it finds nothing.
+pub(super) enum Hit {
+    Loaded(usize),
+    File { opened: String, found: Found, elf: Arc<Elf> },
+}
+
+impl Process {
+    /// Starts `program`, or a plain one that needs only the C library.
+    pub fn start(loader: &Rc<Loader>, program: Option<&str>, env: &Environment) -> Load {
+        let program = program
+            .and_then(|program| loader.files.elf(program))
+            .filter(|(_, elf)| elf.machine == loader.machine.elf_machine);
+        let libc = loader.libc(program.as_ref().and_then(|(_, elf)| elf.interpreter.as_deref()));
+        let plain = || (PLAIN_PROGRAM.to_owned(), Arc::new(Elf { needed: vec!["libc.so.6".into()], ..Elf::default() }));
+        let (path, elf) = program.unwrap_or_else(plain);
+        let library_path = env.get(LIBRARY_PATH).map_or("", String::as_str).into();
+        let mut process = Self {
+            loader: Rc::clone(loader),
+            libc,
+            objects: Vec::new(),
+            lost_preloads: Vec::new(),
+            library_path,
+            global: Vec::new(),
+        };
+        let request = Rc::new(Request { name: path.clone(), requester: String::new(), steps: Vec::new() });
+        let given = |path: &str, opened: &str, elf| {
+            let inode = loader.files.resolve(opened).ok().map(|found| found.node.inode);
+            Rc::new(Object {
+                path: path.into(),
+                opened: opened.into(),
+                elf,
+                request: Rc::clone(&request),
+                needs: Vec::new(),
+                parent: None,
+                names: Vec::new(),
+                inode,
+            })
+        };
+        process.objects.push(given(&path, &path, elf));
+        if let Some(interpreter) = process.libc.loader.clone() {
+            process.objects.extend(loader.files.elf(&interpreter).map(|(path, elf)| given(&path, &interpreter, elf)));
+        }
+        let mut roots = vec![0];
+        for name in process.preloads(env) {
+            match process.request(&name, 0, Some(0)) {
+                (_, Some(object)) => roots.push(object),
+                (request, None) => process.lost_preloads.push(request),
+            }
+        }
+        let faults = process.link(&roots, 0, Mode::Lazy);
+        process.global = process.closure(roots);
+        Load { process, request, object: Some(0), faults }
+    }
+
+    /// `dlopen(name)` by the code of the object `caller`.
+    pub fn open(&self, name: &str, caller: usize, mode: Mode) -> Load {
+        let mut process = self.clone();
+        // musl searches on the program's behalf, whoever calls.
+        let (request, object) = process.request(name, if self.libc.glibc.is_some() { caller } else { 0 }, None);
+        let Some(root) = object else {
+            return Load { process, faults: vec![Fault::Unloadable(Rc::clone(&request))], request, object };
+        };
+        let faults = process.link(&[root], self.objects.len(), mode);
+        if mode == Mode::Global {
+            process.global = process.scope(&[root]);
+        }
+        Load { process, request, object, faults }
+    }
+
+    /// The real path that the program's search for `name` ends at, whatever that file needs in turn.
+    pub fn locate(&self, name: &str) -> Option<String> {
+        let mut process = self.clone();
+        process.request(name, 0, None).1.map(|object| process.objects[object].path.clone())
+    }
+
+    /// Where the symbols of `roots` are looked up, in order.
+    pub fn scope(&self, roots: &[usize]) -> Vec<usize> {
+        let own = self.closure(roots.iter().copied()).into_iter().filter(|object| !self.global.contains(object));
+        self.global.iter().copied().chain(own).collect()
+    }
+
+    /// Breadth first, as the loader orders them.
+    pub fn closure(&self, roots: impl IntoIterator<Item = usize>) -> Vec<usize> {
+        let (mut order, mut seen, mut queue) =
+            (Vec::new(), vec![false; self.objects.len()], VecDeque::from_iter(roots));
+        while let Some(object) = queue.pop_front() {
+            if !std::mem::replace(&mut seen[object], true) {
+                order.push(object);
+                queue.extend(self.objects[object].needs.iter().filter_map(|(_, needed)| *needed));
+            }
+        }
+        order
+    }
+
+    fn preloads(&self, env: &Environment) -> Vec<String> {
+        let file =
+            self.libc.glibc.as_ref().and_then(|_| self.loader.files.text("/etc/ld.so.preload")).unwrap_or_default();
+        let in_file =
+            file.split('\n').flat_map(|line| line.split('#').next().unwrap_or_default().split([' ', '\t', ':']));
+        let in_variable = env.get(PRELOAD).into_iter().flat_map(|list| list.split([' ', ':']));
+        in_variable.chain(in_file).filter(|name| !name.is_empty()).take(OBJECT_LIMIT).map(str::to_owned).collect()
+    }
+
+    /// Loads what the new objects need, then checks their versions and symbols. It goes on past a missing library, as ldd does.
+    fn link(&mut self, roots: &[usize], first_new: usize, mode: Mode) -> Vec<Fault> {
+        let mut faults = Vec::new();
+        let mut next = first_new;
+        while let Some(elf) = self.objects.get(next).map(|object| Arc::clone(&object.elf)) {
+            let needs: Vec<_> = elf.needed.iter().map(|name| self.request(name, next, Some(next))).collect();
+            faults.extend(
+                needs
+                    .iter()
+                    .filter(|(_, object)| object.is_none())
+                    .map(|(request, _)| Fault::Unloadable(Rc::clone(request))),
+            );
+            Rc::make_mut(&mut self.objects[next]).needs = needs;
+            next += 1;
+        }
+        if faults.is_empty() && self.libc.glibc.is_some() {
+            faults = symbols::missing_versions(self, first_new);
+        }
+        if faults.is_empty() {
+            faults = symbols::undefined(self, &self.scope(roots), first_new, mode == Mode::Lazy);
+        }
+        faults
+    }
+
+    /// `parent` is the requester for a `DT_NEEDED`, and nobody for a `dlopen`.
+    fn request(&mut self, name: &str, requester: usize, parent: Option<usize>) -> (Rc<Request>, Option<usize>) {
+        let mut steps = Vec::new();
+        let hit = match self.libc.glibc {
+            _ if self.objects.len() >= OBJECT_LIMIT => {
+                self.loader.files.doubt(format!("a process loads more than the limit of {OBJECT_LIMIT} libraries"));
+                None
+            }
+            // What a start loads is not opened by `dlopen`, whatever it is needed by.
+            Some(_) => glibc::search(self, name, requester, !self.global.is_empty(), &mut steps),
+            None => musl::search(self, name, requester, &mut steps),
+        };
+        let ended = steps.last().is_some_and(|step| matches!(step.result, Tried::Found | Tried::Refused(_)));
+        let from_host = self.host_symbols(name).filter(|_| !ended);
+        steps.extend(from_host.map(|_| Step { via: Via::Host, path: name.to_owned(), result: Tried::Found }));
+        let request =
+            Rc::new(Request { name: name.to_owned(), requester: self.objects[requester].path.clone(), steps });
+        let new = |path, opened, elf, inode| Object {
+            path,
+            opened,
+            elf,
+            request: Rc::clone(&request),
+            needs: Vec::new(),
+            parent,
+            names: vec![name.to_owned()],
+            inode,
+        };
+        let object = match (hit, from_host) {
+            (Some(Hit::Loaded(object)), _) => return (request, Some(object)),
+            (Some(Hit::File { opened, found, elf }), _) => {
+                if let Some(same) = self.objects.iter().position(|object| object.inode == Some(found.node.inode)) {
+                    Rc::make_mut(&mut self.objects[same]).names.push(name.to_owned());
+                    return (request, Some(same));
+                }
+                let opened = if opened.starts_with('/') {
+                    opened
+                } else {
+                    path::join(&self.loader.files.working_folder, &opened)
+                };
+                new(found.path, opened, elf, Some(found.node.inode))
+            }
+            (None, Some(symbols)) => new(
+                name.to_owned(),
+                name.to_owned(),
+                Arc::new(Elf::stand_in(self.loader.machine.elf_machine, name, symbols)),
+                None,
+            ),
+            (None, None) => return (request, None),
+        };
+        self.objects.push(Rc::new(object));
+        (request, Some(self.objects.len() - 1))
+    }
+
+    /// For a library that is taken for granted when the search finds none.
+    fn host_symbols(&self, name: &str) -> Option<&'static [String]> {
+        if Glob::any(&PLATFORMS.driver.names, name) {
+            return Some(&PLATFORMS.driver.symbols);
+        }
+        (self.libc.loader.is_none() && Glob::any(&PLATFORMS.glibc.runtime, name)).then_some(&[])
+    }
+}

@@ -1,0 +1,433 @@
+//! Choosing, for each finding, the smallest fix that survives the proof.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+
+use anyhow::{Result, anyhow};
+
+use super::apply::{Patched, apply};
+use super::layer::ThinLayer;
+use super::proof::{Cause, Objection, Snapshot, cause};
+use super::{Install, Plan, ReadinessChange, Step, Supplied};
+use crate::lint::{Judgement, Linter, Subject};
+use crate::loader::{Environment, PRELOAD};
+use crate::policy::{Action, Finding, Fix, Severity};
+use crate::source::Source;
+use crate::stack::{Nccl, Site, Stack};
+use crate::target::{DriverPlacement, Machine, Place};
+
+const FIXES_PER_FINDING: usize = 14;
+/// One fix may mend one stack or start, and leave the finding in another. This many may follow each other.
+const CHAIN_LIMIT: usize = 4;
+/// Proofs for one finding.
+const PROOF_LIMIT: usize = 40;
+const INSTALL_FOLDER: &str = "/opt/imglint/pinned";
+
+/// Why a finding was left.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Refusal {
+    NoFix,
+    Unproved(String),
+    /// With the rule whose finding it would bring back.
+    Conflict(String),
+    NeedsFiles,
+    NeedsUnsafe,
+}
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::NoFix => out.write_str("no fix can be made from what the image holds"),
+            Self::Unproved(why) => write!(out, "its fix fails the proof: {why}"),
+            Self::Conflict(rule) => write!(out, "its fix conflicts with the one for {rule}"),
+            Self::NeedsFiles => out.write_str("its fix changes files, which variables alone cannot do"),
+            Self::NeedsUnsafe => {
+                out.write_str("its fix changes which NCCL runs, or undoes what may be deliberate: add --unsafe")
+            }
+        }
+    }
+}
+
+pub struct Planner<'a> {
+    pub linter: &'a Linter,
+    /// As the user named it, for waivers.
+    pub image_name: &'a str,
+    pub supplied: &'a [Supplied],
+    pub allow_unsafe: bool,
+    pub variables_only: bool,
+    /// The plan is for a Dockerfile, which can install a package that the image lacks.
+    pub for_dockerfile: bool,
+}
+
+/// A plan in the making, and how the image is judged with it.
+struct State<'a> {
+    steps: Vec<Step>,
+    snapshot: Snapshot<'a>,
+    changed_files: Vec<String>,
+}
+
+struct Search<'s, 'a> {
+    base: &'s Subject<'a>,
+    places: &'s [Place],
+    supplied: &'s [Supplied],
+    /// Before any fix for this finding.
+    start: &'s State<'a>,
+    finding: &'s Finding,
+    proofs: usize,
+    /// The most helpful reason so far.
+    refusal: Refusal,
+}
+
+impl Planner<'_> {
+    /// One for each of the source's images.
+    pub fn plans(&self, source: &Source) -> Result<Vec<Plan>> {
+        let machines: Vec<_> = source.images.iter().filter_map(|image| Machine::of(&image.platform)).collect();
+        self.supplied.iter().try_for_each(|file| file.check_architecture(&machines))?;
+        source.images.iter().map(|image| self.linter.examine(source, image, |subject| self.plan(subject))).collect()
+    }
+
+    fn plan(&self, base: &Subject) -> Result<Plan> {
+        let offered: Vec<Supplied> =
+            self.supplied.iter().filter(|file| file.machine == base.ground.machine.elf_machine).cloned().collect();
+        let with_offered = apply(base, &offered, &[]).map_err(|why| anyhow!(why))?.subject;
+        let first: Vec<Judgement> =
+            self.linter.rules.places.iter().map(|place| self.linter.judge(&with_offered, place, 0)).collect();
+        offered.iter().try_for_each(|file| {
+            first.iter().try_for_each(|judgement| file.check_against(judgement, &self.linter.rules.policy.pins))
+        })?;
+        let places: Vec<Place> = first.iter().map(|judgement| judgement.site.place.clone()).collect();
+        let inventories = first.iter().map(|judgement| judgement.site.inventory.clone()).collect();
+        let mut state = State {
+            steps: Vec::new(),
+            snapshot: Snapshot::take(self.linter, with_offered, &places, Some(inventories)),
+            changed_files: Vec::new(),
+        };
+        let mut refusals = BTreeMap::<Cause, Refusal>::new();
+        let mut mended = BTreeSet::new();
+        while let Some(finding) =
+            self.open_findings(&state.snapshot).into_iter().find(|finding| !refusals.contains_key(&cause(finding)))
+        {
+            let mut search = Search {
+                base,
+                places: &places,
+                supplied: &offered,
+                start: &state,
+                finding: &finding,
+                proofs: 0,
+                refusal: Refusal::NoFix,
+            };
+            match self.mend(&mut search, &state).filter(|_| mended.insert(cause(&finding))) {
+                Some(next) => {
+                    state = next;
+                    // What stood in another fix's way may be gone now.
+                    refusals.clear();
+                }
+                None => _ = refusals.insert(cause(&finding), search.refusal),
+            }
+        }
+        self.finish(base, &places, offered, &state, &refusals)
+    }
+
+    /// Errors and warnings that are not waived, worst first.
+    fn open_findings(&self, snapshot: &Snapshot) -> Vec<Finding> {
+        let mut findings: Vec<Finding> = snapshot
+            .own()
+            .flat_map(|judgement| &judgement.findings)
+            .filter(|finding| finding.severity > Severity::Note)
+            .cloned()
+            .collect();
+        self.linter.rules.waivers.apply(self.image_name, &mut findings, &mut BTreeSet::new());
+        findings.sort_by_key(|finding| std::cmp::Reverse(finding.severity));
+        findings
+    }
+
+    /// Depth first: a fix that leaves the finding in some stack, cache or start is followed by one for what is left.
+    fn mend<'a>(&self, search: &mut Search<'_, 'a>, from: &State<'a>) -> Option<State<'a>> {
+        let mending = cause(search.finding);
+        let (judgement, _) = from.snapshot.showing(&mending).next()?;
+        let (findings, absorbed) = self.linter.findings(&from.snapshot.subject, judgement, &|finding| {
+            let explains = finding.rule.explains.iter().any(|id| id.get_ref() == search.finding.rule.id());
+            if cause(finding) == mending || explains { FIXES_PER_FINDING } else { 0 }
+        });
+        let fixes = findings
+            .into_iter()
+            .chain(absorbed)
+            .filter(|finding| cause(finding) == mending)
+            .flat_map(|finding| finding.fixes);
+        let mut partial = Vec::new();
+        for (steps, patched) in self.candidates(search, from, fixes.collect()) {
+            search.proofs += 1;
+            if search.proofs > PROOF_LIMIT {
+                break;
+            }
+            let changed_files: Vec<String> = patched.overlay.changes().keys().cloned().collect();
+            let own: Vec<&Fix> = steps[search.start.steps.len()..].iter().map(|step| &step.fix).collect();
+            let same_files = !steps.last().is_some_and(|step| step.fix.changes_files());
+            let snapshot = Snapshot::take(
+                self.linter,
+                patched.subject,
+                search.places,
+                same_files.then(|| from.snapshot.inventories()),
+            );
+            let refusal = match snapshot.objection(&search.start.snapshot, &mending, &own, &changed_files) {
+                Some(objection) => refusal(&objection, &search.start.steps),
+                None if !self.allow_unsafe
+                    && (own.iter().any(|fix| fix.is_unsafe) || snapshot.changes_nccl(&search.start.snapshot)) =>
+                {
+                    Refusal::NeedsUnsafe
+                }
+                None => {
+                    let Some(left) =
+                        snapshot.showing(&mending).next().map(|(judgement, finding)| still_shows(judgement, finding))
+                    else {
+                        return Some(State { steps, snapshot, changed_files });
+                    };
+                    partial.push(State { steps, snapshot, changed_files });
+                    left
+                }
+            };
+            if std::mem::discriminant(&refusal) != std::mem::discriminant(&search.refusal) {
+                search.refusal = search.refusal.clone().max(refusal);
+            }
+        }
+        partial.retain(|state| state.steps.len() - search.start.steps.len() < CHAIN_LIMIT);
+        partial.iter().find_map(|state| self.mend(search, state))
+    }
+
+    /// In the check's order, except that among fixes that change no files, those that harm fewer fabrics come first.
+    fn candidates<'a>(
+        &self,
+        search: &mut Search<'_, 'a>,
+        from: &State<'a>,
+        fixes: Vec<Fix>,
+    ) -> Vec<(Vec<Step>, Patched<'a>)> {
+        let mut candidates = Vec::new();
+        for fix in fixes.into_iter().filter(|fix| from.steps.iter().all(|step| step.fix != *fix)) {
+            let step = Step { rule: search.finding.rule.id().to_owned(), message: search.finding.message.clone(), fix };
+            let (needs_files, steps) = (step.fix.changes_files(), [&from.steps[..], &[step]].concat());
+            match apply(search.base, search.supplied, &steps) {
+                Ok(_) if needs_files && self.variables_only => {
+                    search.refusal = search.refusal.clone().max(Refusal::NeedsFiles)
+                }
+                Ok(patched) => candidates.push((needs_files, steps, patched)),
+                Err(why) => search.refusal = search.refusal.clone().max(Refusal::Unproved(why)),
+            }
+        }
+        let by_variables = candidates.iter().take_while(|(needs_files, ..)| !needs_files).count();
+        if by_variables > 1 {
+            candidates[..by_variables].sort_by_cached_key(|(_, _, patched)| {
+                self.readiness(&from.snapshot, &patched.subject).iter().filter(|change| change.is_worse()).count()
+            });
+        }
+        candidates.into_iter().map(|(_, steps, patched)| (steps, patched)).collect()
+    }
+
+    fn readiness(&self, before: &Snapshot, after: &Subject) -> Vec<ReadinessChange> {
+        let mut changes: Vec<ReadinessChange> = Vec::new();
+        for old in before.own() {
+            let site = Site::new(&after.ground, &old.site.place, old.site.cache, Some(old.site.inventory.clone()));
+            let stacks = site.stacks(&self.linter.described_launch(after, &site).env);
+            let columns = self
+                .linter
+                .readiness(&before.subject, &old.site, &old.reported().stacks)
+                .into_iter()
+                .zip(self.linter.readiness(after, &site, &stacks));
+            for (was, is) in columns {
+                for (stack, &before) in old.reported().stacks.iter().zip(&was.cells) {
+                    let after = stacks.iter().position(|it| it.name == stack.name).map_or(before, |at| is.cells[at]);
+                    if after != before
+                        && !changes.iter().any(|known| known.stack == stack.name && known.fabric == was.title)
+                    {
+                        changes.push(ReadinessChange {
+                            stack: stack.name.clone(),
+                            fabric: was.title.clone(),
+                            before,
+                            after,
+                        });
+                    }
+                }
+            }
+        }
+        changes
+    }
+
+    fn finish(
+        &self,
+        base: &Subject,
+        places: &[Place],
+        mut supplied: Vec<Supplied>,
+        state: &State,
+        refusals: &BTreeMap<Cause, Refusal>,
+    ) -> Result<Plan> {
+        let loaded: Vec<&str> = state
+            .snapshot
+            .own()
+            .flat_map(|judgement| &judgement.runs)
+            .flat_map(|run| &run.stacks)
+            .flat_map(Stack::objects)
+            .map(|it| it.path.as_str())
+            .collect();
+        let offered = supplied.len();
+        supplied.retain(|file| {
+            file.changes.iter().any(|(path, _)| {
+                base.ground.files.real_destination(path).is_some_and(|real| loaded.contains(&real.as_str()))
+            })
+        });
+        let patched = apply(base, &supplied, &state.steps).map_err(|why| anyhow!(why))?;
+        // An unused file must not shape the verdict: without it, a plugin is missing and not just unreachable.
+        let fresh =
+            (supplied.len() != offered).then(|| Snapshot::take(self.linter, patched.subject.clone(), places, None));
+        let after = fresh.as_ref().unwrap_or(&state.snapshot);
+        let before = Snapshot {
+            subject: base.clone(),
+            places: places
+                .iter()
+                .map(|place| vec![self.linter.judge_under(base, place, place.runtime.cache, None)])
+                .collect(),
+        };
+        let mut remaining: Vec<(Finding, Refusal)> = Vec::new();
+        for finding in self.open_findings(after) {
+            if !remaining.iter().any(|(known, _)| known.message == finding.message) {
+                remaining.push((finding.clone(), refusals.get(&cause(&finding)).cloned().unwrap_or(Refusal::NoFix)));
+            }
+        }
+        let (old, mut new): (Environment, Environment) =
+            (base.env.iter().cloned().collect(), patched.subject.env.iter().cloned().collect());
+        let mut steps = state.steps.clone();
+        let install = self.install(after, &mut remaining, &mut steps);
+        steps[state.steps.len()..].iter().for_each(|step| new = step.fix.applied_to(&new));
+        let mut variables: Vec<(String, Option<String>)> = Vec::new();
+        for name in steps.iter().flat_map(|step| &step.fix.actions).filter_map(Action::variable) {
+            if old.get(name) != new.get(name) && variables.iter().all(|(known, _)| known != name) {
+                variables.push((name.to_owned(), new.get(name).cloned()));
+            }
+        }
+        let files = patched.overlay.changes().clone();
+        let host_folders = |place: &Place| {
+            let driver =
+                if let DriverPlacement::Mounted(folder) = &place.runtime.driver { Some(folder.clone()) } else { None };
+            place
+                .mounts
+                .iter()
+                .cloned()
+                .chain(driver.filter(|folder| !place.mounts.iter().any(|mount| folder.starts_with(mount))))
+                .collect::<Vec<_>>()
+        };
+        let is_named = |mount: &String| {
+            steps.iter().flat_map(|step| &step.fix.actions).any(|action| action.to_string().contains(mount.as_str()))
+        };
+        Ok(Plan {
+            layer: (!files.is_empty() && !self.for_dockerfile)
+                .then(|| ThinLayer::build(&*base.ground.files.tree, &files))
+                .transpose()?,
+            readiness: self.readiness(&before, &after.subject),
+            loads: changed_loads(&before, after),
+            mounts: places
+                .iter()
+                .flat_map(host_folders)
+                .filter(is_named)
+                .collect::<BTreeSet<_>>()
+                .into_iter()
+                .collect(),
+            edits: patched.edits,
+            ldconfig: patched.ldconfig,
+            steps,
+            variables,
+            files,
+            supplied,
+            install,
+            remaining,
+        })
+    }
+
+    /// With no copy of the pinned NCCL at hand, a Dockerfile can still fetch one.
+    fn install(
+        &self,
+        after: &Snapshot,
+        remaining: &mut Vec<(Finding, Refusal)>,
+        steps: &mut Vec<Step>,
+    ) -> Option<Install> {
+        let judgement = after.own().next()?;
+        let nccl = &judgement.reported().stacks.iter().find_map(|stack| stack.nccl.as_ref())?.installed;
+        let pin = self.linter.rules.policy.pins.iter().find(|pin| pin.component == nccl.component.name)?;
+        let is_broken_pin = |(finding, refusal): &(Finding, Refusal)| {
+            finding.rule.id() == "version-pin" && finding.subject == pin.component && *refusal == Refusal::NoFix
+        };
+        let first = remaining.iter().position(is_broken_pin).filter(|_| {
+            self.for_dockerfile && !judgement.site.inventory.of(&pin.component).any(|copy| copy.is(&pin.range))
+        })?;
+        let framework = judgement.reported().stacks.iter().find_map(|stack| stack.framework_cuda());
+        let package = nccl
+            .component
+            .collectives
+            .as_ref()?
+            .pip
+            .as_ref()?
+            .replace("{cuda}", &framework.or_else(|| Nccl::cuda(&nccl.elf))?.major().to_string());
+        if !self.allow_unsafe {
+            remaining
+                .iter_mut()
+                .filter(|left| is_broken_pin(left))
+                .for_each(|(_, refusal)| *refusal = Refusal::NeedsUnsafe);
+            return None;
+        }
+        let library = format!("{INSTALL_FOLDER}/nvidia/nccl/lib/{}", nccl.component.library.as_ref()?);
+        let finding = &remaining[first].0;
+        steps.push(Step {
+            rule: finding.rule.id().to_owned(),
+            message: finding.message.clone(),
+            fix: Fix::new([Action::prepend(PRELOAD, std::slice::from_ref(&library))]),
+        });
+        remaining.retain(|left| !is_broken_pin(left));
+        Some(Install {
+            requirement: format!("{package}{}", pin.range.for_pip()),
+            folder: INSTALL_FOLDER.into(),
+            library,
+        })
+    }
+}
+
+fn refusal(objection: &Objection, earlier: &[Step]) -> Refusal {
+    match objection {
+        Objection::NewFinding(finding) if earlier.iter().any(|step| step.rule == finding.rule.id()) => {
+            Refusal::Conflict(finding.rule.id().to_owned())
+        }
+        Objection::NewFinding(finding) => {
+            Refusal::Unproved(format!("it would cause {}: {}", finding.rule.id(), finding.message))
+        }
+        Objection::Moves(name, was, is) => Refusal::Unproved(format!(
+            "{name} would resolve to {} in place of {was}",
+            is.as_deref().unwrap_or("nothing")
+        )),
+        Objection::StackVanishes(stack) => Refusal::Unproved(format!("the stack {stack} would no longer find NCCL")),
+    }
+}
+
+fn still_shows(judgement: &Judgement, finding: &Finding) -> Refusal {
+    let start = finding.only_under.map(|start| format!(" under a {} start", start.word())).unwrap_or_default();
+    let cache = if judgement.site.cache == judgement.site.place.runtime.cache {
+        ""
+    } else {
+        " where ld.so.cache is built differently"
+    };
+    Refusal::Unproved(format!("the finding would stay{start}{cache}"))
+}
+
+fn changed_loads(before: &Snapshot, after: &Snapshot) -> Vec<(String, String, String)> {
+    let describe = |stack: &Stack| match (&stack.nccl, stack.net.selected()) {
+        (Some(nccl), Some(plugin)) => format!("{} with {}", nccl.installed, plugin.title()),
+        (Some(nccl), None) if stack.root.is_ok() => format!("{} with no plugin", nccl.installed),
+        _ => "does not load".to_owned(),
+    };
+    let stacks = before.own().zip(after.own()).flat_map(|(old, new)| {
+        old.reported()
+            .stacks
+            .iter()
+            .filter_map(|stack| Some((stack, new.reported().stacks.iter().find(|it| it.name == stack.name)?)))
+    });
+    let changes: BTreeSet<_> = stacks
+        .map(|(old, new)| (old.name.clone(), describe(old), describe(new)))
+        .filter(|(_, was, is)| was != is)
+        .collect();
+    changes.into_iter().collect()
+}

@@ -1,0 +1,233 @@
+//! Linting a patched image under every cache and start, and comparing that with how it was.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+
+use crate::base::path;
+use crate::lint::{Judgement, Linter, Subject};
+use crate::loader::{Environment, LIBRARY_PATH, Process};
+use crate::policy::{Finding, Fix, Severity};
+use crate::stack::{Component, Inventory, Site, Stack};
+use crate::target::{CacheState, Place};
+
+/// What a finding is about, whatever its wording.
+pub type Cause = (String, String);
+
+pub fn cause(finding: &Finding) -> Cause {
+    (finding.rule.group().to_owned(), finding.subject.clone())
+}
+
+/// For each place, a judgement under each cache. The place's own cache comes first.
+pub struct Snapshot<'a> {
+    pub subject: Subject<'a>,
+    pub places: Vec<Vec<Judgement>>,
+}
+
+pub enum Objection {
+    NewFinding(Box<Finding>),
+    /// A library's name, and what it resolves to before and after.
+    Moves(String, String, Option<String>),
+    StackVanishes(String),
+}
+
+impl<'a> Snapshot<'a> {
+    /// `inventories` are those of each place, if the files have not changed since they were taken.
+    pub fn take(
+        linter: &Linter,
+        subject: Subject<'a>,
+        places: &[Place],
+        inventories: Option<Vec<Rc<Inventory>>>,
+    ) -> Self {
+        let judge = |(at, place): (usize, &Place)| {
+            let own = linter.judge_under(
+                &subject,
+                place,
+                place.runtime.cache,
+                inventories.as_ref().map(|known| Rc::clone(&known[at])),
+            );
+            let others = [CacheState::Shipped, CacheState::Rebuilt, CacheState::DriverFirst]
+                .into_iter()
+                .filter(|cache| *cache != place.runtime.cache);
+            let others: Vec<_> = others
+                .map(|cache| linter.judge_under(&subject, place, cache, Some(Rc::clone(&own.site.inventory))))
+                .collect();
+            [own].into_iter().chain(others).collect()
+        };
+        Self { places: places.iter().enumerate().map(judge).collect(), subject }
+    }
+
+    /// The judgement that a lint would give, for each place.
+    pub fn own(&self) -> impl Iterator<Item = &Judgement> {
+        self.places.iter().map(|caches| &caches[0])
+    }
+
+    pub fn inventories(&self) -> Vec<Rc<Inventory>> {
+        self.own().map(|judgement| Rc::clone(&judgement.site.inventory)).collect()
+    }
+
+    /// Each judgement in which the cause still shows. A finding that is only possible counts: a guess may go either way.
+    pub fn showing(&self, wanted: &Cause) -> impl Iterator<Item = (&Judgement, &Finding)> {
+        let wanted = wanted.clone();
+        let all = self.places.iter().flatten().flat_map(|judgement| {
+            judgement.findings.iter().chain(&judgement.absorbed).map(move |finding| (judgement, finding))
+        });
+        all.filter(move |(_, finding)| {
+            cause(finding) == wanted && (finding.severity > Severity::Note || finding.unknown)
+        })
+    }
+
+    /// Whether some stack that ran before now gets another NCCL.
+    pub fn changes_nccl(&self, before: &Self) -> bool {
+        let nccl = |stack: &Stack| stack.nccl.as_ref().map(|nccl| nccl.installed.path.clone());
+        stack_pairs(before, self)
+            .any(|(_, old, new)| nccl(old).is_some() && new.is_some_and(|new| nccl(new) != nccl(old)))
+    }
+
+    /// Why `fixes`, made for `mending`, may not be applied to `before`.
+    pub fn objection(
+        &self,
+        before: &Self,
+        mending: &Cause,
+        fixes: &[&Fix],
+        changed_files: &[String],
+    ) -> Option<Objection> {
+        let pairs = || before.places.iter().flatten().zip(self.places.iter().flatten());
+        let new_finding = || {
+            pairs()
+                .find_map(|(old, new)| new_finding(old, new, mending))
+                .map(|finding| Objection::NewFinding(Box::new(finding.clone())))
+        };
+        let is_meant = |site: &Site, name: &str, files: [Option<&String>; 2]| {
+            let component = |file: &String| site.files().elf(file).and_then(|(real, elf)| Component::of(&real, &elf));
+            let components: Vec<_> =
+                files.into_iter().flatten().filter_map(component).chain(Component::by_file_name(name)).collect();
+            name == mending.1
+                || fixes.iter().any(|fix| {
+                    fix.moves.iter().any(|moved| moved == name || components.iter().any(|it| it.name == *moved))
+                        || fix.is_literal && !components.is_empty()
+                })
+        };
+        let in_stacks = || {
+            stack_pairs(before, self).find_map(|(site, old, new)| {
+                let Some(new) = new else { return Some(Objection::StackVanishes(old.name.clone())) };
+                let resolved: BTreeMap<_, _> =
+                    new.objects().map(|object| (&object.request.name, &object.path)).collect();
+                let differs = |object: &&crate::loader::Object| {
+                    resolved.get(&object.request.name).is_some_and(|&now| {
+                        *now != object.path && !is_meant(site, &object.request.name, [Some(&object.path), Some(now)])
+                    })
+                };
+                let object = old.objects().find(differs)?;
+                Some(Objection::Moves(
+                    object.request.name.clone(),
+                    object.path.clone(),
+                    resolved.get(&object.request.name).map(|&now| now.clone()),
+                ))
+            })
+        };
+        // Other programs in the image share the search path and the cache.
+        let elsewhere = || {
+            pairs().find_map(|(old, new)| {
+                let (then, now) = (plain_program(old), plain_program(new));
+                touched_names(old, new, changed_files).into_iter().find_map(|name| {
+                    let (was, is) = (then.locate(&name)?, now.locate(&name));
+                    // Regenerating a stale cache is meant to give the conf files their way.
+                    let as_rebuilt = || {
+                        before.places.iter().flatten().any(|it| {
+                            it.site.cache == CacheState::Rebuilt
+                                && is.is_some()
+                                && plain_program(it).locate(&name) == is
+                        })
+                    };
+                    let is_fine = is.as_ref() == Some(&was)
+                        || is_meant(&old.site, &name, [Some(&was), is.as_ref()])
+                        || fixes.iter().any(|fix| fix.is_literal) && as_rebuilt();
+                    (!is_fine).then_some(Objection::Moves(name, was, is))
+                })
+            })
+        };
+        new_finding().or_else(in_stacks).or_else(elsewhere)
+    }
+}
+
+/// Each stack before, with the same stack after under the same cache and start.
+fn stack_pairs<'s>(
+    before: &'s Snapshot,
+    after: &'s Snapshot,
+) -> impl Iterator<Item = (&'s Site, &'s Stack, Option<&'s Stack>)> {
+    before.places.iter().flatten().zip(after.places.iter().flatten()).flat_map(|(old, new)| {
+        new.runs.iter().flat_map(move |run| {
+            let alike = old.runs.iter().filter(|it| it.launch.start == run.launch.start);
+            let was = alike
+                .clone()
+                .find(|it| it.launch.guesses == run.launch.guesses)
+                .or(alike.clone().next())
+                .unwrap_or(&old.runs[0]);
+            was.stacks.iter().map(move |stack| (&new.site, stack, run.stacks.iter().find(|it| it.name == stack.name)))
+        })
+    })
+}
+
+/// A finding about a component that did not load before was only waiting for it, and does not count.
+fn new_finding<'j>(old: &Judgement, new: &'j Judgement, mending: &Cause) -> Option<&'j Finding> {
+    let loaded_before = |file: &str| {
+        old.runs.iter().flat_map(|run| &run.stacks).flat_map(Stack::objects).any(|object| object.path == file)
+    };
+    let was_waiting = |finding: &Finding| {
+        let about_new = finding
+            .path
+            .as_ref()
+            .is_some_and(|file| new.site.inventory.installed.iter().any(|it| it.path == *file) && !loaded_before(file));
+        about_new && finding.rule.group() == finding.rule.id()
+    };
+    let was_there = |finding: &Finding| {
+        let alike = || {
+            old.findings
+                .iter()
+                .chain(&old.absorbed)
+                .filter(|it| cause(it) == cause(finding) && it.severity >= finding.severity)
+        };
+        let existed = |stack: &&String| old.runs.iter().flat_map(|run| &run.stacks).any(|it| it.name == **stack);
+        alike().next().is_some()
+            && finding
+                .stacks
+                .iter()
+                .filter(existed)
+                .all(|stack| alike().any(|it| it.stacks.contains(stack) || it.stacks.is_empty()))
+    };
+    // What is being mended may show in a new way on the way there, but not at a place that was free of it.
+    let is_in_hand =
+        |finding: &Finding| cause(finding) == *mending && old.findings.iter().any(|it| cause(it) == *mending);
+    new.findings.iter().find(|finding| {
+        finding.severity > Severity::Note && !was_there(finding) && !was_waiting(finding) && !is_in_hand(finding)
+    })
+}
+
+fn library_path(judgement: &Judgement) -> &str {
+    judgement.runs[0].launch.env.get(LIBRARY_PATH).map_or("", String::as_str)
+}
+
+fn plain_program(judgement: &Judgement) -> Process {
+    Process::start(
+        &judgement.site.loader,
+        None,
+        &Environment::from([(LIBRARY_PATH.to_owned(), library_path(judgement).to_owned())]),
+    )
+    .process
+}
+
+/// The library names whose search a patch can have changed.
+fn touched_names(old: &Judgement, new: &Judgement, changed_files: &[String]) -> BTreeSet<String> {
+    let mut names: BTreeSet<String> = changed_files.iter().map(|file| path::file_name(file).to_owned()).collect();
+    if library_path(old) != library_path(new) {
+        for judgement in [old, new] {
+            names.extend(library_path(judgement).split(':').flat_map(|folder| judgement.site.files().list(folder)));
+        }
+    }
+    let (before, after) = (&old.site.loader.cache.entries, &new.site.loader.cache.entries);
+    if before != after {
+        names.extend(before.iter().map(|entry| entry.key.clone()));
+    }
+    names.retain(|name| name.contains(".so"));
+    names
+}

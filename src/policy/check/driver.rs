@@ -1,0 +1,153 @@
+//! Whether a process gets the host's GPU driver.
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::Verdict;
+use crate::base::path;
+use crate::loader::{LIBRARY_PATH, Load, Mode, Via, conf_entries};
+use crate::policy::evidence::{how_found, trace};
+use crate::policy::{Action, Context, Cure, Detail, Evidence, Fix};
+use crate::stack::Installed;
+use crate::target::{DriverPlacement, PLATFORMS};
+
+const DRIVER: &str = "cuda-driver";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Driver {
+    /// No forward-compatibility `libcuda` comes before the host's.
+    NoCompatFirst,
+    /// No stub `libcuda` comes before the host's.
+    NoStubFirst,
+    /// The image has no driver library of its own where the loader looks.
+    NotBakedIn,
+    /// The folder that the host mounts the driver in is searched.
+    OnPath,
+}
+
+/// What a driver library in an image is there for.
+fn kind_of(library: &Installed) -> Driver {
+    match library.path.split('/').find(|folder| *folder == "stubs" || folder.contains("compat")) {
+        Some("stubs") => Driver::NoStubFirst,
+        _ if library.elf.has_marker("stub version of") => Driver::NoStubFirst,
+        Some(_) => Driver::NoCompatFirst,
+        None => Driver::NotBakedIn,
+    }
+}
+
+impl Driver {
+    pub fn verdict(self, context: &Context) -> Verdict {
+        let inventory = &context.site.inventory;
+        if ["nccl", "cuda", DRIVER].iter().all(|name| inventory.of(name).all(Installed::is_from_host)) {
+            return Verdict::NotApplicable;
+        }
+        let load = || context.process().open(&PLATFORMS.driver.injected[0], 0, Mode::Lazy);
+        Verdict::faults(Some(match self {
+            Self::NoCompatFirst | Self::NoStubFirst => self.outranks_host(context, &load()),
+            Self::NotBakedIn => baked_in(context),
+            Self::OnPath => off_path(context, &load()),
+        }))
+    }
+
+    fn outranks_host(self, context: &Context, load: &Load) -> Option<Detail> {
+        let (found, place) = (load.found()?, &context.site.place);
+        let library = Installed::of(context.files(), found)
+            .filter(|library| !library.is_from_host() && kind_of(library) == self)?;
+        let via = &found.request.decisive()?.via;
+        // Where the host's copy has no known place, only the search paths are sure to come before it.
+        let may_lose =
+            place.runtime.driver == DriverPlacement::Unplaced && matches!(via, Via::Cache | Via::DefaultFolders);
+        let is_needed = place
+            .driver_version
+            .as_ref()
+            .zip(library.version.as_ref())
+            .is_some_and(|(host, own)| host.major() <= own.major());
+        // A script that adds it after asking the host's version is doing the right thing.
+        let on_condition = !context.launch.guesses.is_empty() && context.launch.sources.contains_key(LIBRARY_PATH);
+        if self == Self::NoCompatFirst && (may_lose || is_needed || on_condition) {
+            return None;
+        }
+        let message = match self {
+            Self::NoStubFirst => "a stub libcuda loads in place of the driver, so CUDA cannot start".to_owned(),
+            _ => format!(
+                "the compat copy of {library} loads ahead of the host's, which fails with error 803 on a newer host"
+            ),
+        };
+        let folder = path::parent(&found.opened).to_owned();
+        let conf = conf_entries(context.files()).into_iter().find(|entry| entry.folder == folder && *via == Via::Cache);
+        let kept = |file: &str| {
+            context
+                .files()
+                .text(file)
+                .unwrap_or_default()
+                .lines()
+                .filter(|line| line.trim().trim_end_matches('/') != folder)
+                .map(|line| format!("{line}\n"))
+                .collect()
+        };
+        let actions = match &conf {
+            Some(entry) => {
+                vec![Action::WriteFile { path: entry.file.clone(), content: kept(&entry.file) }, Action::Ldconfig {}]
+            }
+            None if *via == Via::LibraryPath => vec![Action::remove_entries(LIBRARY_PATH, &[folder])],
+            None => vec![Action::Ldconfig {}],
+        };
+        let detail = Detail::new(DRIVER, message).at(&library.path).line(format!(
+            "{} is {}",
+            load.request.name,
+            how_found(context.site, &found.request, &library.path)
+        ));
+        Some(
+            detail
+                .lines(conf.map(|entry| Evidence::line(format!("{} lists that folder", entry.file))))
+                .cure(Cure::Ready(vec![Fix::new(actions).moving([DRIVER])])),
+        )
+    }
+}
+
+fn baked_in(context: &Context) -> Option<Detail> {
+    let (site, files) = (context.site, context.files());
+    let on_path = context.env().get(LIBRARY_PATH).into_iter().flat_map(|list| list.split(':')).map(str::to_owned);
+    let listed = on_path
+        .chain(conf_entries(files).into_iter().map(|entry| entry.folder))
+        .chain(site.loader.libc(None).default_folders.clone());
+    let searched: Vec<String> = listed
+        .filter(|folder| !folder.contains(crate::base::text::UNKNOWN))
+        .filter_map(|folder| files.real_path(&folder))
+        .collect();
+    let is_own = |library: &&Installed| {
+        !library.is_from_host() && site.ground.files.exists(&library.path) && kind_of(library) == Driver::NotBakedIn
+    };
+    let libraries: Vec<_> = site
+        .inventory
+        .of(DRIVER)
+        .filter(is_own)
+        .filter(|library| searched.iter().any(|folder| folder == path::parent(&library.path)))
+        .collect();
+    let first = libraries.first()?;
+    let names = libraries.iter().flat_map(|library| site.inventory.aliases(&library.path));
+    let removal =
+        Fix::new(names.map(|name| Action::Remove { path: name.clone() }).collect::<Vec<_>>()).moving([DRIVER]);
+    let detail = Detail::new(
+        DRIVER,
+        format!("the image has its own copy of {first}, which must match the host's kernel module exactly"),
+    );
+    Some(detail.at(&first.path).line(files.with_origin(&first.path)).cure(Cure::Ready(vec![removal])))
+}
+
+fn off_path(context: &Context, load: &Load) -> Option<Detail> {
+    let runtime = &context.site.place.runtime;
+    let DriverPlacement::Mounted(folder) = &runtime.driver else { return None };
+    let request = load
+        .found()
+        .map(|found| &found.request)
+        .filter(|request| request.decisive().is_some_and(|step| step.via == Via::Host))?;
+    let detail = Detail::new(
+        folder,
+        format!("on {}, the GPU driver is in {folder}, and the loader does not look there", runtime.name),
+    );
+    let fix = Fix::new([Action::append(LIBRARY_PATH, std::slice::from_ref(folder))]).moving([DRIVER]);
+    let rows = trace(request).into_iter().filter(|row| row.label != Some(Via::Host.to_string()));
+    Some(detail.line(format!("{} is not found", request.name)).lines(rows).cure(Cure::Ready(vec![fix])))
+}

@@ -1,0 +1,256 @@
+//! Whether a stack's own libraries load, and which copies.
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::Verdict;
+use crate::base::path;
+use crate::base::text::{counted, listed};
+use crate::loader::{Fault, LIBRARY_PATH, Load, PRELOAD, conf_entries};
+use crate::policy::evidence::{describe_fault, how_found, installed_in, trace};
+use crate::policy::{Action, Context, Cure, Detail, Evidence, Fix, Severity};
+use crate::rootfs::User;
+use crate::stack::{Component, Installed, Stack};
+use crate::target::PLATFORMS;
+
+#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Loading {
+    /// Every library that the stack needs is found and accepted.
+    Libraries,
+    /// Every symbol and symbol version that it needs is defined.
+    Symbols,
+    /// Every preload loads.
+    Preloads,
+    /// An environment gets its wheel's NCCL.
+    WheelNccl,
+    /// A system cuDNN, cuBLAS or nvJitLink that takes a wheel's place has all its symbols.
+    WheelCudaLibraries,
+    /// No search path names another architecture's folder in place of this one's.
+    PathArchitecture,
+    /// No layer writes through a symlink of a lower one.
+    SymlinksSurvive,
+}
+
+impl Loading {
+    pub fn verdict(self, context: &Context) -> Verdict {
+        Verdict::faults(match self {
+            Self::Libraries => context.stack().map(|stack| missing_libraries(context, stack)),
+            Self::Symbols => context.stack().map(|stack| unresolved(context, stack)),
+            Self::Preloads => Some(lost_preloads(context)),
+            Self::WheelNccl => context.stack().map(|stack| Vec::from_iter(shadowed_nccl(context, stack))),
+            Self::WheelCudaLibraries => context.stack().map(|stack| shadowed_cuda_libraries(context, stack)),
+            Self::PathArchitecture => Some(wrong_architecture(context)),
+            Self::SymlinksSurvive => Some(hidden_symlinks(context)),
+        })
+    }
+}
+
+fn name_of(load: &Load) -> &str {
+    path::file_name(&load.request.name)
+}
+
+fn missing_libraries(context: &Context, stack: &Stack) -> Vec<Detail> {
+    let missing = |load: &Load| {
+        // What the user may not read is not missing, and has a rule of its own.
+        let requests: Vec<_> = load
+            .faults
+            .iter()
+            .filter_map(|fault| if let Fault::Unloadable(request) = fault { Some(request) } else { None })
+            .collect();
+        let first = requests.first().filter(|request| request.denied().is_none())?;
+        let mut others: Vec<&str> =
+            requests.iter().map(|request| request.name.as_str()).filter(|name| *name != first.name).collect();
+        others.sort_unstable();
+        others.dedup();
+        let state = if first.decisive().is_some() { "is damaged" } else { "is missing" };
+        let message = if name_of(load) == path::file_name(&first.name) {
+            format!("{} {state}", first.name)
+        } else {
+            format!("{} does not load: {} {state}", name_of(load), first.name)
+        };
+        let detail = Detail::new(&first.name, message)
+            .at(&first.requester)
+            .lines(describe_fault(context.site, load))
+            .cure(Cure::Open(load.request.name.clone()));
+        Some(detail.lines((!others.is_empty()).then(|| Evidence::line(format!("also missing: {}", listed(others, 4))))))
+    };
+    // An extension module hurts only those who import it. Several that lack one library are one cause.
+    let mut found = Vec::from_iter(missing(&stack.root));
+    for detail in stack.modules.iter().chain(&stack.second_nccl).filter_map(missing) {
+        if found.iter().all(|known| known.subject != detail.subject) {
+            found.push(detail.at_most(Severity::Warning, true));
+        }
+    }
+    found
+}
+
+fn unresolved(context: &Context, stack: &Stack) -> Vec<Detail> {
+    let about_nccl = |object: &str, names: &[String]| {
+        let (nccl, names): (_, Vec<_>) =
+            (&stack.nccl.as_ref()?.installed, names.iter().filter(|name| name.starts_with("nccl")).collect());
+        let detail = Detail::new(
+            path::file_name(object),
+            format!("{} needs a newer NCCL than the {} that loads", path::file_name(object), nccl.version.as_ref()?),
+        );
+        let better = context
+            .site
+            .inventory
+            .of(&nccl.component.name)
+            .filter(|other| names.iter().all(|name| other.elf.exports(name)))
+            .map(|other| other.path.clone());
+        let request = &stack.root.process.objects[stack.nccl.as_ref()?.object].request;
+        let detail = detail
+            .at(object)
+            .line(format!("{object} needs {}", listed(&names, 3)))
+            .line(format!("{nccl} is {}", how_found(context.site, request, &nccl.path)));
+        (!names.is_empty()).then(|| detail.cure(Cure::Prefer(better.collect())))
+    };
+    let in_load = |load: &Load| {
+        load.faults.iter().find_map(|fault| {
+            if let Fault::Symbols { object, names } = fault { about_nccl(object, names) } else { None }
+        })
+    };
+    let in_root = || {
+        let (Fault::Symbols { object, .. } | Fault::Version { object, .. }) = stack.root.faults.first()? else {
+            return None;
+        };
+        let detail = Detail::new(
+            path::file_name(object),
+            format!("{} does not load: a symbol is undefined", name_of(&stack.root)),
+        )
+        .at(object);
+        Some(detail.lines(describe_fault(context.site, &stack.root)).cure(Cure::Open(stack.root.request.name.clone())))
+    };
+    in_load(&stack.root).or_else(in_root).into_iter().chain(stack.modules.iter().filter_map(in_load)).collect()
+}
+
+fn lost_preloads(context: &Context) -> Vec<Detail> {
+    let process = context.process();
+    let lost =
+        process.lost_preloads.iter().filter(|request| !context.site.is_host_path(&request.name)).map(|request| {
+            let by_variable =
+                context.env().get(PRELOAD).is_some_and(|list| list.split([' ', ':']).any(|name| name == request.name));
+            let source =
+                if by_variable { context.quote_env(PRELOAD) } else { "/etc/ld.so.preload names it".to_owned() };
+            let detail = Detail::new(
+                &request.name,
+                format!("the preload {} does not load, so the loader goes on without it", request.name),
+            )
+            .at(&request.name)
+            .line(source)
+            .lines(trace(request));
+            detail.cure(Cure::Ready(Vec::from_iter(
+                by_variable.then(|| Fix::new([Action::remove_entries(PRELOAD, std::slice::from_ref(&request.name))])),
+            )))
+        });
+    lost.collect()
+}
+
+fn shadowed_nccl(context: &Context, stack: &Stack) -> Option<Detail> {
+    let (nccl, files) = (stack.nccl.as_ref()?, context.files());
+    let (loaded, (real, elf)) = (&nccl.installed, files.elf(stack.python.as_ref()?.nccl_wheel()?)?);
+    let wheel = Installed::at(files, &real, &elf).filter(|wheel| wheel.component.name == loaded.component.name)?;
+    let is_pinned =
+        context.policy.pins.iter().any(|pin| pin.component == loaded.component.name && loaded.is(&pin.range));
+    let request = &stack.root.process.objects[nccl.object].request;
+    if is_pinned || loaded.version.as_ref()? == wheel.version.as_ref()? || request.denied().is_some() {
+        return None;
+    }
+    let detail = Detail::new(
+        &loaded.component.name,
+        format!("{loaded} loads in place of the wheel's {}", wheel.version.as_ref()?),
+    )
+    .at(&loaded.path);
+    let detail = detail
+        .line(format!(
+            "{} gets {}",
+            path::file_name(&request.requester),
+            how_found(context.site, request, &loaded.path)
+        ))
+        .lines([installed_in(context.site, &wheel)]);
+    Some(detail.cure(Cure::Prefer(vec![wheel.path])))
+}
+
+fn shadowed_cuda_libraries(context: &Context, stack: &Stack) -> Vec<Detail> {
+    let mut found: Vec<Detail> = Vec::new();
+    let Some(python) = &stack.python else { return found };
+    for object in stack.objects() {
+        let Some(component) = Component::of(&object.path, &object.elf)
+            .filter(|it| it.wheel_must_win && found.iter().all(|known| known.subject != it.name))
+        else {
+            continue;
+        };
+        let wheel = object
+            .elf
+            .soname
+            .as_ref()
+            .and_then(|soname| context.files().elf(python.library(soname)?))
+            .filter(|(real, _)| *real != object.path);
+        let Some((real, elf)) = wheel else { continue };
+        let lacking = elf.exports.iter().filter(|export| object.elf.exports_with(export.hash).next().is_none()).count();
+        if lacking > 0 {
+            let message = format!(
+                "another {} loads in place of the wheel's, and lacks {} of it",
+                component.title(),
+                counted(lacking, "symbol")
+            );
+            let detail = Detail::new(&component.name, message)
+                .at(&object.path)
+                .line(format!("the process gets {}", how_found(context.site, &object.request, &object.path)));
+            found.push(detail.line(format!("the wheel has {real}")).cure(Cure::Prefer(vec![real])));
+        }
+    }
+    found
+}
+
+/// Stock images list the folders of both architectures, and that is fine.
+fn wrong_architecture(context: &Context) -> Vec<Detail> {
+    let (files, machine) = (&context.files().with_user(User::root()), context.site.ground.machine);
+    let on_path = context
+        .env()
+        .get(LIBRARY_PATH)
+        .into_iter()
+        .flat_map(|list| list.split(':'))
+        .map(|folder| (folder.to_owned(), LIBRARY_PATH.to_owned()));
+    let entries: Vec<_> =
+        on_path.chain(conf_entries(files).into_iter().map(|entry| (entry.folder, entry.file))).take(1000).collect();
+    let searched = |real: &str| {
+        entries
+            .iter()
+            .map(|(folder, _)| folder)
+            .chain(&context.site.loader.libc(None).default_folders)
+            .any(|folder| files.real_path(folder).as_deref() == Some(real))
+    };
+    let wrong = |(folder, source): &(String, String)| {
+        let other = PLATFORMS
+            .machine
+            .iter()
+            .find(|other| other.triplet != machine.triplet && folder.contains(&other.triplet))?;
+        let right = folder.replace(&other.triplet, &machine.triplet);
+        files
+            .real_path(&right)
+            .filter(|real| !searched(real) && files.list(real).iter().any(|name| name.contains(".so")))?;
+        let detail = Detail::new(folder, format!("{source} names {folder}, which is for {}", other.architecture))
+            .line(format!("this image is {}, and has its libraries in {right}", machine.architecture));
+        Some(detail.at(folder).cure(Cure::Ready(vec![Fix::of_rule(vec![Action::append(LIBRARY_PATH, &[right])])])))
+    };
+    entries.iter().filter_map(wrong).collect()
+}
+
+fn hidden_symlinks(context: &Context) -> Vec<Detail> {
+    let Some(first) = context.hidden_symlinks.first() else { return Vec::new() };
+    let detail = Detail::new(
+        first,
+        format!(
+            "a layer writes through the symlink {}, which Docker and containerd replace with a folder",
+            listed(context.hidden_symlinks, 3)
+        ),
+    );
+    vec![
+        detail
+            .at(first)
+            .line(context.files().with_origin(first))
+            .line("this report follows them; a runtime that unpacks flat keeps the symlink"),
+    ]
+}

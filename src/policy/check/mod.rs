@@ -1,0 +1,194 @@
+//! The typed checks that rules pick from.
+
+mod content;
+mod driver;
+pub(super) mod fabric;
+mod loading;
+pub(super) mod net_plugin;
+mod plugin;
+mod setting;
+mod starting;
+mod ucc;
+mod variables;
+mod versions;
+
+use std::ops::Range;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{Context, Detail};
+use crate::stack::PluginKind;
+use crate::target::Targets;
+
+const NESTING_LIMIT: usize = 16;
+
+pub enum Verdict {
+    /// With what makes it hold, which `not` reports.
+    Pass(Vec<Detail>),
+    Fail(Vec<Detail>),
+    NotApplicable,
+    Unknown(Detail),
+}
+
+impl Verdict {
+    fn holds(holds: bool, detail: Detail) -> Self {
+        if holds { Self::Pass(vec![detail]) } else { Self::Fail(vec![detail]) }
+    }
+
+    /// `None` is a check that does not apply.
+    fn faults(faults: Option<impl IntoIterator<Item = Detail>>) -> Self {
+        match faults.map(Vec::from_iter) {
+            None => Self::NotApplicable,
+            Some(faults) if faults.is_empty() => Self::Pass(faults),
+            Some(faults) => Self::Fail(faults),
+        }
+    }
+
+    fn negated(self) -> Self {
+        match self {
+            Self::Pass(details) if details.is_empty() => Self::Fail(vec![Detail::default()]),
+            Self::Pass(details) => Self::Fail(details),
+            Self::Fail(details) => Self::Pass(details),
+            other => other,
+        }
+    }
+
+    fn all(verdicts: impl Iterator<Item = Self>) -> Self {
+        let (mut passed, mut failed, mut unknown) = (None::<Vec<Detail>>, Vec::new(), None);
+        for verdict in verdicts {
+            match verdict {
+                Self::Pass(details) => passed.get_or_insert_default().extend(details),
+                Self::Fail(details) => failed.extend(details),
+                Self::Unknown(detail) => unknown = unknown.or(Some(detail)),
+                Self::NotApplicable => {}
+            }
+        }
+        match (unknown, passed) {
+            _ if !failed.is_empty() => Self::Fail(joined(failed)),
+            (Some(detail), _) => Self::Unknown(detail),
+            (None, Some(details)) => Self::Pass(joined(details)),
+            (None, None) => Self::NotApplicable,
+        }
+    }
+}
+
+/// Plain facts become the evidence of one finding.
+fn joined(details: Vec<Detail>) -> Vec<Detail> {
+    let (facts, mut worded): (Vec<_>, Vec<_>) = details.into_iter().partition(|detail| detail.message.is_none());
+    worded.extend(facts.into_iter().reduce(|mut first, mut next| {
+        next.evidence.retain(|line| !first.evidence.contains(line));
+        first.path = first.path.or(next.path);
+        first.lines(next.evidence)
+    }));
+    worded
+}
+
+/// A question about an image. It passes, fails, does not apply, or cannot be decided.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+pub enum Check {
+    All(Vec<Check>),
+    Any(Vec<Check>),
+    Not(Box<Check>),
+    Target(setting::TargetIs),
+    /// A variable of the image's ENV, with `--env` on top.
+    Env(setting::ValueIs),
+    /// A variable as NCCL sees it: from the launch, or else from NCCL's config files.
+    Variable(setting::ValueIs),
+    Label(setting::ValueIs),
+    EnvPath(setting::PathList),
+    File(content::FileIs),
+    LdConf(content::LdConf),
+    Library(content::Library),
+    Symbol(content::Symbols),
+    Component(versions::ComponentIs),
+    /// The stack's name matches this glob.
+    Stack(crate::base::pattern::Glob),
+    /// What NCCL selects.
+    Outcome(setting::OutcomeIs),
+    // The analyses behind the built-in rules.
+    NetPlugin(net_plugin::NetPlugin),
+    Plugin(plugin::PluginCheck),
+    /// A plugin of this kind that a variable names must open.
+    NamedPlugin(PluginKind),
+    Fabric(fabric::FabricCheck),
+    /// A process holds one build of this component.
+    SingleBuild(#[schemars(with = "String")] toml::Spanned<String>),
+    Loading(loading::Loading),
+    Versions(versions::Versions),
+    Variables(variables::Variables),
+    Ucc(ucc::UccCheck),
+    Driver(driver::Driver),
+    Starting(starting::Starting),
+    /// Judged over a whole run, and not for one image.
+    Waivers {},
+}
+
+/// Where the mistake is, if a name has a place of its own, and what it is.
+type Invalid = (Option<Range<usize>>, String);
+
+impl Check {
+    pub fn verdict(&self, context: &Context) -> Verdict {
+        match self {
+            Self::All(checks) => Verdict::all(checks.iter().map(|check| check.verdict(context))),
+            Self::Any(checks) => Verdict::all(checks.iter().map(|check| check.verdict(context).negated())).negated(),
+            Self::Not(check) => check.verdict(context).negated(),
+            Self::Target(check) => check.verdict(context),
+            Self::Env(check) => check.on_env(context),
+            Self::Variable(check) => check.on_variable(context),
+            Self::Label(check) => check.on_label(context),
+            Self::EnvPath(check) => check.verdict(context),
+            Self::File(check) => check.verdict(context),
+            Self::LdConf(check) => check.verdict(context),
+            Self::Library(check) => check.verdict(context),
+            Self::Symbol(check) => check.verdict(context),
+            Self::Component(check) => check.verdict(context),
+            Self::Stack(glob) => setting::stack_is(context, glob),
+            Self::Outcome(check) => check.verdict(context),
+            Self::NetPlugin(check) => check.verdict(context),
+            Self::Plugin(check) => check.verdict(context),
+            Self::NamedPlugin(kind) => Verdict::faults(plugin::named_and_lost(context, *kind)),
+            Self::Fabric(check) => check.verdict(context),
+            Self::SingleBuild(component) => Verdict::faults(fabric::mixed_builds(context, component.get_ref())),
+            Self::Loading(check) => check.verdict(context),
+            Self::Versions(check) => check.verdict(context),
+            Self::Variables(check) => check.verdict(context),
+            Self::Ucc(check) => check.verdict(context),
+            Self::Driver(check) => check.verdict(context),
+            Self::Starting(check) => check.verdict(context),
+            Self::Waivers {} => Verdict::NotApplicable,
+        }
+    }
+
+    fn children(&self) -> &[Self] {
+        match self {
+            Self::All(checks) | Self::Any(checks) => checks,
+            Self::Not(check) => std::slice::from_ref(check),
+            _ => &[],
+        }
+    }
+
+    pub fn asks_for_advisories(&self) -> bool {
+        matches!(self, Self::Versions(versions::Versions::NoAdvisory))
+            || self.children().iter().any(Self::asks_for_advisories)
+    }
+
+    /// Catches what would otherwise pass or fail in silence.
+    pub fn validate(&self, targets: &Targets, depth: usize) -> Result<(), Invalid> {
+        match self {
+            _ if depth > NESTING_LIMIT => Err((None, format!("checks nest deeper than the limit of {NESTING_LIMIT}"))),
+            Self::All(checks) | Self::Any(checks) if checks.is_empty() => {
+                Err((None, "`all` and `any` need at least one check".into()))
+            }
+            Self::Target(check) => check.validate(targets),
+            Self::EnvPath(check) if check.is_empty() => {
+                Err((None, "`env-path` needs `contains`, `starts-with` or `lacks`".into()))
+            }
+            Self::Component(versions::ComponentIs { name, .. }) | Self::SingleBuild(name) => {
+                crate::stack::Component::named(name.get_ref()).map(drop).map_err(|unknown| (Some(name.span()), unknown))
+            }
+            _ => self.children().iter().try_for_each(|check| check.validate(targets, depth + 1)),
+        }
+    }
+}

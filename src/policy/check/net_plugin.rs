@@ -1,0 +1,350 @@
+//! Whether NCCL gets the net plugin that the fabric needs. A lost plugin fails exactly one of these checks.
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::Verdict;
+use crate::base::path;
+use crate::base::pattern::Glob;
+use crate::base::text::listed;
+use crate::loader::{CACHE_FILE, LdCache, Load, conf_entries};
+use crate::policy::evidence::{describe_fault, how_found, installed_in, trace};
+use crate::policy::{Context, Cure, Detail, Evidence, Severity};
+use crate::stack::{Component, Installed, NET_NAME, Nccl, Outcome, Plugin, PluginKind, Refusal, Site, Stack};
+use crate::target::{CacheState, Fabric};
+
+const NET: PluginKind = PluginKind::Net;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum NetPlugin {
+    /// The image has a plugin for the fabric.
+    Present,
+    /// NCCL's search opens it.
+    Reachable,
+    /// The file that the search ends at loads.
+    Loads,
+    /// It has an ABI version that NCCL accepts.
+    Compatible,
+    /// It is the plugin of this fabric.
+    ForFabric,
+    /// It finds the libraries that it opens at run time.
+    Starts,
+    /// `NCCL_NET` does not pass over it.
+    Selected,
+}
+
+/// The image's net plugins for a fabric, or for any, newest first.
+pub fn plugins_for<'a>(site: &'a Site, fabric: Option<&Fabric>) -> Vec<&'a Installed> {
+    let serves = |installed: &Installed| fabric.is_none_or(|fabric| fabric.plugins.contains(&installed.component.name));
+    let usable =
+        |installed: &Installed| installed.elf.machine == site.ground.machine.elf_machine && installed.is_net_plugin();
+    let mut plugins: Vec<_> =
+        site.inventory.installed.iter().filter(|installed| serves(installed) && usable(installed)).collect();
+    plugins.sort_by(|a, b| b.version.cmp(&a.version));
+    plugins
+}
+
+impl NetPlugin {
+    pub fn verdict(self, context: &Context) -> Verdict {
+        let Some((stack, nccl)) = context.running() else { return Verdict::NotApplicable };
+        let fabric = context.fabric();
+        let case = Case {
+            context,
+            stack,
+            nccl,
+            fabric,
+            required: fabric.filter(|fabric| !fabric.built_in),
+            available: plugins_for(context.site, fabric),
+        };
+        if let Some((plugin, fabric)) = stack
+            .net
+            .selected()
+            .zip(case.required)
+            .filter(|(plugin, _)| self == Self::ForFabric && case.may_serve(plugin))
+        {
+            return Verdict::Unknown(
+                Detail::new("net", format!("NCCL opens a plugin that may or may not drive {}", fabric.title))
+                    .line(case.opens(&plugin.load))
+                    .at(&plugin.path),
+            );
+        }
+        let detail = case.loss().filter(|(kind, _)| *kind == self).map(|(_, detail)| detail);
+        Verdict::faults(Some(detail.map(|detail| detail.at_most(Severity::Warning, case.required.is_none()))))
+    }
+}
+
+struct Case<'a> {
+    context: &'a Context<'a>,
+    stack: &'a Stack,
+    nccl: &'a Nccl,
+    fabric: Option<&'a Fabric>,
+    /// The fabric, if NCCL cannot drive it without a plugin.
+    required: Option<&'a Fabric>,
+    available: Vec<&'a Installed>,
+}
+
+impl Case<'_> {
+    fn loss(&self) -> Option<(NetPlugin, Detail)> {
+        let net = &self.stack.net;
+        let is_foreign = |installed: Option<&Installed>| {
+            self.fabric.zip(installed).is_some_and(|(fabric, it)| !fabric.plugins.contains(&it.component.name))
+        };
+        if let Some(plugin) =
+            net.selected().or(net.opened.iter().find(|plugin| !is_foreign(plugin.installed.as_ref()))).or(net.plugin())
+        {
+            let stranger = self.required.is_some()
+                && plugin.installed.is_none()
+                && !plugin.offered.is_empty()
+                && !self.may_serve(plugin);
+            return if is_foreign(plugin.installed.as_ref()) || stranger {
+                self.foreign(plugin)
+            } else {
+                self.refused(plugin)
+            };
+        }
+        if let Some(load) = net.failures.iter().find(|load| load.request.decisive().is_some()) {
+            let installed = load.found().and_then(|found| Installed::of(self.context.files(), found));
+            return match (is_foreign(installed.as_ref()), self.required) {
+                (true, None) => None,
+                (true, Some(_)) if self.available.is_empty() => Some(self.missing()),
+                _ => Some((NetPlugin::Loads, self.broken(load, installed.as_ref()))),
+            };
+        }
+        let named = self.stack.settings.get(NET.variable()).is_some();
+        let is_asked_for = |plugin: &&Installed| {
+            self.context
+                .site
+                .inventory
+                .aliases(&plugin.path)
+                .iter()
+                .any(|alias| net.failures.iter().any(|load| path::file_name(alias) == load.request.name))
+        };
+        match self.required {
+            Some(_) if self.available.is_empty() => Some(self.missing()),
+            Some(_) => Some(self.unreachable()),
+            None if named && self.available.iter().any(is_asked_for) => Some(self.unreachable()),
+            None if self.fabric.is_none() => self.traces().map(|detail| (NetPlugin::Present, detail)),
+            None => None,
+        }
+    }
+
+    /// A plugin of no known family is given the benefit of the doubt, unless the image has the right one beside it.
+    fn may_serve(&self, plugin: &Plugin) -> bool {
+        let over_libfabric = self.fabric.is_some_and(|fabric| fabric.libfabric_provider.is_some());
+        plugin.installed.is_none()
+            && if over_libfabric { plugin.dependency("libfabric").is_some() } else { self.available.is_empty() }
+    }
+
+    /// `on EFA, NCCL will fall back to TCP sockets`
+    fn detail(&self, cause: &str) -> Detail {
+        let (title, fails) = (self.nccl.installed.component.title(), self.stack.net.outcome() == Outcome::Fails);
+        let effect = match self.required {
+            _ if fails => "will refuse to start",
+            Some(_) => "will fall back to TCP sockets",
+            None if self.stack.net.selected().is_some() => "may fall back to TCP sockets",
+            None => "will run without its net plugin",
+        };
+        let place = self.fabric.map(|fabric| format!("on {}, ", fabric.title)).unwrap_or_default();
+        Detail::new("net", format!("{place}{title} {effect}{cause}")).cure(Cure::Plugin)
+    }
+
+    fn opens(&self, load: &Load) -> String {
+        let found = load.found().map(|found| how_found(self.context.site, &load.request, &found.path));
+        format!(
+            "{} asks for {}, and gets {}",
+            self.nccl.installed,
+            load.request.name,
+            found.unwrap_or_else(|| "a file that does not load".into())
+        )
+    }
+
+    fn variable(&self) -> Option<Evidence> {
+        Some(Evidence::line(self.context.quote(NET.variable(), self.stack.settings.values.get(NET.variable())?)))
+    }
+
+    fn search(&self) -> Vec<Evidence> {
+        let (failures, nccl) = (&self.stack.net.failures, &self.nccl.installed);
+        let Some(last) = failures.last() else {
+            return self
+                .variable()
+                .into_iter()
+                .chain([Evidence::line(format!("with that value, {nccl} opens no plugin"))])
+                .collect();
+        };
+        let names = failures.iter().map(|load| load.request.name.as_str()).collect::<Vec<_>>().join(", then ");
+        let asks = Evidence::line(format!("{nccl} asks for {names}, and the loader does not find it"));
+        self.variable().into_iter().chain([asks]).chain(trace(&last.request)).collect()
+    }
+
+    /// Where the right plugin is, and the less obvious reasons why it is not found.
+    fn whereabouts(&self) -> Vec<Evidence> {
+        let (site, files) = (self.context.site, self.context.files());
+        let Some(plugin) = self.available.first() else { return Vec::new() };
+        let asked: Vec<&str> = self
+            .stack
+            .net
+            .failures
+            .iter()
+            .chain(self.stack.net.opened.iter().map(|plugin| &plugin.load))
+            .map(|load| load.request.name.as_str())
+            .collect();
+        let folder = path::parent(&plugin.path);
+        let names: Vec<String> =
+            files.list(folder).into_iter().filter(|name| name.starts_with(&self.nccl.prefix(NET))).collect();
+        let conf =
+            conf_entries(files).into_iter().find(|entry| files.real_path(&entry.folder).as_deref() == Some(folder));
+        let key = site
+            .loader
+            .cache
+            .entries
+            .iter()
+            .find(|entry| entry.key.contains("ccl") && files.real_path(&entry.path).as_ref() == Some(&plugin.path))
+            .map(|entry| &entry.key);
+        let shipped = || site.ground.files.read(CACHE_FILE).map(|bytes| LdCache::parse(&bytes)).unwrap_or_default();
+        let cause = match (conf, key) {
+            _ if asked.is_empty() || plugin.is_from_host() => None,
+            _ if !names.is_empty() && !names.iter().any(|name| asked.contains(&name.as_str())) => {
+                Some(format!("there it is named {}", listed(names, 3)))
+            }
+            _ if self.stack.net.plugin().is_some() => None,
+            (_, Some(key)) if !asked.contains(&key.as_str()) => {
+                Some(format!("ldconfig lists it only under its SONAME, {key}"))
+            }
+            (Some(conf), None) if site.cache == CacheState::Shipped => {
+                Some(format!("{} lists that folder, but ldconfig did not run afterwards", conf.file))
+            }
+            (None, None) if shipped().entries.iter().any(|entry| asked.contains(&entry.key.as_str())) => Some(
+                "the image's ld.so.cache has it, but the runtime reruns ldconfig, and no conf file lists that folder"
+                    .to_owned(),
+            ),
+            _ => None,
+        };
+        [installed_in(site, plugin)].into_iter().chain(cause.map(Evidence::line)).collect()
+    }
+
+    fn unreachable(&self) -> (NetPlugin, Detail) {
+        let detail = self.detail("").lines(self.search()).lines(self.whereabouts());
+        (
+            NetPlugin::Reachable,
+            self.available.first().into_iter().fold(detail, |detail, plugin| detail.at(&plugin.path)),
+        )
+    }
+
+    fn missing(&self) -> (NetPlugin, Detail) {
+        let families = self.fabric.map_or(&[][..], |fabric| &fabric.plugins);
+        let site = self.context.site;
+        let unusable = site
+            .inventory
+            .installed
+            .iter()
+            .find(|it| families.contains(&it.component.name) && it.elf.machine != site.ground.machine.elf_machine);
+        let detail = self.detail(&format!(": the image has no {}", families.join(" or ")));
+        let detail = match self.stack.net.plugin() {
+            Some(other) => detail.line(self.opens(&other.load)).line(format!("that is {}", other.title())),
+            None => detail.lines(self.search()),
+        };
+        (
+            NetPlugin::Present,
+            detail.lines(unusable.map(|it| Evidence::line(format!("{} is built for another architecture", it.path)))),
+        )
+    }
+
+    /// With no fabric named: signs that the image once had a plugin, or was meant to have one.
+    fn traces(&self) -> Option<Detail> {
+        let (site, files) = (self.context.site, self.context.files());
+        let (component, family) = Component::all()
+            .iter()
+            .find_map(|it| Some((it, it.plugin.as_ref().filter(|family| family.implies_target.is_some())?)))?;
+        let prefix = family.companions.as_ref()?;
+        let libfabric = site
+            .inventory
+            .of("libfabric")
+            .find(|it| path::is_within(&it.path, prefix))
+            .map(|it| installed_in(site, it));
+        let dangling: Vec<_> = conf_entries(files).into_iter().filter(|entry| !files.exists(&entry.folder)).collect();
+        // Entries for both the plugin and libfabric, with neither there, await the host's mount.
+        let awaits_mount = dangling.iter().any(|entry| path::is_within(&entry.folder, prefix));
+        let entry = dangling.iter().find(|entry| !awaits_mount && Glob::any(&family.homes, &entry.folder));
+        let signs: Vec<_> =
+            libfabric
+                .into_iter()
+                .chain(entry.map(|entry| {
+                    Evidence::line(format!("{} lists {}, which does not exist", entry.file, entry.folder))
+                }))
+                .collect();
+        let message = format!(
+            "the image seems meant for EFA, and has no {}: there NCCL would fall back to TCP sockets",
+            component.name
+        );
+        (!signs.is_empty())
+            .then(|| Detail::new("net", message).lines(signs).line("name the fabric with --target to have it judged"))
+    }
+
+    fn broken(&self, load: &Load, installed: Option<&Installed>) -> Detail {
+        let path = load
+            .found()
+            .map(|found| &found.path)
+            .or(load.request.decisive().map(|step| &step.path))
+            .map_or("", String::as_str);
+        let detail = self
+            .detail(&format!(": {} does not load", installed.map_or("its plugin", |it| it.component.title())))
+            .at(path)
+            .lines(self.variable());
+        detail
+            .lines(load.found().map(|_| Evidence::line(self.opens(load))))
+            .lines(describe_fault(self.context.site, load))
+    }
+
+    fn foreign(&self, plugin: &Plugin) -> Option<(NetPlugin, Detail)> {
+        match self.required {
+            Some(_) if self.available.is_empty() => Some(self.missing()),
+            None if plugin.refusal.is_some() => None,
+            _ => {
+                let title = plugin.installed.as_ref().map_or("another plugin", |it| it.component.title());
+                let detail = self
+                    .detail(&format!(": it opens {title}"))
+                    .at(&plugin.path)
+                    .lines(self.variable())
+                    .line(self.opens(&plugin.load));
+                Some((NetPlugin::ForFabric, detail.lines(self.whereabouts())))
+            }
+        }
+    }
+
+    fn refused(&self, plugin: &Plugin) -> Option<(NetPlugin, Detail)> {
+        let about = |cause: &str| self.detail(cause).at(&plugin.path).line(self.opens(&plugin.load));
+        match plugin.refusal.as_ref()? {
+            Refusal::NoCommonAbi => {
+                let span = |abis: &[u32]| match abis {
+                    [] => "none".to_owned(),
+                    [only] => format!("v{only}"),
+                    [oldest, .., newest] => format!("v{oldest} to v{newest}"),
+                };
+                let abis = format!(
+                    "of {}N it has {}, and {} accepts {}",
+                    NET.symbol(),
+                    span(&plugin.offered),
+                    self.nccl.installed,
+                    span(&self.nccl.accepts(NET))
+                );
+                Some((
+                    NetPlugin::Compatible,
+                    about(&format!(": it has no ABI version in common with {}", plugin.title())).line(abis),
+                ))
+            }
+            Refusal::RuntimeLibrary(load) => {
+                let detail = about(&format!(": {} cannot open {}", plugin.title(), load.request.name))
+                    .lines(describe_fault(self.context.site, load));
+                Some((NetPlugin::Starts, detail.cure(Cure::BareName { name: load.request.name.clone() })))
+            }
+            Refusal::NotAskedFor if self.required.is_some() && self.stack.net.has_builtin => {
+                let detail = about(&format!(": {NET_NAME} passes over the plugin"))
+                    .line(self.context.quote(NET_NAME, self.stack.settings.values.get(NET_NAME)?));
+                Some((NetPlugin::Selected, detail.cure(super::plugin::net_name_cure(self.stack))))
+            }
+            // These have ids of their own: `variable-fatal` and `nccl-net-unavailable`.
+            Refusal::NotAskedFor | Refusal::Settings(_) => None,
+        }
+    }
+}

@@ -1,0 +1,199 @@
+//! Checks on the plugin that is selected, and on the other kinds of plugin beside it.
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::Verdict;
+use crate::base::path;
+use crate::base::text::listed;
+use crate::loader::{LIBRARY_PATH, Load};
+use crate::policy::evidence::{describe_fault, how_found, installed_in};
+use crate::policy::{Action, Context, Cure, Detail, Fix};
+use crate::stack::{Installed, NET_NAME, Nccl, PluginKind, Refusal, Stack};
+
+#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum PluginCheck {
+    /// `NCCL_NET` names a network that is there.
+    NetNameMatches,
+    /// The plugin's release knows the target's instance type.
+    KnowsInstance,
+    /// NCCL and libfabric are as new as the plugin needs.
+    FloorsHold,
+    /// On EFA, the plugin was built with AWS support.
+    BuiltForAws,
+    /// The tuner, GIN and profiler plugins of its family are of its build.
+    OneBuild,
+}
+
+impl PluginCheck {
+    pub fn verdict(self, context: &Context) -> Verdict {
+        let Some((stack, nccl)) = context.running() else { return Verdict::NotApplicable };
+        let serving = stack
+            .net
+            .selected()
+            .filter(|plugin| context.fabric().is_none_or(|fabric| plugin.serves(fabric) == Some(true)));
+        let plugin = serving.and_then(|plugin| plugin.installed.as_ref()).filter(|installed| !installed.is_from_host());
+        Verdict::faults(match self {
+            Self::NetNameMatches => Some(Vec::from_iter(net_unavailable(context, stack))),
+            Self::KnowsInstance => plugin.map(|plugin| too_old_for_instance(context, plugin)),
+            Self::FloorsHold => plugin.map(|plugin| below_floors(context, stack, plugin)),
+            Self::BuiltForAws => plugin.map(|plugin| Vec::from_iter(without_aws(context, plugin))),
+            Self::OneBuild => plugin.map(|plugin| mixed_builds(context, stack, nccl, plugin)),
+        })
+    }
+}
+
+fn net_unavailable(context: &Context, stack: &Stack) -> Option<Detail> {
+    let setting =
+        stack.settings.values.get(NET_NAME).filter(|_| stack.net.selected().is_none() && !stack.net.has_builtin)?;
+    let passed_over = stack.net.opened.iter().find(|plugin| matches!(plugin.refusal, Some(Refusal::NotAskedFor)));
+    let offered = match passed_over {
+        Some(plugin) => format!(
+            "{} answers to {}",
+            plugin.title(),
+            listed(plugin.names.iter().filter(|name| !name.contains('*')).map(|name| format!("{name:?}")), 3)
+        ),
+        None if setting.value.eq_ignore_ascii_case("IB") => {
+            "built-in IB needs libibverbs, no NCCL_IB_DISABLE, and an InfiniBand or RoCE port".to_owned()
+        }
+        None => "no plugin starts, and the built-in names are \"IB\" and \"Socket\"".to_owned(),
+    };
+    let message = format!(
+        "NCCL will refuse to start: {NET_NAME} asks for {:?}, and no network of that name is there",
+        setting.value
+    );
+    Some(Detail::new(NET_NAME, message).line(context.quote(NET_NAME, setting)).line(offered).cure(net_name_cure(stack)))
+}
+
+/// Naming the plugin keeps what the setting was for: an error in place of a silent fallback.
+pub fn net_name_cure(stack: &Stack) -> Cure {
+    let name = stack.net.plugin().and_then(|plugin| plugin.names.iter().find(|name| !name.contains('*')));
+    let unset = stack
+        .settings
+        .values
+        .get(NET_NAME)
+        .map(|setting| Fix { is_unsafe: true, ..Fix::new([setting.change(NET_NAME, None)]) });
+    Cure::Ready(name.map(|name| Fix::new([Action::set(NET_NAME, name)])).into_iter().chain(unset).collect())
+}
+
+fn too_old_for_instance(context: &Context, plugin: &Installed) -> Vec<Detail> {
+    let needs =
+        context.site.place.instance.iter().flat_map(|instance| instance.needs.iter().map(move |pin| (instance, pin)));
+    let unmet = needs.filter(|(_, pin)| {
+        pin.component == plugin.component.name && plugin.version.is_some() && !plugin.is(&pin.range)
+    });
+    unmet
+        .map(|(instance, pin)| {
+            Detail::new(&pin.component, format!("{plugin} does not know {} instances, which need {pin}", instance.name))
+                .at(&plugin.path)
+                .lines([installed_in(context.site, plugin)])
+        })
+        .collect()
+}
+
+fn lacks_aws_support(plugin: &Installed) -> bool {
+    let marker = plugin.component.plugin.as_ref().and_then(|family| family.aws_marker.as_ref());
+    marker.is_some_and(|marker| {
+        (plugin.version.is_none() || plugin.is(&marker.releases)) && !plugin.elf.has_marker(&marker.text)
+    })
+}
+
+fn below_floors(context: &Context, stack: &Stack, plugin: &Installed) -> Vec<Detail> {
+    let floors = plugin
+        .component
+        .floors
+        .iter()
+        .filter(|floor| plugin.is(&floor.releases) && !(floor.aws_only && lacks_aws_support(plugin)));
+    let unmet = floors.filter_map(|floor| {
+        let loaded = stack
+            .loaded(&floor.needs.component)
+            .into_iter()
+            .find(|it| it.version.is_some() && !it.is(&floor.needs.range))?;
+        let detail = Detail::new(&floor.needs.component, format!("{plugin} needs {}, and gets {loaded}", floor.needs));
+        Some(
+            detail
+                .at(&loaded.path)
+                .lines([installed_in(context.site, &loaded)])
+                .cure(Cure::Version(floor.needs.clone())),
+        )
+    });
+    unmet.collect()
+}
+
+fn without_aws(context: &Context, plugin: &Installed) -> Option<Detail> {
+    let detail = Detail::new(
+        "net",
+        format!("{plugin} was built without AWS support, so it has no tuner and no instance defaults"),
+    );
+    lacks_aws_support(plugin).then(|| detail.at(&plugin.path).lines([installed_in(context.site, plugin)]))
+}
+
+fn open_kind(stack: &Stack, nccl: &Nccl, kind: PluginKind) -> Vec<Load> {
+    nccl.names(kind, stack.settings.get(kind.variable()))
+        .iter()
+        .flat_map(|names| nccl.open(stack.running(), kind, names))
+        .collect()
+}
+
+fn mixed_builds(context: &Context, stack: &Stack, nccl: &Nccl, plugin: &Installed) -> Vec<Detail> {
+    let mixed = |kind: PluginKind| {
+        let load = open_kind(stack, nccl, kind).into_iter().find(Load::is_ok)?;
+        let other = Installed::of(context.files(), load.found()?)
+            .filter(|other| other.component.name == plugin.component.name)?;
+        let differs = other
+            .version
+            .as_ref()
+            .zip(plugin.version.as_ref())
+            .map_or(path::parent(&other.path) != path::parent(&plugin.path), |(a, b)| a != b);
+        let detail =
+            Detail::new(kind.word(), format!("the {} plugin is from another build than the net plugin", kind.word()))
+                .at(&other.path);
+        let own = Fix::new([Action::prepend(LIBRARY_PATH, &[path::parent(&plugin.path).to_owned()])])
+            .moving([&plugin.component.name]);
+        let detail = detail
+            .line(format!("{other}: {}", how_found(context.site, &load.request, &other.path)))
+            .line(format!("the net plugin is {plugin}: {}", plugin.path));
+        differs.then(|| detail.cure(Cure::Ready(vec![own])))
+    };
+    [PluginKind::Tuner, PluginKind::Gin, PluginKind::Profiler].into_iter().filter_map(mixed).collect()
+}
+
+pub fn named_and_lost(context: &Context, kind: PluginKind) -> Option<Option<Detail>> {
+    let (stack, nccl) = context.running()?;
+    let setting =
+        stack.settings.values.get(kind.variable()).filter(|setting| !setting.value.eq_ignore_ascii_case("none"))?;
+    let loads = open_kind(stack, nccl, kind);
+    let Some(failed) = loads
+        .iter()
+        .find(|load| load.request.decisive().is_some())
+        .or(loads.last())
+        .filter(|_| !loads.iter().any(Load::is_ok))
+    else {
+        return Some(None);
+    };
+    let accepted = nccl.accepts(kind);
+    let has_kind = |load: &Load| {
+        load.found().is_some_and(|found| {
+            kind.offered_by(&found.elf).iter().any(|abi| accepted.is_empty() || accepted.contains(abi))
+        })
+    };
+    let falls_back = nccl.falls_back_to_net(kind) && stack.net.plugin().is_some_and(|plugin| has_kind(&plugin.load));
+    let mut detail =
+        Detail::new(kind.word(), format!("the {} plugin that {} names does not open", kind.word(), kind.variable()));
+    detail = detail.line(context.quote(kind.variable(), setting)).lines(describe_fault(context.site, failed));
+    if falls_back {
+        detail = detail
+            .line(format!("NCCL takes the net plugin's own {} instead", kind.word()))
+            .at_most(crate::policy::Severity::Note, true);
+    }
+    let folders =
+        context.site.inventory.paths_named(&failed.request.name).iter().map(|file| path::parent(file).to_owned());
+    Some(Some(
+        detail.cure(Cure::Ready(
+            folders
+                .map(|folder| Fix::new([Action::append(LIBRARY_PATH, &[folder])]).moving([&failed.request.name]))
+                .collect(),
+        )),
+    ))
+}

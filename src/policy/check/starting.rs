@@ -1,0 +1,208 @@
+//! Checks that start the same stack in another way: another cache, another user, or over ssh.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::Verdict;
+use crate::base::path;
+use crate::base::pattern::Glob;
+use crate::base::text::listed;
+use crate::loader::{Load, Via};
+use crate::policy::{Action, Context, Cure, Detail, Evidence, Fix, Severity};
+use crate::stack::variables::VARIABLES;
+use crate::stack::{Site, Stack};
+use crate::target::{CacheState, PLATFORMS};
+
+#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Starting {
+    /// The stacks load the same under the shipped `ld.so.cache` and a rebuilt one.
+    CacheIsFresh,
+    /// They load the same when ldconfig takes the driver's folder first.
+    CacheOrderIsImmaterial,
+    /// The user can read all that the stack loads. If that is root, so can others.
+    Readable,
+    /// An ssh session gets the image's settings too.
+    SettingsSurviveSsh,
+    /// Everything that decides the stack is in the image.
+    Decidable,
+}
+
+impl Starting {
+    pub fn verdict(self, context: &Context) -> Verdict {
+        match self {
+            Self::CacheIsFresh => Verdict::faults(Some(stale_cache(context))),
+            Self::CacheOrderIsImmaterial => {
+                Verdict::faults((context.site.cache == CacheState::Rebuilt).then(|| order_matters(context)))
+            }
+            Self::Readable => Verdict::faults(context.stack().map(|stack| unreadable(context, stack))),
+            Self::SettingsSurviveSsh => {
+                Verdict::faults(context.files().exists("/usr/sbin/sshd").then(|| lost_over_ssh(context)))
+            }
+            Self::Decidable => {
+                let doubts: Vec<_> = context
+                    .stack()
+                    .into_iter()
+                    .flat_map(|stack| &stack.doubts)
+                    .chain(context.doubts)
+                    .take(3)
+                    .map(Evidence::line)
+                    .collect();
+                if doubts.is_empty() {
+                    Verdict::Pass(Vec::new())
+                } else {
+                    Verdict::Unknown(Detail::default().lines(doubts))
+                }
+            }
+        }
+    }
+}
+
+/// By stack and requested name: the file, and the mechanism. The driver has checks of its own.
+fn loads(stacks: &[Stack]) -> BTreeMap<(&str, &str), (&str, Option<&Via>)> {
+    let objects = stacks.iter().flat_map(|stack| stack.objects().map(move |object| (stack, object)));
+    let searched = objects.filter(|(_, object)| {
+        !Glob::any(&PLATFORMS.driver.names, &object.request.name) && !object.request.steps.is_empty()
+    });
+    searched
+        .map(|(stack, object)| {
+            (
+                (stack.name.as_str(), object.request.name.as_str()),
+                (object.path.as_str(), object.request.decisive().map(|step| &step.via)),
+            )
+        })
+        .collect()
+}
+
+/// The first library that the cache makes differ: its name, the file here and the file there.
+fn difference(context: &Context, other: &Site) -> Option<(String, Option<String>, Option<String>)> {
+    let replayed = other.stacks(context.env());
+    let (here, there) = (loads(context.stacks), loads(&replayed));
+    let by_cache = here.iter().chain(&there).filter(|(_, (_, via))| *via == Some(&Via::Cache)).map(|(key, _)| key);
+    let file =
+        |loads: &BTreeMap<(&str, &str), (&str, Option<&Via>)>, key| loads.get(key).map(|(file, _)| (*file).to_owned());
+    by_cache.map(|key| (key.1.to_owned(), file(&here, key), file(&there, key))).find(|(_, here, there)| here != there)
+}
+
+fn stale_cache(context: &Context) -> Option<Detail> {
+    let (is_shipped, runtime) = (context.site.cache == CacheState::Shipped, &context.site.place.runtime.name);
+    let (name, here, there) =
+        difference(context, context.with_cache(if is_shipped { CacheState::Rebuilt } else { CacheState::Shipped }))?;
+    let (shipped, rebuilt) = if is_shipped { (here, there) } else { (there, here) };
+    let listed_now = |file: &String| {
+        context
+            .site
+            .loader
+            .cache
+            .entries
+            .iter()
+            .any(|entry| entry.key == name && context.files().real_path(&entry.path).as_ref() == Some(file))
+    };
+    // Where ldconfig runs again, the conf files get their way. That hurts only if the shipped cache had more than they say.
+    let is_lost = !is_shipped && shipped.as_ref().is_some_and(|file| !listed_now(file));
+    let is_off_target = is_shipped && rebuilt.is_some();
+    let message = match (is_lost, is_shipped) {
+        (true, _) => format!("{runtime} reruns ldconfig, and {name} loses its entry in ld.so.cache"),
+        (false, true) => format!("ld.so.cache is stale for {name}, and {runtime} does not rerun ldconfig"),
+        (false, false) => format!("ld.so.cache is stale for {name}, which matters where ldconfig is not rerun"),
+    };
+    let mut actions = vec![Action::Ldconfig {}];
+    if let Some(file) = shipped.as_ref().filter(|_| is_lost) {
+        actions.insert(
+            0,
+            Action::WriteFile {
+                path: format!("/etc/ld.so.conf.d/000-{}.conf", name.split('.').next().unwrap_or("imglint")),
+                content: format!("{}\n", path::parent(file)),
+            },
+        );
+    }
+    let rows = [("as shipped", shipped), ("rebuilt", rebuilt)]
+        .map(|(label, file)| Evidence::row(label, file.unwrap_or_else(|| "not loaded".into())));
+    Some(
+        Detail::new(&name, message)
+            .at(crate::loader::CACHE_FILE)
+            .lines(rows)
+            .at_most(Severity::Note, !is_lost && !is_off_target)
+            .cure(Cure::Ready(vec![Fix::of_rule(actions)])),
+    )
+}
+
+fn order_matters(context: &Context) -> Option<Detail> {
+    let (name, here, there) = difference(context, context.with_cache(CacheState::DriverFirst))?;
+    let rows = [("here", here), ("driver first", there)]
+        .map(|(label, file)| Evidence::row(label, file.unwrap_or_else(|| "not loaded".into())));
+    Some(Detail::new(&name, format!("under enroot and NVIDIA's legacy hook, {name} resolves differently")).lines(rows))
+}
+
+fn denial(stack: &Stack) -> Option<(String, String)> {
+    let failed = |load: &Load| {
+        load.faults.iter().find_map(|fault| {
+            if let crate::loader::Fault::Unloadable(request) = fault { Some(request.clone()) } else { None }
+        })
+    };
+    let requests = stack
+        .objects()
+        .map(|object| object.request.clone())
+        .chain([&stack.root].into_iter().chain(&stack.net.failures).filter_map(failed));
+    requests.into_iter().find_map(|request| request.denied().map(|(file, at)| (file.to_owned(), at.to_owned())))
+}
+
+fn unreadable(context: &Context, stack: &Stack) -> Option<Detail> {
+    let (files, uid) = (context.files(), context.files().user.uid);
+    let stranger = files.with_user(crate::rootfs::User::stranger());
+    let only_root = || {
+        stack.objects().find_map(|object| {
+            if let Err(crate::rootfs::Miss::Denied(at)) = stranger.open(&object.opened) {
+                Some((object.opened.clone(), at))
+            } else {
+                None
+            }
+        })
+    };
+    let (file, at) = if uid == 0 { only_root()? } else { denial(stack)? };
+    let mut harmless = uid == 0;
+    if uid != 0 {
+        // A closed folder on a search path does no harm if root finds nothing in it either.
+        let as_root = context.site_as_root().replay(stack, context.env())?;
+        let paths = |stack: &Stack| stack.objects().map(|object| object.path.clone()).collect::<Vec<_>>();
+        (paths(&as_root) != paths(stack)).then_some(())?;
+        harmless = as_root.outcome == stack.outcome
+            && as_root.nccl.map(|nccl| nccl.installed.version)
+                == stack.nccl.as_ref().map(|nccl| nccl.installed.version.clone());
+    }
+    let owner = files.tree.stat(&at)?.owner;
+    let message = if uid == 0 {
+        format!("only root can load this stack: {at} is closed to others")
+    } else {
+        format!("user {uid} cannot read {at}, which the stack needs")
+    };
+    let detail = Detail::new(&at, message)
+        .at(&at)
+        .line(format!("it has mode {:04o} and owner {}:{}; the loader opens {file}", owner.mode, owner.uid, owner.gid));
+    Some(detail.at_most(if uid == 0 { Severity::Note } else { Severity::Warning }, harmless))
+}
+
+fn lost_over_ssh(context: &Context) -> Option<Detail> {
+    let stack = context.stacks.first()?;
+    let session = context.described.over_ssh(context.site).pop()?;
+    let survives = |name: &str, value: &str| {
+        session.env.get(name).is_some_and(|there| there == value)
+            || stack.settings.lines.iter().any(|line| line.name == name && line.value == value)
+    };
+    let needs_path = || {
+        context.site.replay(stack, &session.env).is_none_or(|there| {
+            there.outcome != stack.outcome
+                || there.nccl.map(|it| it.installed.path) != stack.nccl.as_ref().map(|it| it.installed.path.clone())
+        })
+    };
+    let is_lost = |(name, value): &(&String, &String)| {
+        !survives(name, value) && !Glob::any(&VARIABLES.foreign, name) && (!name.starts_with("LD_") || needs_path())
+    };
+    let lost: Vec<_> = context.described.relevant().filter(is_lost).map(|(name, _)| name).collect();
+    (!lost.is_empty()).then(|| {
+        Detail::new("ssh", format!("ranks that mpirun starts over ssh lose {}", listed(lost, 4)))
+            .line("the image has sshd, whose sessions do not get ENV")
+    })
+}

@@ -1,0 +1,180 @@
+//! Checks on UCC's transports and its config file.
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::Verdict;
+use crate::base::path;
+use crate::policy::evidence::describe_fault;
+use crate::policy::{Action, Context, Cure, Detail, Fix, Severity};
+use crate::stack::Setting;
+use crate::stack::ucc::{MPI_PREFIX, Ucc, list_allows, tune_wants};
+
+const ENABLE: &str = "OMPI_MCA_coll_ucc_enable";
+/// The first is the list that counts. It inherits from the second.
+const LISTS: [&str; 2] = ["UCC_CL_BASIC_TLS", "UCC_TLS"];
+
+#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum UccCheck {
+    /// The transport list allows each transport that is tuned or asked for.
+    TransportsAllowed,
+    /// Each such transport's module loads.
+    TransportsLoad,
+    /// Open MPI uses UCC, if UCC is tuned for it.
+    EnabledInMpi,
+    /// UCC can parse its config file.
+    ConfigParses,
+}
+
+/// A transport that a setting asks for.
+struct Wish {
+    transport: String,
+    /// The setting, quoted.
+    evidence: String,
+    for_mpi_only: bool,
+}
+
+impl UccCheck {
+    pub fn verdict(self, context: &Context) -> Verdict {
+        let Some(ucc) = context
+            .site
+            .inventory
+            .of("ucc")
+            .next()
+            .and_then(|_| Ucc::find(context.site, &context.plain_process(), context.env()))
+        else {
+            return Verdict::NotApplicable;
+        };
+        let wishes = wishes(context, &ucc);
+        Verdict::faults(Some(match self {
+            Self::ConfigParses => Vec::from_iter(unparsable(&ucc)),
+            _ if ucc.fault.is_some() => return Verdict::NotApplicable,
+            Self::TransportsAllowed => wishes.iter().filter_map(|wish| excluded(context, &ucc, wish)).collect(),
+            Self::TransportsLoad => wishes.iter().filter_map(|wish| unloadable(context, &ucc, wish)).collect(),
+            Self::EnabledInMpi => Vec::from_iter(not_enabled(context, &wishes)),
+        }))
+    }
+}
+
+fn wishes(context: &Context, ucc: &Ucc) -> Vec<Wish> {
+    let mut wishes: Vec<Wish> = Vec::new();
+    for name in ucc.names() {
+        let bare = name.trim_start_matches(MPI_PREFIX);
+        let Some((_, setting)) = ucc.setting(name, "") else { continue };
+        let tuned = bare
+            .strip_prefix("UCC_TL_")
+            .and_then(|rest| rest.strip_suffix("_TUNE"))
+            .filter(|_| tune_wants(&setting.value));
+        let is_list = LISTS.contains(&bare) && setting.value != "all" && !setting.value.starts_with('^');
+        for transport in tuned
+            .map(str::to_lowercase)
+            .into_iter()
+            .chain(setting.value.split(',').filter(|item| is_list && !item.is_empty()).map(str::to_owned))
+        {
+            if wishes.iter().all(|known| known.transport != transport) {
+                wishes.push(Wish { transport, evidence: context.quote(name, &setting), for_mpi_only: bare != name });
+            }
+        }
+    }
+    wishes
+}
+
+fn is_enabled_in_mpi(context: &Context) -> bool {
+    let is_on = |value: &str| ["1", "true", "yes"].contains(&value.trim());
+    let prefixes =
+        context.site.inventory.of("openmpi").map(|mpi| path::join(path::parent(path::parent(&mpi.path)), "etc"));
+    let mut files = prefixes
+        .chain(["/etc/openmpi".to_owned()])
+        .filter_map(|folder| context.files().text(&path::join(&folder, "openmpi-mca-params.conf")));
+    let in_file = |text: String| {
+        text.lines()
+            .filter_map(|line| line.split_once('='))
+            .any(|(name, value)| name.trim() == "coll_ucc_enable" && is_on(value))
+    };
+    context.env().get(ENABLE).map_or_else(|| files.any(in_file), |value| is_on(value))
+}
+
+fn excluded(context: &Context, ucc: &Ucc, wish: &Wish) -> Option<Detail> {
+    let transport = &wish.transport;
+    let excluding = |prefix: &str| {
+        LISTS.iter().find_map(|list| ucc.setting(list, prefix)).filter(|(_, list)| !list_allows(&list.value, transport))
+    };
+    let for_all = excluding("").filter(|_| !wish.for_mpi_only);
+    let mpi_only = for_all.is_none();
+    let (name, list) = excluding(MPI_PREFIX).or(for_all)?;
+    let allowing = match list
+        .value
+        .strip_prefix('^')
+        .map(|names| names.split(',').filter(|name| name != transport).collect::<Vec<_>>())
+    {
+        Some(rest) if rest.is_empty() => "all".to_owned(),
+        Some(rest) => format!("^{}", rest.join(",")),
+        None => format!("{},{transport}", list.value),
+    };
+    // The file comes first: mpirun starts remote ranks over ssh, which drops ENV.
+    let fixes =
+        [list.change(&name, Some(&allowing)), Setting { line: None, ..list.clone() }.change(&name, Some(&allowing))]
+            .map(|action| Fix::new([action]));
+    let detail = Detail::new(
+        transport,
+        format!(
+            "UCC's {transport} transport is asked for, and excluded{}",
+            if mpi_only { " under Open MPI" } else { "" }
+        ),
+    );
+    let detail = detail.line(wish.evidence.clone()).line(context.quote(&name, &list)).cure(Cure::Ready(fixes.into()));
+    Some(
+        list.line
+            .iter()
+            .fold(detail, |detail, line| detail.at(&line.file))
+            .at_most(Severity::Warning, mpi_only && !is_enabled_in_mpi(context)),
+    )
+}
+
+fn unloadable(context: &Context, ucc: &Ucc, wish: &Wish) -> Option<Detail> {
+    let load = if ucc.load.is_ok() { ucc.open_transport(&wish.transport)? } else { ucc.load.clone() };
+    // A framework may have loaded what the module lacks, such as its wheel's NCCL.
+    let loads_in = |stack: &crate::stack::Stack| {
+        Ucc::find(context.site, &stack.process, context.env())
+            .and_then(|ucc| ucc.open_transport(&wish.transport))
+            .is_some_and(|load| load.is_ok())
+    };
+    let detail = Detail::new(
+        &wish.transport,
+        format!("UCC's {} transport is asked for, and its module does not load", wish.transport),
+    );
+    let detail = detail
+        .at(&load.request.name)
+        .line(wish.evidence.clone())
+        .lines(describe_fault(context.site, &load))
+        .cure(Cure::Open(load.request.name.clone()));
+    (!load.is_ok()).then(|| {
+        detail.at_most(Severity::Note, context.stacks.iter().filter(|stack| stack.python.is_some()).any(loads_in))
+    })
+}
+
+fn not_enabled(context: &Context, wishes: &[Wish]) -> Option<Detail> {
+    let uses_mpi = context.site.inventory.of("openmpi").next().is_some()
+        || context.env().keys().any(|name| name.starts_with(MPI_PREFIX));
+    let wish = wishes.iter().find(|wish| uses_mpi || wish.for_mpi_only).filter(|_| !is_enabled_in_mpi(context))?;
+    let fix = Fix::new([Action::set(ENABLE, "1"), Action::set("OMPI_MCA_coll_ucc_priority", "100")]);
+    Some(
+        Detail::new("ucc", "UCC is tuned, and Open MPI does not use it")
+            .line(wish.evidence.clone())
+            .line(context.quote_env(ENABLE))
+            .cure(Cure::Ready(vec![fix])),
+    )
+}
+
+fn unparsable(ucc: &Ucc) -> Option<Detail> {
+    let (line, why) = ucc.fault.as_ref()?;
+    // Of two lines for one name, the later is the one that somebody added on purpose.
+    let is_repeat = ucc.lines.iter().any(|earlier| earlier.name == line.name);
+    let action = match is_repeat {
+        true => Action::SetLine { path: line.file.clone(), name: line.name.clone(), value: Some(line.value.clone()) },
+        false => Action::DropLine { path: line.file.clone(), number: line.number },
+    };
+    let detail = Detail::new("ucc.conf", format!("UCC will not start: it cannot parse {}", line.file)).at(&line.file);
+    Some(detail.line(format!("{}: {} {why}", line.place(), line.name)).cure(Cure::Ready(vec![Fix::new([action])])))
+}

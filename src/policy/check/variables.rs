@@ -1,0 +1,218 @@
+//! Checks on the variables that NCCL and its plugin read.
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::Verdict;
+use crate::base::pattern::Glob;
+use crate::base::text::{UNKNOWN, nearest};
+use crate::policy::{Action, Context, Cure, Detail, Fix, Severity};
+use crate::stack::variables::{Effect, VARIABLES, ValueType, is_relevant};
+use crate::stack::{Installed, Setting, Settings, Stack};
+
+#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Variables {
+    /// No name is a near miss of a real one.
+    SpeltRight,
+    /// Some release that loads reads each one.
+    Read,
+    /// None stops the plugin or the process.
+    NotFatal,
+    /// Each value means what it looks like.
+    ReadAsWritten,
+    /// No path holds a `$NAME` that nothing will expand.
+    Expanded,
+}
+
+impl Variables {
+    pub fn verdict(self, context: &Context) -> Verdict {
+        let each = |check: fn(&Context, &str, &Setting) -> Option<Detail>| -> Vec<Detail> {
+            context
+                .settings()
+                .values
+                .iter()
+                .filter_map(|(name, setting)| Some(check(context, name, setting)?.line(context.quote(name, setting))))
+                .collect()
+        };
+        Verdict::faults(match self {
+            Self::SpeltRight => Some(each(misspelt)),
+            Self::Read => Some(each(not_read)),
+            Self::NotFatal => context.stack().map(|stack| fatal(context, stack)),
+            Self::ReadAsWritten => {
+                Some(each(misread_value).into_iter().chain(misread_lines(&context.settings())).collect())
+            }
+            Self::Expanded => Some(each(unexpanded)),
+        })
+    }
+}
+
+fn is_plain(name: &str) -> bool {
+    name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+}
+
+/// The component that reads it, its type, and in which releases.
+fn known(name: &str) -> Option<(&'static str, ValueType, &'static crate::base::version::Range)> {
+    VARIABLES
+        .read
+        .iter()
+        .find_map(|(component, names)| names.get(name).map(|(kind, releases)| (component.as_str(), *kind, releases)))
+}
+
+/// Whether a library in the image holds the name. That covers releases newer than our lists, and frameworks' own variables.
+fn is_in_a_binary(context: &Context, name: &str) -> bool {
+    let loaded = context.stacks.iter().flat_map(Stack::objects).map(|object| &object.elf);
+    context
+        .site
+        .inventory
+        .installed
+        .iter()
+        .map(|installed| &installed.elf)
+        .chain(loaded)
+        .any(|elf| elf.markers.iter().any(|marker| marker == name))
+}
+
+fn misspelt(context: &Context, name: &str, setting: &Setting) -> Option<Detail> {
+    let upper = name.to_uppercase();
+    let looks_like_ours =
+        upper.split('_').take(2).any(|word| strsim::osa_distance(word, "NCCL") <= 1 && word != "RCCL")
+            && name.contains('_');
+    if !looks_like_ours
+        || !is_plain(name)
+        || name.len() > 100
+        || known(name).is_some()
+        || Glob::any(&VARIABLES.foreign, name)
+        || is_in_a_binary(context, name)
+    {
+        return None;
+    }
+    let (near, edits) = nearest(&upper, VARIABLES.read.values().flat_map(|names| names.keys()).map(String::as_str))?;
+    let rename = Fix::new([setting.change(name, None), setting.change(near, Some(&setting.value))]);
+    let detail = Detail::new(name, format!("nothing reads {name}; the nearest name is {near}"));
+    (edits <= 1 + usize::from(name.len() > 12)).then(|| detail.cure(Cure::Ready(vec![rename])))
+}
+
+/// Quiet as long as one stack reads it: images hold several releases.
+fn not_read(context: &Context, name: &str, _: &Setting) -> Option<Detail> {
+    let (component, _, releases) = known(name).filter(|_| !Glob::any(&VARIABLES.foreign, name))?;
+    let copies: Vec<Installed> = context.stacks.iter().flat_map(|stack| stack.loaded(component)).collect();
+    let reads = |copy: &Installed| {
+        copy.version.is_none() || copy.is(releases) || copy.elf.markers.iter().any(|marker| marker == name)
+    };
+    let first = copies.first().filter(|_| !copies.iter().any(reads))?;
+    Some(
+        Detail::new(name, format!("{first} does not read {name}"))
+            .at(&first.path)
+            .line(format!("the releases that read it are {releases}")),
+    )
+}
+
+fn fatal(context: &Context, stack: &Stack) -> Vec<Detail> {
+    let details = stack.net.fatal_settings().filter_map(|fatal| {
+        let (name, setting) = (&fatal.name, stack.settings.values.get(&fatal.name)?);
+        let effect = match fatal.effect {
+            Effect::Abort => "kills the process",
+            Effect::Init if stack.net.has_builtin => "does not start, and NCCL goes on without it",
+            Effect::Init => "does not start",
+        };
+        let detail = Detail::new(
+            name,
+            format!(
+                "with {}{name}, {} {effect}",
+                if fatal.unparsable { "this value of " } else { "" },
+                fatal.refused_by
+            ),
+        );
+        Some(
+            detail
+                .at(&fatal.refused_by.path)
+                .line(context.quote(name, setting))
+                .cure(Cure::Ready(vec![Fix::new([setting.change(name, None)])])),
+        )
+    });
+    details.collect()
+}
+
+fn misread_value(context: &Context, name: &str, setting: &Setting) -> Option<Detail> {
+    let (value, nccl_type) =
+        (setting.value.as_str(), known(name).filter(|(component, ..)| *component == "nccl").map(|(_, kind, _)| kind));
+    let is_fatal = context.stack().is_some_and(|stack| stack.net.fatal_settings().any(|fatal| fatal.name == name));
+    if !is_relevant(name) || is_fatal || value.contains(UNKNOWN) || Glob::any(&VARIABLES.foreign, name) {
+        return None;
+    }
+    let (bare, is_integer) =
+        (value.split(" #").next().unwrap_or(value).trim_ascii(), nccl_type == Some(ValueType::Integer));
+    let unquoted = ['"', '\''].iter().find_map(|&quote| bare.strip_prefix(quote)?.strip_suffix(quote));
+    let (how, meant) = match (unquoted, bare.to_lowercase().as_str()) {
+        (Some(inner), _) if !(is_integer && inner == "0") => ("the quotes are part of its value", Some(inner)),
+        (None, "true" | "yes" | "on" | "enable" | "enabled") if is_integer => ("NCCL reads that word as 0", Some("1")),
+        (Some(_), _) | (None, "" | "false" | "no" | "off") if is_integer => return None,
+        _ if is_integer && !ValueType::Integer.parses(bare) => {
+            ("NCCL reads only the digits that it starts with, or 0", None)
+        }
+        // `strtoll` passes over blanks and stops at the first other character.
+        _ if is_integer || bare == value => return None,
+        _ if value.ends_with('\r') => {
+            ("the file has Windows line ends, and the carriage return is part of its value", Some(bare))
+        }
+        _ if setting.line.is_some() || nccl_type.is_some() => {
+            ("the blanks or the comment are part of its value", Some(bare))
+        }
+        _ => return None,
+    };
+    let fixes = meant.map(|meant| Fix::new([setting.change(name, Some(meant))]));
+    Some(Detail::new(name, format!("{name} is misread: {how}")).cure(Cure::Ready(fixes.into_iter().collect())))
+}
+
+/// Lines of NCCL's config files that do not set what they seem to.
+fn misread_lines(settings: &Settings) -> Vec<Detail> {
+    let mut found = Vec::new();
+    for line in &settings.lines {
+        let meant = line.name.trim_start_matches('\u{feff}').trim_ascii().trim_start_matches("export ").trim_ascii();
+        let drop_it = Action::DropLine { path: line.file.clone(), number: line.number };
+        let winner = settings
+            .values
+            .get(&line.name)
+            .and_then(|setting| setting.line.as_ref())
+            .filter(|first| first.file == line.file && first.value != line.value);
+        let (message, fix) = match winner {
+            _ if !is_relevant(meant) => continue,
+            _ if meant != line.name => {
+                let set = Action::SetLine {
+                    path: line.file.clone(),
+                    name: meant.to_owned(),
+                    value: Some(line.value.trim_ascii().trim_matches(['"', '\'']).to_owned()),
+                };
+                (format!("{meant} is not set: NCCL takes {:?} for the name", line.name), Fix::new([drop_it, set]))
+            }
+            Some(first) => (
+                format!("{meant} is set twice in {}, and the first value, {:?}, wins", line.file, first.value),
+                Fix::new([drop_it]),
+            ),
+            None if meant.starts_with("LD_") => {
+                (format!("{meant} in {} comes too late for the loader", line.file), Fix::new([drop_it]))
+            }
+            None => continue,
+        };
+        found.push(
+            Detail::new(meant, message)
+                .at(&line.file)
+                .line(format!("{}={}  ({})", line.name, line.value, line.place()))
+                .cure(Cure::Ready(vec![fix])),
+        );
+    }
+    found
+}
+
+fn unexpanded(_: &Context, name: &str, setting: &Setting) -> Option<Detail> {
+    let is_loaders = |word: &str| name.starts_with("LD_") && ["ORIGIN", "LIB", "PLATFORM"].contains(&word);
+    let words = setting.value.split('$').skip(1).filter_map(|rest| {
+        rest.trim_start_matches(['{', '(']).split(|c: char| !c.is_ascii_alphanumeric() && c != '_').next()
+    });
+    let word =
+        words.filter(|_| Glob::any(&VARIABLES.paths, name)).find(|word| !word.is_empty() && !is_loaders(word))?;
+    Some(
+        Detail::new(name, format!("{name} holds ${word}, which nothing will expand"))
+            .at_most(Severity::Note, !is_relevant(name)),
+    )
+}

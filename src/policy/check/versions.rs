@@ -1,0 +1,290 @@
+//! Checks on versions: pins, advisories, hardware floors, and wheels that do not fit together.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use toml::Spanned;
+
+use super::Verdict;
+use crate::base::path;
+use crate::base::pattern::Glob;
+use crate::base::text::listed;
+use crate::base::version::{Range, Version};
+use crate::policy::evidence::{how_found, installed_in};
+use crate::policy::{Context, Cure, Detail, Evidence, Severity};
+use crate::stack::{Component, Nccl, Package, Python, Stack};
+use crate::target::Pin;
+
+/// A component's version as a stack has it, from a file that loads or from a package with no library.
+struct Copy {
+    version: Option<Version>,
+    path: String,
+    evidence: Evidence,
+}
+
+fn live(context: &Context, component: &Component) -> Vec<Copy> {
+    let mut copies: Vec<Copy> = Vec::new();
+    for installed in context.live(component) {
+        let object = context.stack().and_then(|stack| stack.objects().find(|object| object.path == installed.path));
+        let loaded = object.map(|object| {
+            Evidence::line(format!("{installed} is {}", how_found(context.site, &object.request, &installed.path)))
+        });
+        if copies.iter().all(|known| known.version != installed.version) {
+            copies.push(Copy {
+                evidence: loaded.unwrap_or_else(|| installed_in(context.site, &installed)),
+                version: installed.version,
+                path: installed.path,
+            });
+        }
+    }
+    if copies.is_empty() && component.collectives.is_none() {
+        let package = context.stack().and_then(|stack| stack.python.as_ref()?.package(component));
+        copies.extend(package.map(of_package));
+    }
+    copies
+}
+
+fn of_package(package: &Package) -> Copy {
+    Copy {
+        version: package.version.clone(),
+        path: package.info.clone(),
+        evidence: Evidence::line(format!("the package is {}", package.info)),
+    }
+}
+
+/// Whether or not anything loads them.
+fn present(context: &Context, component: &Component) -> Vec<Copy> {
+    let inventory = &context.site.inventory;
+    let files = inventory.of(&component.name).map(|it| Copy {
+        version: it.version.clone(),
+        path: it.path.clone(),
+        evidence: installed_in(context.site, it),
+    });
+    files
+        .chain(
+            inventory
+                .pythons
+                .iter()
+                .filter_map(|python| python.package(component))
+                .filter(|_| component.collectives.is_none())
+                .map(of_package),
+        )
+        .collect()
+}
+
+/// A recognised component. With the name alone, the image must have it.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ComponentIs {
+    #[schemars(with = "String")]
+    pub name: Spanned<String>,
+    /// Of the copy that loads. If none loads, of every copy in the image.
+    version: Option<Range>,
+    /// Whether the stack must have it loaded, or must not.
+    loaded: Option<bool>,
+}
+
+impl ComponentIs {
+    pub fn verdict(&self, context: &Context) -> Verdict {
+        let Ok(component) = Component::named(self.name.get_ref()) else { return Verdict::NotApplicable };
+        let name = &component.name;
+        let is_loaded = || context.stack().is_some_and(|stack| !stack.loaded(name).is_empty());
+        let mut copies =
+            if self.version.is_some() || self.loaded.is_some() { live(context, component) } else { Vec::new() };
+        if self.loaded.is_some() && !is_loaded() {
+            return Verdict::holds(
+                self.loaded == Some(false),
+                Detail::fact(name, format!("{} is not loaded", component.title())),
+            );
+        } else if copies.is_empty() {
+            copies = present(context, component);
+        }
+        if copies.is_empty() {
+            return Verdict::holds(false, Detail::fact(name, format!("{} is not in the image", component.title())));
+        }
+        Verdict::all(copies.into_iter().map(|copy| {
+            let detail = Detail { subject: name.clone(), ..Detail::default() }.lines([copy.evidence]).at(&copy.path);
+            match (&self.version, copy.version) {
+                (Some(_), None) => Verdict::Unknown(detail.line("its version cannot be read")),
+                (range, version) => Verdict::holds(
+                    self.loaded != Some(false)
+                        && range.as_ref().zip(version).is_none_or(|(range, version)| range.contains(&version)),
+                    detail,
+                ),
+            }
+        }))
+    }
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Versions {
+    /// The copies that load are within their pins.
+    PinsHold,
+    /// No advisory applies to them.
+    NoAdvisory,
+    /// They support the target's GPU.
+    SupportGpu,
+    /// No two wheels install the same library file.
+    WheelsApart,
+    /// NCCL is built for its framework's CUDA major version.
+    SameCuda,
+}
+
+impl Versions {
+    pub fn verdict(self, context: &Context) -> Verdict {
+        match self {
+            Self::PinsHold => Verdict::all(context.policy.pins.iter().map(|pin| pinned(context, pin))),
+            Self::NoAdvisory => {
+                Verdict::faults(Some(Component::all().iter().filter_map(|component| advisories(context, component))))
+            }
+            Self::SupportGpu => Verdict::faults(
+                context
+                    .site
+                    .place
+                    .gpu
+                    .as_ref()
+                    .map(|gpu| gpu.needs.iter().filter_map(|pin| too_old(context, pin, &gpu.name))),
+            ),
+            Self::WheelsApart => Verdict::faults(
+                context.stack().and_then(|stack| stack.python.as_ref()).map(|python| collisions(context, python)),
+            ),
+            Self::SameCuda => Verdict::faults(context.stack().map(|stack| other_cuda(context, stack))),
+        }
+    }
+}
+
+fn pinned(context: &Context, pin: &Pin) -> Verdict {
+    let Ok(component) = Component::named(&pin.component) else { return Verdict::NotApplicable };
+    let (title, mut copies) = (component.title(), live(context, component));
+    if copies.is_empty() {
+        // It is enough that some stack has it.
+        if (0..context.stacks.len()).any(|at| !live(&context.for_stack(at), component).is_empty()) {
+            return Verdict::NotApplicable;
+        }
+        copies = present(context, component);
+        let fits = |copy: &Copy| copy.version.as_ref().is_some_and(|version| pin.range.contains(version));
+        if copies.is_empty() || copies.iter().any(fits) && !copies.iter().all(fits) {
+            let state =
+                if copies.is_empty() { "the image does not have it" } else { "no stack loads any of its copies" };
+            return Verdict::Unknown(Detail::new(
+                &pin.component,
+                format!("{title} is pinned to {}, and {state}", pin.range),
+            ));
+        }
+    }
+    Verdict::all(copies.into_iter().map(|copy| {
+        let about =
+            |message: String| Detail::new(&pin.component, message).at(&copy.path).lines([copy.evidence.clone()]);
+        let Some(version) = &copy.version else {
+            return Verdict::Unknown(about(format!(
+                "{title} is pinned to {}, and its version cannot be read",
+                pin.range
+            )));
+        };
+        let wanted = context
+            .site
+            .inventory
+            .of(&pin.component)
+            .find(|other| other.is(&pin.range))
+            .map(|other| installed_in(context.site, other));
+        Verdict::holds(
+            pin.range.contains(version),
+            about(format!("{title} {version} breaks the pin {pin}")).lines(wanted).cure(Cure::Version(pin.clone())),
+        )
+    }))
+}
+
+fn too_old(context: &Context, pin: &Pin, gpu: &str) -> Option<Detail> {
+    let component = Component::named(&pin.component).ok()?;
+    let copy = live(context, component)
+        .into_iter()
+        .find(|copy| copy.version.as_ref().is_some_and(|version| !pin.range.contains(version)))?;
+    let message = format!("{} {} is too old for {gpu}, which needs {pin}", component.title(), copy.version?);
+    Some(Detail::new(&pin.component, message).at(&copy.path).lines([copy.evidence]).cure(Cure::Version(pin.clone())))
+}
+
+/// One finding for a component, however many advisories apply. It has no cure: an advisory alone never changes a version.
+fn advisories(context: &Context, component: &Component) -> Option<Detail> {
+    let mut known =
+        context.policy.advisories.iter().filter(|advisory| *advisory.component.get_ref() == component.name).peekable();
+    known.peek()?;
+    // With no stack to load them, what the image has is all there is to go by.
+    let copies = Some(live(context, component))
+        .filter(|copies| !copies.is_empty() || !context.stacks.is_empty())
+        .unwrap_or_else(|| present(context, component));
+    let copy = copies.into_iter().find(|copy| copy.version.is_some())?;
+    let version = copy.version.as_ref()?;
+    let is_vendors = component.vendor_suffixes.iter().any(|suffix| version.as_str().contains(suffix));
+    let known = known.filter(|advisory| advisory.vendor_builds || !is_vendors);
+    let mut applying: Vec<_> = known
+        .filter(|it| {
+            it.versions.contains(version)
+                && it.when.as_ref().is_none_or(|when| matches!(when.verdict(context), Verdict::Pass(_)))
+        })
+        .collect();
+    applying.sort_by_key(|advisory| std::cmp::Reverse(advisory.severity.unwrap_or(Severity::Error)));
+    let worst = applying.first()?;
+    let fixed = worst.fixed.as_ref().map(|fixed| format!("; {fixed}")).unwrap_or_default();
+    let mut detail =
+        Detail::new(&component.name, format!("{} {version}: {}", component.title(), worst.effect)).at(&copy.path);
+    detail = detail.line(format!("{}{fixed}: {}", worst.certainty.words(), worst.source));
+    detail.at_most = worst.severity;
+    Some(
+        detail.lines(
+            applying[1..].iter().map(|other| Evidence::line(format!("also: {} ({})", other.effect, other.source))),
+        ),
+    )
+}
+
+fn collisions(context: &Context, python: &Python) -> Vec<Detail> {
+    let mut owners = BTreeMap::<String, Vec<&Package>>::new();
+    for package in python.packages.iter().filter(|package| Glob::any(Python::library_wheels(), &package.name)) {
+        let record = context.files().text(&path::join(&package.info, "RECORD")).unwrap_or_default();
+        for file in record
+            .lines()
+            .filter_map(|line| line.split(',').next())
+            .filter(|file| path::file_name(file).contains(".so"))
+        {
+            owners.entry(path::join(path::parent(&package.info), file)).or_default().push(package);
+        }
+    }
+    let mut shared = BTreeMap::<Vec<&str>, Vec<&str>>::new();
+    for (file, packages) in
+        owners.iter().filter(|(_, packages)| packages.iter().any(|other| other.info != packages[0].info))
+    {
+        shared
+            .entry(
+                packages.iter().map(|package| path::file_name(&package.info).trim_end_matches(".dist-info")).collect(),
+            )
+            .or_default()
+            .push(file);
+    }
+    let collision = |(wheels, files): (Vec<&str>, Vec<&str>)| {
+        let on_disk =
+            context.files().elf(files[0]).and_then(|(real, elf)| Component::of(&real, &elf)?.version_in(&elf));
+        let detail = Detail::new(
+            path::file_name(files[0]),
+            format!("{} install the same files, and the last one won", wheels.join(" and ")),
+        )
+        .at(files[0]);
+        detail
+            .line(listed(files.iter().copied(), 1))
+            .lines(on_disk.map(|version| Evidence::line(format!("the file that is there is {version}"))))
+    };
+    shared.into_iter().map(collision).collect()
+}
+
+fn other_cuda(context: &Context, stack: &Stack) -> Option<Detail> {
+    let nccl = &stack.nccl.as_ref()?.installed;
+    let (own, framework) = (Nccl::cuda(&nccl.elf)?, stack.framework_cuda()?);
+    let message = format!(
+        "{nccl} is built for CUDA {}, and {} for CUDA {}",
+        own.major(),
+        path::file_name(&stack.root.request.name),
+        framework.major()
+    );
+    (own.major() != framework.major())
+        .then(|| Detail::new(&nccl.component.name, message).at(&nccl.path).lines([installed_in(context.site, nccl)]))
+}

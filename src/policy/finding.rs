@@ -1,0 +1,103 @@
+//! What a check says, and what a rule makes of it.
+
+use std::sync::Arc;
+
+use super::{Cure, Evidence, Fix, Rule, Severity};
+use crate::image::Digest;
+use crate::stack::Start;
+
+/// One thing that a check found to be so.
+#[derive(Clone, Debug, Default)]
+pub struct Detail {
+    /// `None` leaves the wording to the rule.
+    pub message: Option<String>,
+    /// What it is about, such as a variable's name. It stays the same when the wording or the image changes.
+    pub subject: String,
+    pub path: Option<String>,
+    pub evidence: Vec<Evidence>,
+    /// For a case that is milder than the rule's usual one.
+    pub at_most: Option<Severity>,
+    pub cure: Cure,
+}
+
+impl Detail {
+    pub fn new(subject: impl Into<String>, message: impl Into<String>) -> Self {
+        Self { subject: subject.into(), message: Some(message.into()), ..Self::default() }
+    }
+
+    /// For the general checks, which state a fact and leave its meaning to the rule.
+    pub fn fact(subject: impl Into<String>, fact: impl Into<String>) -> Self {
+        Self { subject: subject.into(), ..Self::default() }.line(fact)
+    }
+
+    pub fn line(self, text: impl Into<String>) -> Self {
+        self.lines([Evidence::line(text)])
+    }
+
+    pub fn lines(mut self, evidence: impl IntoIterator<Item = Evidence>) -> Self {
+        self.evidence.extend(evidence);
+        self
+    }
+
+    pub fn at(self, path: &str) -> Self {
+        Self { path: Some(path.to_owned()), ..self }
+    }
+
+    pub fn at_most(self, severity: Severity, if_so: bool) -> Self {
+        Self { at_most: if_so.then_some(severity).or(self.at_most), ..self }
+    }
+
+    pub fn cure(self, cure: Cure) -> Self {
+        Self { cure, ..self }
+    }
+}
+
+/// A rule's objection, for one stack under one launch.
+pub struct Hit {
+    pub detail: Detail,
+    pub unknown: bool,
+    /// A place in the launch's stacks.
+    pub stack: Option<usize>,
+}
+
+/// One cause, however many stacks and launches it shows in.
+#[derive(Clone, Debug)]
+pub struct Finding {
+    pub rule: Arc<Rule>,
+    pub severity: Severity,
+    /// It may or may not be so. That makes it a note.
+    pub unknown: bool,
+    pub message: String,
+    pub subject: String,
+    pub path: Option<String>,
+    pub evidence: Vec<Evidence>,
+    /// Empty when it is about the image as a whole.
+    pub stacks: Vec<String>,
+    /// Set when the other start is free of it.
+    pub only_under: Option<Start>,
+    /// Best first, and not yet proved.
+    pub fixes: Vec<Fix>,
+}
+
+impl Finding {
+    pub fn new(rule: &Arc<Rule>, detail: Detail, unknown: bool) -> Self {
+        let cap = detail.at_most.filter(|_| !rule.severity_is_fixed).unwrap_or(Severity::Error);
+        Self {
+            rule: Arc::clone(rule),
+            severity: if unknown { Severity::Note } else { rule.severity.min(cap) },
+            unknown,
+            message: detail.message.unwrap_or_else(|| rule.summary.clone()),
+            subject: detail.subject,
+            path: detail.path,
+            evidence: detail.evidence,
+            stacks: Vec::new(),
+            only_under: None,
+            fixes: Vec::new(),
+        }
+    }
+
+    /// Baselines store it, so how it is made must never change.
+    pub fn fingerprint(&self) -> String {
+        Digest::of(format!("{}\0{}", self.rule.id(), self.subject).as_bytes()).hex()[..16].to_owned()
+    }
+}

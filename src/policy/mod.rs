@@ -1,0 +1,28 @@
+//! Rules, the typed checks that they pick, and what comes of them: findings, and fixes as data.
+
+mod action;
+mod advisory;
+mod book;
+mod check;
+mod config;
+mod context;
+mod cure;
+mod evidence;
+mod finding;
+mod readiness;
+mod rule;
+mod waiver;
+
+pub use action::{Action, Fix};
+pub use book::{Policy, RuleFile};
+pub use config::{CONFIG_FILE, ConfigFile};
+pub use context::{Context, Variants};
+pub use cure::Cure;
+pub use evidence::Evidence;
+pub use finding::{Detail, Finding, Hit};
+pub use readiness::Readiness;
+pub use rule::{FailOn, Rule, Severity};
+pub use waiver::Waivers;
+
+/// The version of the rule, target and config formats.
+const SCHEMA: u32 = 1;

@@ -1,0 +1,77 @@
+//! One cell of the readiness table: how a stack would do on a fabric.
+
+use super::check::fabric::{lacks_libfabric_provider, verbs_fault};
+use crate::stack::{NET_NAME, Outcome, Stack};
+use crate::target::Fabric;
+
+/// Worst first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Readiness {
+    Fails,
+    TcpFallback,
+    WrongPlugin,
+    Unknown,
+    Ready,
+    ReadyWithPlugin,
+    ReadyWithHostPlugin,
+}
+
+impl Readiness {
+    pub fn of(stack: &Stack, fabric: &Fabric) -> Self {
+        let (selected, asked) =
+            (stack.net.selected(), stack.settings.values.get(NET_NAME).map(|setting| setting.value.to_lowercase()));
+        let tcp = if asked.as_ref().is_some_and(|name| name != "socket") && (selected.is_none() || !fabric.built_in) {
+            Self::Fails
+        } else {
+            Self::TcpFallback
+        };
+        match selected.map(|plugin| (plugin, plugin.serves(fabric))) {
+            _ if stack.outcome == Outcome::Unknown => Self::Unknown,
+            _ if stack.outcome == Outcome::Fails && (asked.as_deref() != Some("ib") || !stack.root.is_ok()) => {
+                Self::Fails
+            }
+            Some((_, None)) => Self::Unknown,
+            Some((_, Some(false))) if fabric.built_in => Self::WrongPlugin,
+            Some((_, Some(false))) => tcp,
+            Some((plugin, _))
+                if lacks_libfabric_provider(plugin, &stack.settings, fabric)
+                    || verbs_fault(stack, fabric).is_some() =>
+            {
+                Self::TcpFallback
+            }
+            Some((plugin, _)) if plugin.installed.as_ref().is_some_and(|installed| installed.is_from_host()) => {
+                Self::ReadyWithHostPlugin
+            }
+            Some(_) => Self::ReadyWithPlugin,
+            None if !fabric.built_in
+                || asked.as_deref() == Some("socket")
+                || stack.settings.is_on("NCCL_IB_DISABLE")
+                || verbs_fault(stack, fabric).is_some() =>
+            {
+                tcp
+            }
+            None => Self::Ready,
+        }
+    }
+
+    pub fn is_ready(self) -> bool {
+        self >= Self::Ready
+    }
+
+    /// For JSON.
+    pub fn key(self) -> &'static str {
+        ["fails", "tcp-fallback", "wrong-plugin", "unknown", "ready", "ready", "ready"][self as usize]
+    }
+
+    pub fn words(self) -> &'static str {
+        [
+            "fails",
+            "TCP fallback",
+            "wrong plugin",
+            "unknown",
+            "ready",
+            "ready, with plugin",
+            "ready, plugin from the node",
+        ][self as usize]
+    }
+}

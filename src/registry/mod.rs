@@ -1,0 +1,15 @@
+//! Talking to registries: credentials, tokens, retries, resuming reads and pushes.
+//!
+//! Requests are made with `reqwest`, because `oci-client` cannot cap a body, renew a token on 401, or keep a token
+//! from a redirect's host. Its types describe what goes over the wire.
+
+mod auth;
+mod client;
+mod connect;
+mod credentials;
+mod pull;
+mod push;
+mod retry;
+
+pub use client::Repository;
+pub use connect::Settings;

@@ -1,0 +1,119 @@
+//! Which failures deserve another try, how long to wait, and how to word the rest.
+
+use std::io::Read;
+use std::time::Duration;
+
+use anyhow::{Error, Result, anyhow};
+use backon::{BackoffBuilder, ExponentialBuilder};
+use oci_client::errors::OciEnvelope;
+use reqwest::blocking::Response;
+use reqwest::header::RETRY_AFTER;
+
+use crate::base::progress::Progress;
+use crate::base::text::{printable, shortened};
+
+/// Docker Hub's pull limit asks for hours, and that is better said than waited out.
+const LONGEST_WAIT: Duration = Duration::from_secs(60);
+
+pub enum Failure {
+    Passing { cause: Error, wait: Option<Duration> },
+    Final(Error),
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self::Final(error)
+    }
+}
+
+impl From<reqwest::Error> for Failure {
+    fn from(error: reqwest::Error) -> Self {
+        let host = error.url().map(|url| url.authority().to_owned()).unwrap_or_default();
+        let (unreached, timed_out) = (error.is_connect(), error.is_timeout());
+        // The URL is dropped: its query may be a signature.
+        let cause = Error::from(error.without_url()).root_cause().to_string();
+        if cause.contains("certificate") {
+            Self::Final(anyhow!(
+                "cannot trust {host}: {cause}\n  help: for a private CA, pass --ca-file or put it in /etc/docker/certs.d/{host}/"
+            ))
+        } else if unreached && !timed_out && (cause.contains("lookup") || cause.contains("corrupt message")) {
+            Self::Final(anyhow!(
+                "cannot reach {host}: {cause}\n  help: check the host's name and HTTPS_PROXY; a registry without TLS needs --plain-http {host}"
+            ))
+        } else {
+            Self::Passing {
+                cause: anyhow!("{} {host}: {cause}", if unreached { "cannot reach" } else { "no answer from" }),
+                wait: None,
+            }
+        }
+    }
+}
+
+pub fn pauses() -> impl Iterator<Item = Duration> {
+    ExponentialBuilder::new().with_min_delay(Duration::from_millis(250)).with_max_times(5).build()
+}
+
+pub fn retrying<T>(progress: &Progress, mut attempt: impl FnMut() -> Result<T, Failure>) -> Result<T> {
+    let mut pauses = pauses();
+    loop {
+        match attempt() {
+            Ok(done) => return Ok(done),
+            Err(Failure::Final(error)) => return Err(error),
+            Err(Failure::Passing { cause, wait }) => {
+                let Some(pause) = pauses.next() else {
+                    return Err(anyhow!(
+                        "{cause:#}\n  help: six tries failed; check the registry and the network, then run again"
+                    ));
+                };
+                progress.say(&format!("  {cause:#}; trying again"));
+                std::thread::sleep(wait.unwrap_or(pause).max(pause));
+            }
+        }
+    }
+}
+
+/// Passes on any reply that another try would not change.
+pub fn settled(response: Response) -> Result<Response, Failure> {
+    if ![408, 429, 499, 500, 502, 503, 504, 522].contains(&response.status().as_u16()) {
+        return Ok(response);
+    }
+    let header = |name: &str| response.headers().get(name).and_then(|value| value.to_str().ok()).map(str::to_owned);
+    let wait = header(RETRY_AFTER.as_str()).and_then(|value| parse_wait(&value));
+    let exhausted = header("ratelimit-remaining").is_some_and(|left| left.split(';').next() == Some("0"));
+    let cause = refusal(response);
+    if exhausted || wait.is_some_and(|wait| wait > LONGEST_WAIT) {
+        return Err(anyhow!(
+            "{cause}\n  help: the registry's rate limit is used up; log in, use a mirror or run again later"
+        )
+        .into());
+    }
+    Err(Failure::Passing { cause: anyhow!(cause), wait })
+}
+
+fn parse_wait(value: &str) -> Option<Duration> {
+    let until = || {
+        Some(
+            jiff::fmt::rfc2822::parse(value)
+                .ok()?
+                .timestamp()
+                .duration_since(jiff::Timestamp::now())
+                .try_into()
+                .unwrap_or_default(),
+        )
+    };
+    value.trim().parse().ok().map(Duration::from_secs).or_else(until)
+}
+
+/// The status and the registry's own words. Other bodies are HTML or XML, and may echo a signed URL.
+pub fn refusal(response: Response) -> String {
+    let status = format!("{} answered {}", response.url().authority(), response.status());
+    match serde_json::from_reader::<_, OciEnvelope>(response.take(1 << 16))
+        .ok()
+        .and_then(|body| body.errors.into_iter().next())
+    {
+        Some(error) if !error.message.is_empty() => {
+            format!("{status} ({})", printable(&shortened(&error.message, 200)))
+        }
+        _ => status,
+    }
+}

@@ -1,0 +1,91 @@
+//! A baseline is an earlier JSON report. Findings that it has do not fail a run.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use serde::Deserialize;
+
+use super::{Finding, ImageReport, SCHEMA};
+use crate::base::toml_file::read_text;
+use crate::policy::Severity;
+
+#[derive(Deserialize)]
+pub struct Baseline {
+    schema: u32,
+    images: Vec<KnownImage>,
+}
+
+#[derive(Deserialize)]
+struct KnownImage {
+    reference: String,
+    platform: String,
+    target: String,
+    findings: Vec<KnownFinding>,
+    /// A report that was made with a baseline is a whole baseline too.
+    #[serde(default)]
+    baselined: Vec<KnownFinding>,
+}
+
+#[derive(Deserialize)]
+struct KnownFinding {
+    fingerprint: String,
+    severity: Severity,
+    stacks: Vec<String>,
+}
+
+/// The name without its tag or digest, which change with every build.
+fn repository(reference: &str) -> &str {
+    let name = reference.split('@').next().unwrap_or(reference);
+    name.rsplit_once(':')
+        .filter(|(start, tag)| !tag.contains('/') && !start.ends_with("archive") && *start != "oci")
+        .map_or(name, |(start, _)| start)
+}
+
+impl Baseline {
+    pub fn read(path: &Path) -> Result<Self> {
+        let help = || {
+            format!(
+                "{} is no baseline\n  help: make one with `imglint IMAGE --format json > FILE`\n  cause",
+                path.display()
+            )
+        };
+        let baseline: Self = serde_json::from_str(&read_text(path)?).with_context(help)?;
+        ensure!(
+            baseline.schema == SCHEMA,
+            "{}: this imglint reads schema {SCHEMA}; a later one may read schema {}",
+            path.display(),
+            baseline.schema
+        );
+        Ok(baseline)
+    }
+
+    /// A finding is new if it is worse than before, or has spread to another stack.
+    pub fn apply(&self, image: &mut ImageReport) {
+        let mut known: Vec<&KnownImage> = self
+            .images
+            .iter()
+            .filter(|known| known.platform == image.platform && known.target == image.target)
+            .collect();
+        // A baseline of one image serves whatever name that is given next. One of several is matched by name.
+        if self.images.iter().any(|other| other.reference != self.images[0].reference) {
+            let exact = known.iter().any(|known| known.reference == image.reference);
+            known.retain(|known| {
+                if exact {
+                    known.reference == image.reference
+                } else {
+                    repository(&known.reference) == repository(&image.reference)
+                }
+            });
+        }
+        let is_known = |finding: &Finding| {
+            let alike = || {
+                known
+                    .iter()
+                    .flat_map(|known| known.findings.iter().chain(&known.baselined))
+                    .filter(|old| old.fingerprint == finding.fingerprint && old.severity >= finding.severity)
+            };
+            alike().next().is_some() && finding.stacks.iter().all(|stack| alike().any(|old| old.stacks.contains(stack)))
+        };
+        (image.baselined, image.findings) = std::mem::take(&mut image.findings).into_iter().partition(is_known);
+    }
+}

@@ -1,0 +1,270 @@
+//! The report's own types. They are the JSON format and the library's API, so fields are only ever added.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Context, Result};
+use serde::Serialize;
+
+use super::SCHEMA;
+use crate::lint::{Column, Judgement, Linter, Subject};
+use crate::policy::{self, Evidence, FailOn, Readiness, Severity};
+use crate::stack::{self, Installed};
+
+/// What a lint found.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Report {
+    /// The version of the JSON format.
+    pub schema: u32,
+    /// One for each image, platform and place.
+    pub images: Vec<ImageReport>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) errors: Vec<Unread>,
+}
+
+/// An input that could not be judged.
+#[derive(Clone, Debug, Serialize)]
+pub(crate) struct Unread {
+    pub reference: String,
+    pub message: String,
+}
+
+/// One platform's image at one place.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct ImageReport {
+    /// The image as it was named.
+    pub reference: String,
+    /// Of the platform's manifest; of the config in a `docker save` archive.
+    pub digest: String,
+    /// Such as `linux/amd64`.
+    pub platform: String,
+    /// The targets that make up the place, joined by commas.
+    pub target: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) target_reason: Option<String>,
+    pub(crate) launch: &'static str,
+    /// What each kind of process loads.
+    pub stacks: Vec<Stack>,
+    /// Worst first.
+    pub findings: Vec<Finding>,
+    pub(crate) waived: Vec<Finding>,
+    pub(crate) baselined: Vec<Finding>,
+    #[serde(skip)]
+    pub(crate) columns: Vec<(String, String, bool)>,
+}
+
+/// What one kind of process loads.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Stack {
+    /// `system`, or a Python environment's prefix.
+    pub name: String,
+    /// `None` when the process finds none.
+    pub nccl: Option<Library>,
+    /// What NCCL selects.
+    pub outcome: Outcome,
+    /// Set when the outcome is [`Outcome::Plugin`].
+    pub plugin: Option<Library>,
+    pub(crate) readiness: serde_json::Map<String, serde_json::Value>,
+    #[serde(skip)]
+    pub(crate) cells: Vec<Readiness>,
+}
+
+/// A file that loads.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Library {
+    /// `None` when it cannot be read.
+    pub version: Option<String>,
+    /// With symlinks resolved.
+    pub path: String,
+    /// Such as `nccl` or `aws-ofi-nccl`. `None` for a plugin of no known family.
+    pub component: Option<String>,
+}
+
+/// What NCCL selects, supposing that a plugin which loads and accepts its settings finds its device.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Outcome {
+    /// An external net plugin.
+    Plugin,
+    /// Built-in `IB` or `Socket`.
+    Builtin,
+    /// The process cannot load NCCL, or NCCL refuses to start.
+    Fails,
+    /// Something outside the image decides.
+    Unknown,
+}
+
+/// One cause, however many stacks it shows in.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Finding {
+    /// The rule's id.
+    pub rule: String,
+    /// A finding that is unknown is always a note.
+    pub severity: Severity,
+    /// One line.
+    pub message: String,
+    /// It may or may not be so: the image alone does not tell.
+    pub unknown: bool,
+    /// Empty when it is about the image as a whole.
+    pub stacks: Vec<String>,
+    /// The file that it is about.
+    pub path: Option<String>,
+    pub(crate) launch: Option<&'static str>,
+    /// Why imglint says so.
+    pub evidence: Vec<Evidence>,
+    pub(crate) fix: Option<Proposal>,
+    pub(crate) remedy: String,
+    pub(crate) fingerprint: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) defined_at: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) waiver_reason: Option<String>,
+}
+
+/// What `imglint fix` will try first.
+#[derive(Clone, Debug, Serialize)]
+pub(crate) struct Proposal {
+    pub actions: Vec<String>,
+    #[serde(rename = "unsafe")]
+    pub is_unsafe: bool,
+}
+
+impl Report {
+    pub(crate) fn new(images: Vec<ImageReport>) -> Self {
+        Self { schema: SCHEMA, images, errors: Vec::new() }
+    }
+
+    /// Lints each image. One that cannot be read goes into `errors`, and the others are still judged.
+    pub(crate) fn of(linter: &Linter, names: &[String]) -> Self {
+        let (mut report, mut used) = (Self::new(Vec::new()), BTreeSet::new());
+        for name in names {
+            match ImageReport::all_of(linter, name, &mut used) {
+                Ok(images) => report.images.extend(images),
+                Err(error) => report.errors.push(Unread { reference: name.clone(), message: format!("{error:#}") }),
+            }
+        }
+        let mut told = BTreeSet::new();
+        for image in &mut report.images {
+            let upkeep = linter.rules.waivers.upkeep(&linter.rules.policy, &image.reference, &used);
+            image.findings.extend(
+                upkeep.iter().filter(|finding| told.insert(format!("{:?}", finding.evidence))).map(Finding::from),
+            );
+            image.findings.sort_by_key(|finding| std::cmp::Reverse(finding.severity));
+        }
+        report
+    }
+}
+
+impl ImageReport {
+    fn all_of(linter: &Linter, name: &str, used_waivers: &mut BTreeSet<usize>) -> Result<Vec<Self>> {
+        let source = linter.open(name).with_context(|| name.to_owned())?;
+        let mut reports = Vec::new();
+        for image in &source.images {
+            let judge = |subject: &Subject| {
+                let mut used = BTreeSet::new();
+                let places = linter
+                    .rules
+                    .places
+                    .iter()
+                    .map(|place| Self::new(linter, name, subject, &linter.judge(subject, place, 1), &mut used));
+                Ok((places.collect::<Vec<_>>(), used))
+            };
+            let (places, used) = linter.examine(&source, image, judge).with_context(|| name.to_owned())?;
+            reports.extend(places);
+            used_waivers.extend(used);
+        }
+        Ok(reports)
+    }
+
+    pub(crate) fn new(
+        linter: &Linter,
+        name: &str,
+        subject: &Subject,
+        judgement: &Judgement,
+        used_waivers: &mut BTreeSet<usize>,
+    ) -> Self {
+        let (run, mut findings) = (judgement.reported(), judgement.findings.clone());
+        let waived = linter.rules.waivers.apply(name, &mut findings, used_waivers);
+        let columns = linter.readiness(subject, &judgement.site, &run.stacks);
+        Self {
+            reference: name.to_owned(),
+            digest: subject.image.digest.to_string(),
+            platform: subject.image.platform.to_string(),
+            target: judgement.site.place.label(),
+            target_reason: judgement.inferred.clone(),
+            launch: run.launch.start.word(),
+            stacks: run.stacks.iter().enumerate().map(|(at, stack)| Stack::new(stack, &columns, at)).collect(),
+            findings: findings.iter().map(Finding::from).collect(),
+            waived: waived
+                .into_iter()
+                .map(|(finding, reason)| Finding { waiver_reason: Some(reason), ..Finding::from(&finding) })
+                .collect(),
+            baselined: Vec::new(),
+            columns: columns.into_iter().map(|column| (column.target, column.title, column.is_judged)).collect(),
+        }
+    }
+}
+
+impl Stack {
+    fn new(stack: &stack::Stack, columns: &[Column], at: usize) -> Self {
+        let outcome = match stack.outcome {
+            stack::Outcome::Plugin => Outcome::Plugin,
+            stack::Outcome::Builtin => Outcome::Builtin,
+            stack::Outcome::Fails => Outcome::Fails,
+            stack::Outcome::Unknown => Outcome::Unknown,
+        };
+        let plugin = stack.net.selected().filter(|_| outcome == Outcome::Plugin);
+        Self {
+            name: stack.name.clone(),
+            nccl: stack.nccl.as_ref().map(|nccl| Library::new(&nccl.installed.path, Some(&nccl.installed))),
+            outcome,
+            plugin: plugin.map(|plugin| Library::new(&plugin.path, plugin.installed.as_ref())),
+            readiness: columns.iter().map(|column| (column.target.clone(), column.cells[at].key().into())).collect(),
+            cells: columns.iter().map(|column| column.cells[at]).collect(),
+        }
+    }
+}
+
+impl Library {
+    fn new(path: &str, installed: Option<&Installed>) -> Self {
+        let version = installed.and_then(|installed| installed.version.as_ref()).map(ToString::to_string);
+        Self { version, path: path.to_owned(), component: installed.map(|installed| installed.component.name.clone()) }
+    }
+}
+
+impl Finding {
+    pub(crate) fn from(finding: &policy::Finding) -> Self {
+        let proposal = |fix: &policy::Fix| Proposal {
+            actions: fix.actions.iter().map(ToString::to_string).collect(),
+            is_unsafe: fix.is_unsafe,
+        };
+        Self {
+            rule: finding.rule.id().to_owned(),
+            severity: finding.severity,
+            message: finding.message.clone(),
+            unknown: finding.unknown,
+            stacks: finding.stacks.clone(),
+            path: finding.path.clone(),
+            launch: finding.only_under.map(stack::Start::word),
+            evidence: finding.evidence.clone(),
+            fix: finding.fixes.first().filter(|_| finding.severity > Severity::Note).map(proposal),
+            remedy: finding.rule.remedy.clone(),
+            fingerprint: finding.fingerprint(),
+            defined_at: finding.rule.place.clone(),
+            waiver_reason: None,
+        }
+    }
+
+    pub(crate) fn fails(&self, fail_on: FailOn, fail_on_unknown: bool) -> bool {
+        fail_on.fails(self.severity) || self.unknown && fail_on_unknown
+    }
+
+    pub(crate) fn word(&self) -> &'static str {
+        if self.unknown { "unknown" } else { self.severity.word() }
+    }
+}

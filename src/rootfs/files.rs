@@ -1,0 +1,214 @@
+//! Path resolution as the kernel does it, for one user and working folder.
+
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use super::{Kind, Node, Tree, Unread, User};
+use crate::base::path;
+use crate::base::pattern::Glob;
+use crate::base::text::{UNKNOWN, from_name};
+use crate::index::elf::{Binary, Elf};
+
+const LINK_LIMIT: usize = 40;
+const PATH_LIMIT: usize = 4096;
+const GLOB_LIMIT: usize = 10_000;
+
+#[derive(Clone, Debug)]
+pub struct Found {
+    /// With every symlink resolved.
+    pub path: String,
+    pub node: Node,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Miss {
+    Absent,
+    NotAFolder,
+    Loop,
+    /// The user may not read or enter this path.
+    Denied(String),
+    Unknown,
+}
+
+/// Whatever cannot be known is recorded as a doubt, and the work goes on as if it were absent. [`Files::doubting`]
+/// collects the doubts, and its caller must then answer "unknown".
+#[derive(Clone)]
+pub struct Files {
+    pub tree: Arc<dyn Tree>,
+    pub user: User,
+    pub working_folder: String,
+    doubts: Rc<RefCell<BTreeSet<String>>>,
+}
+
+impl Files {
+    /// As root, in `/`.
+    pub fn new(tree: Arc<dyn Tree>) -> Self {
+        Self { tree, user: User::root(), working_folder: "/".into(), doubts: Rc::default() }
+    }
+
+    pub fn with_tree(&self, tree: Arc<dyn Tree>) -> Self {
+        Self { tree, ..self.clone() }
+    }
+
+    pub fn with_user(&self, user: User) -> Self {
+        Self { user, ..self.clone() }
+    }
+
+    pub fn doubt(&self, reason: impl Into<String>) {
+        self.doubts.borrow_mut().insert(reason.into());
+    }
+
+    /// The result of `work`, and why it may be wrong.
+    pub fn doubting<T>(&self, work: impl FnOnce() -> T) -> (T, Vec<String>) {
+        let outer = self.doubts.take();
+        let result = work();
+        (result, self.doubts.replace(outer).into_iter().collect())
+    }
+
+    fn known<T>(&self, result: Result<T, Unread>) -> Option<T> {
+        result.map_err(|Unread(reason)| self.doubt(reason)).ok()
+    }
+
+    pub fn resolve(&self, path: &str) -> Result<Found, Miss> {
+        self.walk(path, true)
+    }
+
+    /// Does not follow a symlink in the last part.
+    pub fn resolve_link(&self, path: &str) -> Result<Found, Miss> {
+        self.walk(path, false)
+    }
+
+    fn walk(&self, path: &str, follow_last: bool) -> Result<Found, Miss> {
+        if path.contains(UNKNOWN) {
+            self.doubt(format!("the path {path} depends on a value that is not in the image"));
+            return Err(Miss::Unknown);
+        } else if path.is_empty() || path.len() > PATH_LIMIT {
+            return Err(Miss::Absent);
+        }
+        let root = || self.tree.stat("/").map(|node| Found { path: "/".into(), node }).ok_or(Miss::Absent);
+        let mut rest = if path.starts_with('/') { path.to_owned() } else { path::join(&self.working_folder, path) };
+        let (mut here, mut links, mut position) = (root()?, 0, 0);
+        while position <= rest.len() {
+            let name = rest[position..].split('/').next().unwrap_or_default();
+            position += name.len() + 1;
+            if here.node.kind != Kind::Folder {
+                return Err(Miss::NotAFolder);
+            } else if name.is_empty() {
+                continue;
+            } else if !self.user.may(User::SEARCH, here.node.owner) {
+                return Err(Miss::Denied(here.path));
+            }
+            let next = match name {
+                "." => continue,
+                ".." => path::parent(&here.path).to_owned(),
+                _ => path::join(&here.path, name),
+            };
+            let node = self.tree.stat(&next).ok_or(Miss::Absent)?;
+            match &node.kind {
+                Kind::Symlink(target) if follow_last || position <= rest.len() => {
+                    links += 1;
+                    if links > LINK_LIMIT || target.is_empty() {
+                        return Err(if target.is_empty() { Miss::Absent } else { Miss::Loop });
+                    } else if target.starts_with('/') {
+                        here = root()?;
+                    }
+                    (rest, position) = (format!("{target}{}", &rest[position - 1..]), 0);
+                }
+                Kind::Unknown(reason) => {
+                    self.doubt(reason);
+                    return Err(Miss::Unknown);
+                }
+                _ => here = Found { path: next, node },
+            }
+        }
+        Ok(here)
+    }
+
+    /// Resolves a path and checks that the user may read it.
+    pub fn open(&self, path: &str) -> Result<Found, Miss> {
+        let found = self.resolve(path)?;
+        if self.user.may(User::READ, found.node.owner) { Ok(found) } else { Err(Miss::Denied(found.path)) }
+    }
+
+    pub fn real_path(&self, path: &str) -> Option<String> {
+        self.resolve(path).ok().map(|found| found.path)
+    }
+
+    /// The real path that a new file at `path` would have. `None` when something in the way is no folder.
+    pub fn real_destination(&self, path: &str) -> Option<String> {
+        let parent = path::parent(path);
+        let folder = match self.resolve(parent) {
+            Ok(found) => Some(found).filter(|found| found.node.kind == Kind::Folder)?.path,
+            Err(Miss::Absent) if self.resolve_link(parent).is_err() => self.real_destination(parent)?,
+            Err(_) => return None,
+        };
+        Some(path::clean(&path::join(&folder, path::file_name(path))))
+    }
+
+    pub fn exists(&self, path: &str) -> bool {
+        self.resolve(path).is_ok()
+    }
+
+    pub fn is_folder(&self, path: &str) -> bool {
+        self.resolve(path).is_ok_and(|found| found.node.kind == Kind::Folder)
+    }
+
+    pub fn read(&self, path: &str) -> Option<Arc<[u8]>> {
+        self.known(self.tree.read(&self.open(path).ok().filter(|found| found.node.kind == Kind::File)?.path))
+    }
+
+    /// Byte for byte: a carriage return or a byte-order mark stays, as it does for the file's real reader.
+    pub fn text(&self, path: &str) -> Option<String> {
+        self.read(path).map(|bytes| from_name(&bytes))
+    }
+
+    pub fn binary(&self, found: &Found) -> Option<Binary> {
+        if found.node.kind == Kind::File { self.known(self.tree.binary(&found.path)) } else { Some(Binary::NotElf) }
+    }
+
+    /// The real path and summary of a well-formed ELF file.
+    pub fn elf(&self, path: &str) -> Option<(String, Arc<Elf>)> {
+        let found = self.resolve(path).ok()?;
+        match self.binary(&found)? {
+            Binary::Elf(elf) => Some((found.path, elf)),
+            _ => None,
+        }
+    }
+
+    pub fn list(&self, folder: &str) -> Vec<String> {
+        self.open(folder)
+            .ok()
+            .filter(|found| found.node.kind == Kind::Folder)
+            .and_then(|found| self.known(self.tree.list(&found.path)))
+            .unwrap_or_default()
+    }
+
+    /// As glob(3): in byte order, with no wildcard matching a leading dot.
+    pub fn glob(&self, pattern: &str) -> Vec<String> {
+        let mut paths = vec![if pattern.starts_with('/') { String::new() } else { self.working_folder.clone() }];
+        for part in pattern.split('/').filter(|part| !part.is_empty()) {
+            let glob = part.contains(['*', '?', '[', '{']).then(|| Glob::new(part).ok()).flatten();
+            let expand = |folder: &String| -> Vec<String> {
+                let Some(glob) = &glob else { return vec![path::join(folder, part)] };
+                let names = self.list(&format!("{folder}/")).into_iter();
+                names
+                    .filter(|name| glob.matches(name) && (part.starts_with('.') || !name.starts_with('.')))
+                    .map(|name| path::join(folder, &name))
+                    .collect()
+            };
+            paths = paths.iter().flat_map(expand).take(GLOB_LIMIT + 1).collect();
+            if paths.len() > GLOB_LIMIT {
+                self.doubt(format!("{pattern} matches more than the limit of {GLOB_LIMIT} paths"));
+            }
+        }
+        paths.retain(|path| self.resolve_link(path).is_ok());
+        paths
+    }
+
+    /// `/opt/x  (layer 5: RUN install.sh)`
+    pub fn with_origin(&self, real_path: &str) -> String {
+        self.tree.origin(real_path).map_or_else(|| real_path.to_owned(), |origin| format!("{real_path}  ({origin})"))
+    }
+}

@@ -1,0 +1,63 @@
+//! An image's files as a process would see them.
+
+mod files;
+mod folder;
+mod merged;
+mod overlay;
+mod user;
+
+use std::sync::Arc;
+
+pub use files::{Files, Found, Miss};
+pub use folder::Mounted;
+pub use merged::Merged;
+pub use overlay::{Change, FileBody, Overlay};
+pub use user::User;
+
+use crate::index::elf::Binary;
+use crate::index::{FolderExtras, Ownership};
+
+#[derive(Clone, Debug)]
+pub struct Node {
+    pub kind: Kind,
+    pub owner: Ownership,
+    pub size: u64,
+    /// Shared by hard links.
+    pub inode: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Folder,
+    File,
+    Symlink(String),
+    Special,
+    /// Something is here, and this is why we cannot say what.
+    Unknown(String),
+}
+
+/// Why something could not be read. That is never the same as its being absent.
+#[derive(Clone, Debug)]
+pub struct Unread(pub String);
+
+/// Paths are absolute and hold no symlink before their last part. [`Files`] resolves all others.
+pub trait Tree: Send + Sync {
+    fn stat(&self, path: &str) -> Option<Node>;
+
+    /// Sorted names.
+    fn list(&self, folder: &str) -> Result<Vec<String>, Unread>;
+
+    /// Everything below `folder` whose name `wanted` accepts, without following symlinks.
+    fn find(&self, folder: &str, wanted: &dyn Fn(&str) -> bool) -> Vec<String>;
+
+    fn read(&self, file: &str) -> Result<Arc<[u8]>, Unread>;
+
+    fn binary(&self, file: &str) -> Result<Binary, Unread>;
+
+    /// Where a file came from, such as `layer 5: RUN install-efa.sh`.
+    fn origin(&self, path: &str) -> Option<String>;
+
+    fn folder_extras(&self, _folder: &str) -> FolderExtras {
+        FolderExtras::default()
+    }
+}

@@ -1,0 +1,44 @@
+//! An OCI layout, in a folder or an archive.
+
+use anyhow::{Context, Result, bail};
+use oci_client::annotations::ORG_OPENCONTAINERS_IMAGE_REF_NAME;
+use oci_client::manifest::ImageIndexEntry;
+
+use super::{Chosen, Request, Store, read_member, select};
+use crate::image::{Blob, Document};
+
+pub const INDEX: &str = "index.json";
+pub const NAME_ANNOTATION: &str = ORG_OPENCONTAINERS_IMAGE_REF_NAME;
+
+pub fn choose(store: &dyn Store, name: Option<&str>, request: &Request) -> Result<Chosen> {
+    let raw = read_member(store, INDEX)?;
+    let Document::Index(mut entries) = Document::parse(&raw).context("cannot read index.json")? else {
+        bail!("index.json lists no manifests")
+    };
+    if name.is_none() && entries.iter().any(select::may_be_image) {
+        entries.retain(select::may_be_image);
+    }
+    // Some tools write the platforms of one image straight into index.json.
+    let same_image = |entry: &ImageIndexEntry| entry.platform.is_some() && names(entry) == names(&entries[0]);
+    if entries.len() > 1
+        && entries.iter().all(same_image)
+        && name.is_none_or(|name| names(&entries[0]).iter().any(|known| known == name))
+    {
+        return select::below(store, raw, request);
+    }
+    let candidates =
+        entries.into_iter().map(|entry| ([names(&entry), vec![entry.digest.clone()]].concat(), entry)).collect();
+    let (recorded_name, entry) = select::pick(candidates, name)?;
+    let top = select::manifest(store, &Blob::described_by(&entry.digest, entry.size)?)?;
+    Ok(Chosen {
+        recorded_name: recorded_name.filter(|name| *name != entry.digest),
+        ..select::below(store, top, request)?
+    })
+}
+
+fn names(entry: &ImageIndexEntry) -> Vec<String> {
+    ["io.containerd.image.name", NAME_ANNOTATION]
+        .iter()
+        .filter_map(|key| entry.annotations.as_ref()?.get(*key).cloned())
+        .collect()
+}

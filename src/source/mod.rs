@@ -1,0 +1,147 @@
+//! Each input form, opened to the same thing: its images, and a reader for each blob.
+
+mod archive;
+mod daemon;
+mod docker_archive;
+mod folder;
+mod layout;
+mod remote;
+mod select;
+
+use std::io::Read;
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Result, bail, ensure};
+
+pub use daemon::engines;
+pub use layout::NAME_ANNOTATION;
+
+use crate::image::{Blob, Image, Location, Platform, PlatformChoice, read_document};
+use crate::registry::Settings;
+use archive::Archive;
+use folder::Folder;
+
+pub type BlobReader = Box<dyn Read + Send>;
+
+/// Where an image's blobs are kept.
+pub trait Store: Send + Sync {
+    /// The stored bytes. The caller verifies them.
+    fn open(&self, blob: &Blob) -> Result<BlobReader>;
+
+    /// A manifest or an index, unverified.
+    fn manifest(&self, blob: &Blob) -> Result<Vec<u8>> {
+        read_document(self.open(blob)?)
+    }
+
+    /// The size of a file in a layout or archive.
+    fn member_size(&self, _member: &str) -> Option<u64> {
+        None
+    }
+
+    /// The blob's own file, which can be linked in place of copied.
+    fn file(&self, _blob: &Blob) -> Option<std::path::PathBuf> {
+        None
+    }
+
+    fn is_remote(&self) -> bool {
+        false
+    }
+
+    /// For a store that can only be read from the start: a temporary copy that can be read in any order.
+    fn spooled(&self) -> Result<Option<Arc<dyn Store>>> {
+        Ok(None)
+    }
+}
+
+/// Is handed each blob of a stream that cannot be rewound, as it passes. The `Blob` is given where its name tells its digest.
+pub type Passing<'a> = &'a (dyn Fn(Option<&Blob>, &mut (dyn Read + Send)) + Sync);
+
+pub struct Request<'a> {
+    pub platform: &'a PlatformChoice,
+    /// Whether imglint can judge a platform. `all` leaves the others out.
+    pub supported: fn(&Platform) -> bool,
+    pub settings: &'a Settings,
+    pub passing: Passing<'a>,
+}
+
+pub struct Source {
+    pub location: Location,
+    /// One for each chosen platform.
+    pub images: Vec<Image>,
+    /// The multi-platform index above them.
+    pub raw_index: Option<Vec<u8>>,
+    /// The name that a layout or archive records for the image.
+    pub recorded_name: Option<String>,
+    pub store: Arc<dyn Store>,
+}
+
+/// What a form's own metadata gives.
+struct Chosen {
+    images: Vec<Image>,
+    raw_index: Option<Vec<u8>>,
+    recorded_name: Option<String>,
+}
+
+impl Source {
+    pub fn open(text: &str, request: &Request) -> Result<Self> {
+        let location = Location::source(text)?;
+        let (store, chosen) = match &location {
+            Location::Registry(reference) => remote::open(reference, request)?,
+            Location::Layout { folder: path, name } | Location::OciArchive { file: path, name } => {
+                local(open_path(path, request)?, name.as_deref(), false, request)?
+            }
+            Location::DockerArchive { file, name } => local(open_path(file, request)?, name.as_deref(), true, request)?,
+            Location::Path(path) => local(open_path(path, request)?, None, path.is_file(), request)?,
+            Location::Daemon(name) => local(Arc::new(daemon::save(name, request)?), None, true, request)?,
+        };
+        Ok(Self {
+            location,
+            images: chosen.images,
+            raw_index: chosen.raw_index,
+            recorded_name: chosen.recorded_name,
+            store,
+        })
+    }
+}
+
+fn open_path(path: &Path, request: &Request) -> Result<Arc<dyn Store>> {
+    ensure!(path.exists(), "{} does not exist\n  help: check the path", path.display());
+    Ok(if path.is_dir() { Arc::new(Folder(path.to_owned())) } else { Arc::new(Archive::open(path, request.passing)?) })
+}
+
+/// Docker 25 and later write both forms into one archive, and their `index.json` may list what is not there.
+fn local(
+    store: Arc<dyn Store>,
+    name: Option<&str>,
+    prefer_docker: bool,
+    request: &Request,
+) -> Result<(Arc<dyn Store>, Chosen)> {
+    let chosen = match (
+        store.member_size(docker_archive::MANIFEST).is_some(),
+        store.member_size(layout::INDEX).is_some(),
+    ) {
+        (true, has_index) if prefer_docker || !has_index => docker_archive::choose(&*store, name, request)?,
+        (_, true) => layout::choose(&*store, name, request)?,
+        _ => bail!(
+            "not an image: it holds neither index.json nor manifest.json\n  help: make one with `docker save` (not `docker export`) or `skopeo copy`"
+        ),
+    };
+    for blob in chosen.images.iter().flat_map(|image| &image.layers).map(|layer| &layer.blob) {
+        let help = "help: save or copy the image again";
+        match store.member_size(&blob.member) {
+            None => bail!("layer {} is missing\n  {help}", blob.digest),
+            Some(size) if size < blob.size => {
+                bail!("layer {} is cut short: {size} of {} bytes\n  {help}", blob.digest, blob.size)
+            }
+            Some(_) => {}
+        }
+    }
+    Ok((store, chosen))
+}
+
+/// A small file of a layout or archive, by name.
+fn read_member(store: &dyn Store, member: &str) -> Result<Vec<u8>> {
+    let unnamed = Blob::new(crate::image::Digest::of(&[]), 0);
+    read_document(store.open(&Blob { member: member.to_owned(), ..unnamed })?)
+}

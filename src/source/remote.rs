@@ -1,0 +1,35 @@
+//! An image in a registry.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+
+use super::{BlobReader, Chosen, Request, Store, select};
+use crate::image::{Blob, Reference};
+use crate::registry::Repository;
+
+struct Remote(Arc<Repository>);
+
+pub fn open(reference: &Reference, request: &Request) -> Result<(Arc<dyn Store>, Chosen)> {
+    let repository = Repository::for_pull(reference, request.settings)?;
+    // The tag is resolved once. All that follows goes by digest.
+    let top = repository.manifest(reference.selector())?;
+    reference.digest.iter().try_for_each(|digest| digest.verify(&top)).context("cannot read the manifest")?;
+    let store = Arc::new(Remote(Arc::new(repository)));
+    let chosen = select::below(&*store, top, request)?;
+    Ok((store, chosen))
+}
+
+impl Store for Remote {
+    fn open(&self, blob: &Blob) -> Result<BlobReader> {
+        Ok(Box::new(self.0.blob(blob)))
+    }
+
+    fn manifest(&self, blob: &Blob) -> Result<Vec<u8>> {
+        self.0.manifest(blob.digest.as_str())
+    }
+
+    fn is_remote(&self) -> bool {
+        true
+    }
+}

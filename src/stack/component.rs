@@ -1,0 +1,272 @@
+//! Recognising a file as one of the components of `rules/components.toml`, and reading its version.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::{Arc, LazyLock};
+
+use serde::Deserialize;
+
+use super::Package;
+use crate::base::path;
+use crate::base::pattern::{Glob, Regex};
+use crate::base::text::unknown_name;
+use crate::base::toml_file::built_in;
+use crate::base::version::{Range, Version};
+use crate::index::elf::Elf;
+use crate::loader::Object;
+use crate::rootfs::Files;
+use crate::target::Pin;
+
+#[derive(Deserialize)]
+struct Data {
+    component: Vec<Component>,
+}
+
+static DATA: LazyLock<Data> = LazyLock::new(|| built_in(include_str!("../../rules/components.toml")));
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Component {
+    pub name: String,
+    title: Option<String>,
+    files: Vec<Glob>,
+    paths: Vec<Glob>,
+    markers: Vec<String>,
+    pub library: Option<String>,
+    pub packages: Vec<Glob>,
+    version: VersionSources,
+    pub collectives: Option<Collectives>,
+    pub plugin: Option<PluginFamily>,
+    pub floors: Vec<Floor>,
+    opens: Vec<Opens>,
+    features: BTreeMap<String, Vec<String>>,
+    /// An extension module that links it belongs to the stack.
+    pub brings_modules: bool,
+    /// Its releases share a SONAME and differ in symbols, so another copy is no stand-in for a wheel's.
+    pub wheel_must_win: bool,
+    /// They mark a vendor's build, to which upstream's advisories do not apply.
+    pub vendor_suffixes: Vec<String>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+struct VersionSources {
+    marker: Option<Regex>,
+    pkgconfig: Option<String>,
+    file: Option<Regex>,
+    file_means: BTreeMap<String, Version>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Collectives {
+    pub prefix: String,
+    pub config: String,
+    pub pip: Option<String>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct PluginFamily {
+    pub net_names: Vec<NetName>,
+    pub implies_target: Option<String>,
+    /// Folders that it is installed in.
+    pub homes: Vec<Glob>,
+    /// The prefix of the libfabric that it is installed with.
+    pub companions: Option<String>,
+    pub aws_marker: Option<AwsMarker>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct NetName {
+    pub name: String,
+    pub releases: Option<Range>,
+    pub nccl: Option<Range>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct AwsMarker {
+    pub text: String,
+    pub releases: Range,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Floor {
+    pub releases: Range,
+    pub needs: Pin,
+    #[serde(default)]
+    pub aws_only: bool,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Opens {
+    library: String,
+    marker: Option<String>,
+    releases: Option<Range>,
+}
+
+impl Component {
+    pub fn all() -> &'static [Self] {
+        &DATA.component
+    }
+
+    pub fn named(name: &str) -> Result<&'static Self, String> {
+        let found = Self::all().iter().find(|component| component.name == name);
+        found
+            .ok_or_else(|| unknown_name("component", name, Self::all().iter().map(|component| component.name.as_str())))
+    }
+
+    pub fn title(&self) -> &str {
+        self.title.as_deref().unwrap_or(&self.name)
+    }
+
+    pub fn by_file_name(name: &str) -> Option<&'static Self> {
+        Self::all().iter().find(|component| Glob::any(&component.files, name))
+    }
+
+    /// Plugins have many names, and most hold "ccl".
+    pub fn may_be(file_name: &str) -> bool {
+        file_name.contains(".so") && (file_name.contains("ccl") || Self::by_file_name(file_name).is_some())
+    }
+
+    pub fn of(real_path: &str, elf: &Elf) -> Option<&'static Self> {
+        let name = path::file_name(real_path);
+        if elf.from_host.is_some() {
+            return Self::all().iter().find(|component| elf.markers.contains(&component.name));
+        }
+        let as_plugin = || {
+            let labelled = |family: &PluginFamily| {
+                elf.labels.iter().any(|(_, label)| family.net_names.iter().any(|known| known.name == *label))
+            };
+            let fits = |component: &&Self| {
+                component.markers.iter().any(|marker| elf.has_marker(marker)) || Glob::any(&component.paths, real_path)
+            };
+            Self::all()
+                .iter()
+                .find(fits)
+                .or_else(|| Self::all().iter().find(|component| component.plugin.as_ref().is_some_and(labelled)))
+        };
+        let may_be_plugin = name.contains("ccl")
+            || !elf.labels.is_empty()
+            || elf.soname.as_ref().is_some_and(|soname| soname.contains("ccl"));
+        elf.soname
+            .as_deref()
+            .and_then(Self::by_file_name)
+            .or_else(|| Self::by_file_name(name))
+            .or_else(|| may_be_plugin.then(as_plugin).flatten())
+    }
+
+    pub fn version_in(&self, elf: &Elf) -> Option<Version> {
+        let pattern = self.version.marker.as_ref()?;
+        elf.markers.iter().find_map(|marker| Version::parse(pattern.capture(marker)?))
+    }
+
+    fn version_of(&self, files: &Files, real_path: &str, elf: &Elf) -> Option<Version> {
+        // Where the binary can tell, nothing else is trusted.
+        if self.version.marker.is_some() || elf.from_host.is_some() {
+            return self.version_in(elf);
+        }
+        let in_pkgconfig = || {
+            let text = files.text(&format!(
+                "{}/pkgconfig/{}.pc",
+                path::parent(real_path),
+                self.version.pkgconfig.as_ref()?
+            ))?;
+            Version::parse(text.lines().find_map(|line| line.strip_prefix("Version:"))?.trim())
+        };
+        let in_name = || {
+            let found = self.version.file.as_ref()?.capture(real_path)?;
+            if self.version.file_means.is_empty() {
+                Version::parse(found)
+            } else {
+                self.version.file_means.get(found).cloned()
+            }
+        };
+        let of_wheel = || {
+            let folders = std::iter::successors(Some(path::parent(real_path)), |folder| Some(path::parent(folder)))
+                .take(if self.packages.is_empty() { 0 } else { 4 });
+            folders
+                .flat_map(|folder| Package::all_in(files, folder))
+                .find(|package| Glob::any(&self.packages, &package.name))?
+                .version
+        };
+        in_pkgconfig().or_else(in_name).or_else(of_wheel)
+    }
+}
+
+/// One file of a component.
+#[derive(Clone, Debug)]
+pub struct Installed {
+    pub component: &'static Component,
+    pub version: Option<Version>,
+    /// With symlinks resolved.
+    pub path: String,
+    pub elf: Arc<Elf>,
+}
+
+impl Installed {
+    pub fn at(files: &Files, real_path: &str, elf: &Arc<Elf>) -> Option<Self> {
+        let component = Component::of(real_path, elf)?;
+        Some(Self {
+            component,
+            version: component.version_of(files, real_path, elf),
+            path: real_path.to_owned(),
+            elf: Arc::clone(elf),
+        })
+    }
+
+    pub fn of(files: &Files, object: &Object) -> Option<Self> {
+        Self::at(files, &object.path, &object.elf)
+    }
+
+    pub fn among<'a>(files: &Files, objects: impl Iterator<Item = &'a Object>, component: &str) -> Vec<Self> {
+        objects
+            .filter(|object| Component::of(&object.path, &object.elf).is_some_and(|it| it.name == component))
+            .filter_map(|object| Self::of(files, object))
+            .collect()
+    }
+
+    pub fn is_net_plugin(&self) -> bool {
+        self.component.plugin.is_some() && !super::PluginKind::Net.offered_by(&self.elf).is_empty()
+    }
+
+    pub fn is_from_host(&self) -> bool {
+        self.elf.from_host.is_some()
+    }
+
+    /// False when the version is not known.
+    pub fn is(&self, range: &Range) -> bool {
+        self.version.as_ref().is_some_and(|version| range.contains(version))
+    }
+
+    pub fn has_feature(&self, feature: &str) -> bool {
+        self.is_from_host()
+            || self
+                .component
+                .features
+                .get(feature)
+                .into_iter()
+                .flatten()
+                .any(|sign| self.elf.needed.contains(sign) || self.elf.has_marker(sign))
+    }
+
+    /// A library that it opens at run time, which `DT_NEEDED` does not show.
+    pub fn opens(&self) -> Option<&'static str> {
+        let applies = |opens: &&Opens| {
+            opens.marker.as_ref().is_some_and(|marker| self.elf.has_marker(marker))
+                || opens.releases.as_ref().is_some_and(|range| self.is(range))
+        };
+        self.component.opens.iter().find(applies).map(|opens| opens.library.as_str())
+    }
+}
+
+impl fmt::Display for Installed {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(self.component.title())?;
+        self.version.as_ref().map_or(Ok(()), |version| write!(out, " {version}"))
+    }
+}

@@ -1,0 +1,184 @@
+//! NCCL's choice of a network (`src/plugin/net.cc`): external plugins in turn, then built-in `IB`, then `Socket`.
+
+use super::nccl::DATA;
+use super::variables::{Effect, FatalSetting, fatal_settings};
+use super::{Installed, Nccl, Outcome, PluginKind, Settings, verbs};
+use crate::base::pattern::Glob;
+use crate::loader::{Load, Mode, Process};
+use crate::target::Fabric;
+
+pub const NET_NAME: &str = "NCCL_NET";
+
+#[derive(Clone, Default)]
+pub struct Net {
+    /// Every `dlopen` that failed, in order.
+    pub failures: Vec<Load>,
+    /// The libraries that opened, up to the one that is selected.
+    pub opened: Vec<Plugin>,
+    /// No plugin is selected, and `NCCL_NET` allows a built-in transport that can work.
+    pub has_builtin: bool,
+}
+
+#[derive(Clone)]
+pub struct Plugin {
+    pub load: Load,
+    pub path: String,
+    /// `None` for a plugin of no family that we know.
+    pub installed: Option<Installed>,
+    pub offered: Vec<u32>,
+    /// What `NCCL_NET` may say to select it.
+    pub names: Vec<String>,
+    pub refusal: Option<Refusal>,
+}
+
+/// Why a plugin that opened is not used.
+#[derive(Clone)]
+pub enum Refusal {
+    NoCommonAbi,
+    Settings(Vec<FatalSetting>),
+    /// A library that it opens in `init`.
+    RuntimeLibrary(Box<Load>),
+    /// `NCCL_NET` asks for another.
+    NotAskedFor,
+}
+
+impl Net {
+    pub fn select(process: &Process, nccl: &Nccl, settings: &Settings, fabric: Option<&Fabric>) -> Self {
+        for names in nccl.names(PluginKind::Env, settings.get(PluginKind::Env.variable())) {
+            if let Some(found) =
+                nccl.open(process, PluginKind::Env, &names).last().filter(|load| load.is_ok()).and_then(Load::found)
+            {
+                process
+                    .loader
+                    .files
+                    .doubt(format!("{} answers NCCL's variable look-ups in place of the environment", found.path));
+            }
+        }
+        let mut net = Self::default();
+        for names in nccl.names(PluginKind::Net, settings.get(PluginKind::Net.variable())) {
+            for load in nccl.open(process, PluginKind::Net, &names) {
+                if load.is_ok() {
+                    net.opened.push(Plugin::judge(load, nccl, settings))
+                } else {
+                    net.failures.push(load)
+                }
+            }
+            if net.selected().is_some() {
+                return net;
+            }
+        }
+        let verbs_work = || {
+            fabric.is_none_or(|fabric| fabric.built_in)
+                && !settings.is_on("NCCL_IB_DISABLE")
+                && verbs::open(process, nccl, settings).is_ok()
+        };
+        net.has_builtin = settings
+            .get(NET_NAME)
+            .is_none_or(|wanted| same_name(nccl, wanted, "Socket") || same_name(nccl, wanted, "IB") && verbs_work());
+        net
+    }
+
+    pub fn selected(&self) -> Option<&Plugin> {
+        self.opened.last().filter(|plugin| plugin.refusal.is_none())
+    }
+
+    /// The selected plugin, or else the first that opened.
+    pub fn plugin(&self) -> Option<&Plugin> {
+        self.selected().or(self.opened.first())
+    }
+
+    pub fn fatal_settings(&self) -> impl Iterator<Item = &FatalSetting> {
+        self.opened.iter().flat_map(|plugin| match &plugin.refusal {
+            Some(Refusal::Settings(settings)) => settings.as_slice(),
+            _ => &[],
+        })
+    }
+
+    pub fn outcome(&self) -> Outcome {
+        match self.selected() {
+            _ if self.fatal_settings().any(|setting| setting.effect == Effect::Abort) => Outcome::Fails,
+            Some(_) => Outcome::Plugin,
+            None if self.has_builtin => Outcome::Builtin,
+            None => Outcome::Fails,
+        }
+    }
+}
+
+fn same_name(nccl: &Nccl, wanted: &str, name: &str) -> bool {
+    let fold =
+        |text: &str| if nccl.is(&DATA.config.net_name_ignores_case) { text.to_lowercase() } else { text.to_owned() };
+    if name.contains('*') {
+        Glob::new(&fold(name)).is_ok_and(|glob| glob.matches(&fold(wanted)))
+    } else {
+        fold(name) == fold(wanted)
+    }
+}
+
+impl Plugin {
+    fn judge(load: Load, nccl: &Nccl, settings: &Settings) -> Self {
+        let (files, kind) = (&load.process.loader.files, PluginKind::Net);
+        // `dlsym` searches the library's dependencies too, so a shim may stand before the real plugin.
+        let (object, offered) = load
+            .closure()
+            .map(|object| (object, kind.offered_by(&object.elf)))
+            .find(|(_, offered)| !offered.is_empty())
+            .unzip();
+        let (object, offered) = (object.or(load.found()), offered.unwrap_or_default());
+        let installed = object.and_then(|object| Installed::of(files, object));
+        let abi = nccl.accepts(kind).into_iter().rfind(|abi| offered.contains(abi));
+        let symbol = abi.map(|abi| format!("{}{abi}", kind.symbol()));
+        let label = object
+            .and_then(|object| object.elf.labels.iter().find(|(name, _)| Some(name) == symbol.as_ref()))
+            .map(|(_, label)| label.clone());
+        let family = installed
+            .iter()
+            .flat_map(|it| it.component.plugin.iter().flat_map(|family| &family.net_names).map(move |name| (it, name)));
+        let aliases = family.filter(|(it, name)| {
+            name.releases.as_ref().is_none_or(|range| it.version.is_none() || it.is(range))
+                && name.nccl.as_ref().is_none_or(|range| nccl.is(range))
+        });
+        let mut names: Vec<String> = aliases.map(|(_, name)| name.name.clone()).collect();
+        names.extend(label.filter(|label| !names.contains(label)));
+        let path = object.map(|object| object.path.clone()).unwrap_or_default();
+
+        let fatal: Vec<_> = load
+            .closure()
+            .filter_map(|object| Installed::of(files, object))
+            .flat_map(|loaded| fatal_settings(&loaded, settings))
+            .collect();
+        let opened = installed
+            .as_ref()
+            .and_then(Installed::opens)
+            .zip(load.object)
+            .map(|(name, caller)| load.process.open(name, caller, Mode::Local));
+        let wanted = settings.get(NET_NAME);
+        let builtin_wanted =
+            wanted.is_some_and(|wanted| ["IB", "Socket"].iter().any(|name| same_name(nccl, wanted, name)));
+        if abi.is_some() && wanted.is_some() && !builtin_wanted && names.is_empty() {
+            files.doubt(format!("the name that {path} answers to in {NET_NAME} cannot be read"));
+        }
+        let refusal = match opened.filter(|opened| !opened.is_ok()) {
+            _ if abi.is_none() => Some(Refusal::NoCommonAbi),
+            _ if !fatal.is_empty() => Some(Refusal::Settings(fatal)),
+            Some(failed) => Some(Refusal::RuntimeLibrary(Box::new(failed))),
+            None => wanted
+                .filter(|wanted| !names.iter().any(|name| same_name(nccl, wanted, name)))
+                .map(|_| Refusal::NotAskedFor),
+        };
+        Self { load, path, installed, offered, names, refusal }
+    }
+
+    pub fn title(&self) -> String {
+        self.installed.as_ref().map_or_else(|| "an unknown plugin".to_owned(), ToString::to_string)
+    }
+
+    /// Whether it drives this fabric. `None` when its family is not known.
+    pub fn serves(&self, fabric: &Fabric) -> Option<bool> {
+        self.installed.as_ref().map(|installed| fabric.plugins.contains(&installed.component.name))
+    }
+
+    /// A component among the libraries that it needs.
+    pub fn dependency(&self, component: &str) -> Option<Installed> {
+        Installed::among(&self.load.process.loader.files, self.load.closure(), component).into_iter().next()
+    }
+}

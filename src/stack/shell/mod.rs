@@ -1,0 +1,188 @@
+//! Follows start-up scripts far enough to learn what they export. Nothing is ever run.
+//!
+//! Where a condition cannot be decided, both ways are followed, each in its own [`State`]. A value that cannot be known
+//! holds [`UNKNOWN`].
+
+mod builtins;
+mod control;
+mod expand;
+mod parse;
+mod state;
+mod test;
+
+use std::collections::HashSet;
+
+use super::{Launch, Site, Start};
+use crate::base::path;
+use crate::base::text::{UNKNOWN, from_name};
+use state::{Flow, State, States};
+
+const DEPTH_LIMIT: usize = 60;
+const STEP_LIMIT: usize = 50_000;
+const SHELLS: [&str; 5] = ["sh", "bash", "dash", "ash", "zsh"];
+
+pub struct Shell<'a> {
+    site: &'a Site,
+    states: States,
+    /// The script and line being followed.
+    file: String,
+    line: usize,
+    sourced: HashSet<String>,
+    depth: usize,
+    steps: usize,
+}
+
+impl<'a> Shell<'a> {
+    pub fn new(site: &'a Site, launch: &Launch) -> Self {
+        let states = vec![State::new(launch, &site.files().working_folder)];
+        Self { site, states, file: String::new(), line: 0, sourced: HashSet::new(), depth: 0, steps: 0 }
+    }
+
+    /// What a login shell reads.
+    pub fn log_in(&mut self) {
+        self.source_once("/etc/profile");
+        let home = self.states.first().and_then(|state| state.get("HOME")).unwrap_or_default().to_owned();
+        if let Some(own) = [".bash_profile", ".bash_login", ".profile"]
+            .map(|name| path::join(&home, name))
+            .iter()
+            .find(|file| self.site.files().exists(file))
+        {
+            self.source_once(own);
+        }
+    }
+
+    pub fn source_variable(&mut self, name: &str) {
+        if let Some(file) = self.states.first().and_then(|state| state.get(name)).map(str::to_owned) {
+            self.source_once(&file);
+        }
+    }
+
+    pub fn source_once(&mut self, file: &str) {
+        if self.site.files().real_path(file).is_some_and(|real| !self.sourced.contains(&real)) {
+            let states = std::mem::take(&mut self.states);
+            self.states = self.each(states, |shell, state| shell.source(state, file));
+        }
+    }
+
+    /// Follows the image's start command. An entrypoint is given the user's own command, which we do not know.
+    pub fn start(&mut self, command: &[String], takes_command: bool) {
+        let words: Vec<String> = command.iter().cloned().chain(takes_command.then(|| UNKNOWN.to_string())).collect();
+        (self.file, self.line) = ("the image's start command".into(), 1);
+        let states = std::mem::take(&mut self.states);
+        self.states = self.each(states, |shell, state| shell.exec(state, &words));
+    }
+
+    /// Ways that end the container are dropped, unless all do.
+    pub fn launches(self) -> Vec<Launch> {
+        let (failed, started): (States, States) = self.states.into_iter().partition(|state| state.flow == Flow::Exited);
+        let mut states = state::merged_by_relevance(
+            if started.is_empty() { failed } else { started }.into_iter().map(State::ended).collect(),
+        );
+        states.sort_by_key(|state| state.branches_taken);
+        states.into_iter().map(|state| state.into_launch(Start::Shell)).collect()
+    }
+
+    fn place(&self) -> String {
+        format!("{}:{}", self.file, self.line)
+    }
+
+    /// Runs `step` on each state that is still running.
+    fn each(&mut self, states: States, mut step: impl FnMut(&mut Self, State) -> States) -> States {
+        let mut next = Vec::new();
+        for state in states {
+            if state.flow == Flow::Running { next.extend(step(self, state)) } else { next.push(state) }
+        }
+        state::merged(next)
+    }
+
+    fn opaque(&self, mut state: State, what: &str) -> States {
+        state.opaque.insert(format!("{}: {what}", self.place()));
+        state.with_status(None)
+    }
+
+    fn source(&mut self, state: State, file: &str) -> States {
+        let file = state.absolute(file);
+        if file.contains(UNKNOWN) || self.site.is_host_path(&file) && !self.site.files().exists(&file) {
+            return self.opaque(state, "sources a file that is not in the image");
+        }
+        let (text, doubts) = self.site.files().doubting(|| self.site.files().text(&file));
+        let Some(text) = text else {
+            return if doubts.is_empty() { state.with_status(Some(false)) } else { self.opaque(state, &doubts[0]) };
+        };
+        self.sourced.extend(self.site.files().real_path(&file));
+        let outer = (std::mem::replace(&mut self.file, file), std::mem::replace(&mut self.line, 1));
+        let states = self.run_text(state, &text, true);
+        (self.file, self.line) = outer;
+        states.into_iter().map(|state| state.resume_after(Flow::Returned)).collect()
+    }
+
+    /// `own_lines` is false for text that has no file of its own, such as that of an `eval`.
+    fn run_text(&mut self, state: State, text: &str, own_lines: bool) -> States {
+        match parse::program(text, if own_lines { 0 } else { self.line.saturating_sub(1) }) {
+            Ok(program) => program.complete_commands.iter().fold(vec![state], |states, list| self.list(states, list)),
+            Err(cause) => self.opaque(state, cause),
+        }
+    }
+
+    /// Replaces the shell with a program. If that is a shell script, or a wrapper around one, it is followed too.
+    fn exec(&mut self, mut state: State, words: &[String]) -> States {
+        for (at, word) in words.iter().enumerate().take_while(|(_, word)| !word.contains(UNKNOWN) || word.contains('='))
+        {
+            if let Some((name, value)) = word
+                .split_once('=')
+                .filter(|_| words[..at].iter().any(|word| path::file_name(word) == "env") && !word.starts_with('-'))
+            {
+                state.set(name, vec![value.to_owned()], self.place());
+                state.export(name, true);
+                continue;
+            }
+            let rest = &words[at + 1..];
+            let operand = rest.iter().position(|word| !word.starts_with('-') && word != "pipefail");
+            let states = match (SHELLS.contains(&path::file_name(word)), operand) {
+                (true, Some(operand)) if rest[operand].contains(UNKNOWN) => break,
+                (true, Some(operand))
+                    if rest[..operand].iter().any(|flags| !flags.starts_with("--") && flags.contains('c')) =>
+                {
+                    self.run_text(
+                        state.in_new_shell(word, rest.get(operand + 2..).unwrap_or_default()),
+                        &rest[operand],
+                        false,
+                    )
+                }
+                (true, Some(operand)) => {
+                    self.source(state.in_new_shell(&rest[operand], &rest[operand + 1..]), &rest[operand])
+                }
+                (true, None) => break,
+                (false, _) => match self.script(&state, word) {
+                    Some(script) => self.source(state.in_new_shell(&script, rest), &script),
+                    None => continue,
+                },
+            };
+            return states
+                .into_iter()
+                .map(|state| if state.flow == Flow::Exited { state } else { state.with_flow(Flow::Replaced) })
+                .collect();
+        }
+        vec![state.with_flow(Flow::Replaced)]
+    }
+
+    /// The path of a command, if it is a shell script.
+    fn script(&self, state: &State, command: &str) -> Option<String> {
+        let files = self.site.files();
+        let search = state
+            .get("PATH")
+            .unwrap_or("/usr/local/bin:/usr/bin:/bin")
+            .split(':')
+            .map(|folder| path::join(folder, command));
+        let candidates: Vec<String> =
+            if command.contains('/') { vec![state.absolute(command)] } else { search.collect() };
+        let found = candidates.into_iter().filter(|file| !file.contains(UNKNOWN)).find(|file| files.exists(file))?;
+        let is_runnable_text = files
+            .resolve(&found)
+            .is_ok_and(|it| it.node.owner.mode & 0o111 != 0 && it.node.size <= parse::SIZE_LIMIT as u64)
+            && files.elf(&found).is_none();
+        let bytes = is_runnable_text.then(|| files.read(&found))??;
+        let first_line = from_name(bytes.strip_prefix(b"#!")?.split(|&byte| byte == b'\n').next()?);
+        first_line.split_whitespace().any(|word| SHELLS.contains(&path::file_name(word))).then_some(found)
+    }
+}

@@ -1,0 +1,115 @@
+//! UCC's one config file, and which of it and the environment wins (`ucc_constructor.c`, `ucc_parser.c`).
+
+use std::collections::HashSet;
+
+use super::{ConfigLine, Setting, Site};
+use crate::base::path;
+use crate::loader::{Environment, Load, Mode, Process};
+
+/// The prefix that Open MPI passes. Such settings apply to MPI alone.
+pub const MPI_PREFIX: &str = "OMPI_";
+
+pub struct Ucc<'a> {
+    /// libucc, in the process that would use it.
+    pub load: Load,
+    /// Outside any `[section]`.
+    pub lines: Vec<ConfigLine>,
+    /// The first line that fails the parse, and why.
+    pub fault: Option<(ConfigLine, &'static str)>,
+    env: &'a Environment,
+}
+
+impl<'a> Ucc<'a> {
+    /// The copy that the loader finds, or else the one that Open MPI would reach by its own RPATH.
+    pub fn find(site: &Site, process: &Process, env: &'a Environment) -> Option<Self> {
+        let installed = site.inventory.of("ucc").next()?;
+        let searched = Some(process.open(installed.component.library.as_ref()?, 0, Mode::Lazy))
+            .filter(|load| load.object.is_some());
+        let load = searched.unwrap_or_else(|| process.open(&installed.path, 0, Mode::Lazy));
+        let prefix = path::parent(path::parent(&load.found()?.opened));
+        let files = site.files();
+        let file = match env.get("UCC_CONFIG_FILE").filter(|file| !file.eq_ignore_ascii_case("auto")) {
+            Some(named) => Some(named.clone()),
+            None => env
+                .get("HOME")
+                .map(|home| path::join(home, "ucc.conf"))
+                .filter(|file| files.open(file).is_ok())
+                .or(Some(path::join(prefix, "share/ucc.conf"))),
+        };
+        let (lines, fault) =
+            file.and_then(|file| Some(parse(&files.real_path(&file)?, &files.text(&file)?))).unwrap_or_default();
+        Some(Self { load, lines, fault, env })
+    }
+
+    /// The environment is applied first and the file on top. A line is dropped only for the very same name in the environment.
+    pub fn setting(&self, name: &str, prefix: &str) -> Option<(String, Setting)> {
+        let prefixed = format!("{prefix}{name}");
+        let in_file = |name: &str| {
+            let line = self.lines.iter().find(|line| line.name == name).filter(|_| !self.env.contains_key(name))?;
+            Some((name.to_owned(), Setting { value: line.value.clone(), line: Some(line.clone()) }))
+        };
+        let in_env = |name: &str| Some((name.to_owned(), Setting { value: self.env.get(name)?.clone(), line: None }));
+        in_file(name).or_else(|| in_file(&prefixed)).or_else(|| in_env(&prefixed)).or_else(|| in_env(name))
+    }
+
+    /// Every name that is set, in the environment or the file.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.env
+            .keys()
+            .chain(self.lines.iter().map(|line| &line.name))
+            .map(String::as_str)
+            .filter(|name| name.trim_start_matches(MPI_PREFIX).starts_with("UCC_"))
+    }
+
+    pub fn open_transport(&self, transport: &str) -> Option<Load> {
+        let module = format!("{}/ucc/libucc_tl_{transport}.so", path::parent(&self.load.found()?.opened));
+        Some(self.load.process.open(&module, self.load.object?, Mode::Lazy))
+    }
+}
+
+/// `all`, `a,b`, or `^a,b`, where the one `^` excludes every name.
+pub fn list_allows(list: &str, name: &str) -> bool {
+    let names = |list: &str| list.split(',').any(|item| item == name);
+    list.strip_prefix('^').map_or_else(|| list == "all" || names(list), |excluded| !names(excluded))
+}
+
+/// Whether a `TUNE` value does anything but switch collectives off.
+pub fn tune_wants(value: &str) -> bool {
+    value.split('#').any(|token| !token.is_empty() && !token.split(':').any(|field| field == "0"))
+}
+
+fn parse(file: &str, text: &str) -> (Vec<ConfigLine>, Option<(ConfigLine, &'static str)>) {
+    let (mut lines, mut seen, mut section, mut previous) = (Vec::new(), HashSet::new(), "", None::<String>);
+    for (at, raw) in text.trim_start_matches('\u{feff}').split('\n').enumerate() {
+        let line = raw.trim_ascii();
+        let line = line.split(" ;").next().and_then(|line| line.split("\t;").next()).unwrap_or(line).trim_ascii_end();
+        let entry = |name: &str, value: &str| ConfigLine {
+            file: file.to_owned(),
+            number: at + 1,
+            name: name.trim_ascii().to_owned(),
+            value: value.trim_ascii().to_owned(),
+        };
+        if line.is_empty() || line.starts_with(['#', ';']) {
+            continue;
+        }
+        // An indented line goes on with the key before it, and so repeats that key.
+        let continued = previous.as_deref().filter(|_| raw.starts_with([' ', '\t']));
+        let entry = match (continued, line.split_once(['=', ':'])) {
+            (Some(name), _) => entry(name, line),
+            (None, _) if line.starts_with('[') && line.contains(']') => {
+                (section, previous) = (line, None);
+                continue;
+            }
+            (None, Some((name, value))) => entry(name, value),
+            (None, None) => return (lines, Some((entry(line, ""), "has no ="))),
+        };
+        if section.is_empty() && !entry.name.contains("UCC_") {
+            return (lines, Some((entry, "is not a UCC_ name")));
+        } else if !seen.insert((section, entry.name.clone())) {
+            return (lines, Some((entry, "is set a second time")));
+        }
+        previous = Some(entry.name.clone());
+        lines.extend(section.is_empty().then_some(entry));
+    }
+    (lines, None)
+}

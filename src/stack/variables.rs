@@ -1,0 +1,114 @@
+//! What `rules/variables.toml` and `rules/variable-names.toml` know.
+
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
+
+use serde::Deserialize;
+
+use super::{Installed, Settings};
+use crate::base::pattern::Glob;
+use crate::base::text::UNKNOWN;
+use crate::base::toml_file::built_in;
+use crate::base::version::Range;
+
+pub static VARIABLES: LazyLock<Variables> = LazyLock::new(|| {
+    built_in(concat!(include_str!("../../rules/variables.toml"), include_str!("../../rules/variable-names.toml")))
+});
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Variables {
+    pub relevant: Vec<Glob>,
+    pub paths: Vec<Glob>,
+    pub foreign: Vec<Glob>,
+    fatal: Vec<Fatal>,
+    /// By component, then by name: its type, and the releases that read it.
+    pub read: BTreeMap<String, BTreeMap<String, (ValueType, Range)>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum ValueType {
+    Integer,
+    Boolean,
+    Text,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Fatal {
+    #[serde(default)]
+    names: Vec<String>,
+    component: String,
+    releases: Range,
+    effect: Effect,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Effect {
+    /// The plugin's `init` fails, and NCCL goes on without it.
+    Init,
+    Abort,
+}
+
+#[derive(Clone, Debug)]
+pub struct FatalSetting {
+    pub name: String,
+    pub effect: Effect,
+    pub refused_by: Installed,
+    /// The variable is fine, and its value is not.
+    pub unparsable: bool,
+}
+
+pub fn is_relevant(name: &str) -> bool {
+    Glob::any(&VARIABLES.relevant, name)
+}
+
+impl ValueType {
+    pub fn parses(self, value: &str) -> bool {
+        let digits = value.trim_ascii().trim_start_matches(['+', '-']);
+        let (digits, radix) = digits.strip_prefix("0x").map_or((digits, 10), |digits| (digits, 16));
+        let integer = !digits.is_empty() && digits.chars().all(|digit| digit.is_digit(radix));
+        match self {
+            _ if value.contains(UNKNOWN) => true,
+            Self::Integer => integer,
+            Self::Boolean => integer || ["true", "false"].iter().any(|word| value.eq_ignore_ascii_case(word)),
+            Self::Text => true,
+        }
+    }
+}
+
+/// The settings that one loaded component cannot start with.
+pub fn fatal_settings(loaded: &Installed, settings: &Settings) -> Vec<FatalSetting> {
+    let typed = || {
+        VARIABLES
+            .read
+            .get(&loaded.component.name)
+            .into_iter()
+            .flatten()
+            .filter(|(_, (_, releases))| loaded.is(releases))
+    };
+    let mut found: Vec<FatalSetting> = Vec::new();
+    for fatal in
+        VARIABLES.fatal.iter().filter(|fatal| fatal.component == loaded.component.name && loaded.is(&fatal.releases))
+    {
+        let unparsable = fatal.names.is_empty();
+        let misspelt = typed()
+            .filter(|(name, (kind, _))| {
+                unparsable && settings.values.get(*name).is_some_and(|setting| !kind.parses(&setting.value))
+            })
+            .map(|(name, _)| name);
+        for name in fatal.names.iter().filter(|name| settings.values.contains_key(*name)).chain(misspelt) {
+            if found.iter().all(|known| known.name != *name) {
+                found.push(FatalSetting {
+                    name: name.clone(),
+                    effect: fatal.effect,
+                    refused_by: loaded.clone(),
+                    unparsable,
+                });
+            }
+        }
+    }
+    found
+}

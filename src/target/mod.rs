@@ -1,0 +1,127 @@
+//! Facts about where an image will run.
+
+mod machine;
+mod pin;
+mod place;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use toml::Spanned;
+
+pub use machine::{Machine, PLATFORMS};
+pub use pin::Pin;
+pub use place::{Place, Targets};
+
+use crate::base::version::Version;
+
+/// Facts about where an image will run. `--target a,b` combines several into one place.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Target {
+    #[schemars(with = "String")]
+    pub name: Spanned<String>,
+    #[serde(default)]
+    pub summary: String,
+    /// Other targets whose facts hold too, unless this one or the command line says otherwise.
+    #[serde(default)]
+    #[schemars(with = "Vec<String>")]
+    pub implies: Vec<Spanned<String>>,
+    pub fabric: Option<Fabric>,
+    pub gpu: Option<Hardware>,
+    pub instance: Option<Hardware>,
+    pub runtime: Option<Runtime>,
+    /// The host's GPU driver, such as `570.86.15`.
+    pub driver_version: Option<Version>,
+    /// Folders that the host mounts, hiding what the image has there.
+    #[serde(default)]
+    pub mounts: Vec<String>,
+    /// Libraries that the host brings.
+    #[serde(default)]
+    pub library: Vec<HostLibrary>,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Fabric {
+    /// What rules call it.
+    pub name: String,
+    /// What reports call it.
+    pub title: String,
+    /// The components whose net plugin drives it.
+    #[serde(default)]
+    pub plugins: Vec<String>,
+    /// NCCL's built-in `IB` transport drives it, so no plugin is needed.
+    #[serde(default)]
+    pub built_in: bool,
+    /// Verbs providers, of which one must load.
+    #[serde(default)]
+    pub verbs_providers: Vec<String>,
+    pub libfabric_provider: Option<String>,
+    /// It has a column in every readiness table.
+    #[serde(default)]
+    pub always_shown: bool,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Hardware {
+    pub name: String,
+    /// The oldest versions that support it, such as `nccl>=2.25.1`.
+    #[serde(default)]
+    pub needs: Vec<Pin>,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Runtime {
+    pub name: String,
+    pub cache: CacheState,
+    pub driver: DriverPlacement,
+}
+
+/// Which `ld.so.cache` a process finds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum CacheState {
+    /// The image's own.
+    Shipped,
+    /// ldconfig has run again.
+    Rebuilt,
+    /// ldconfig has run again, with the driver's folder ahead of `ld.so.conf`.
+    DriverFirst,
+}
+
+/// Where the runtime puts the host's driver libraries.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum DriverPlacement {
+    /// The image's main library folder.
+    SystemFolder,
+    /// This folder, which the image must put on its search path.
+    Mounted(String),
+    /// This folder, which the runtime appends to `LD_LIBRARY_PATH`.
+    OnPath(String),
+    /// Not known. They are taken to be there.
+    Unplaced,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct HostLibrary {
+    /// It may be in any of these. `{triplet}` stands for a name such as `x86_64-linux-gnu`.
+    pub folders: Vec<String>,
+    pub names: Vec<String>,
+    pub component: Option<String>,
+    /// The libraries that it needs in turn.
+    #[serde(default)]
+    pub needs: Vec<String>,
+    /// Prefixes of the symbols that it exports.
+    #[serde(default)]
+    pub symbols: Vec<String>,
+}
+
+impl HostLibrary {
+    pub fn folders(&self, machine: &Machine) -> impl Iterator<Item = String> {
+        self.folders.iter().map(|folder| folder.replace("{triplet}", &machine.triplet))
+    }
+}
