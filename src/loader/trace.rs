@@ -82,6 +82,16 @@ pub enum Fault {
     },
 }
 
+impl Fault {
+    /// The real path of the file whose need is not met.
+    pub fn object(&self) -> &str {
+        match self {
+            Self::Unloadable(request) => &request.requester,
+            Self::Version { object, .. } | Self::Symbols { object, .. } => object,
+        }
+    }
+}
+
 impl fmt::Display for Via {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

@@ -63,7 +63,6 @@ pub struct Planner<'a> {
 struct State<'a> {
     steps: Vec<Step>,
     snapshot: Snapshot<'a>,
-    changed_files: Vec<String>,
 }
 
 struct Search<'s, 'a> {
@@ -100,7 +99,6 @@ impl Planner<'_> {
         let mut state = State {
             steps: Vec::new(),
             snapshot: Snapshot::take(self.linter, with_offered, &places, Some(inventories)),
-            changed_files: Vec::new(),
         };
         let mut refusals = BTreeMap::<Cause, Refusal>::new();
         let mut mended = BTreeSet::new();
@@ -180,9 +178,9 @@ impl Planner<'_> {
                     let Some(left) =
                         snapshot.showing(&mending).next().map(|(judgement, finding)| still_shows(judgement, finding))
                     else {
-                        return Some(State { steps, snapshot, changed_files });
+                        return Some(State { steps, snapshot });
                     };
-                    partial.push(State { steps, snapshot, changed_files });
+                    partial.push(State { steps, snapshot });
                     left
                 }
             };

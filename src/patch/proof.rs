@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use crate::base::path;
 use crate::lint::{Judgement, Linter, Subject};
-use crate::loader::{Environment, LIBRARY_PATH, Process};
+use crate::loader::{Environment, LIBRARY_PATH, Object, Process};
 use crate::policy::{Finding, Fix, Severity};
 use crate::stack::{Component, Inventory, Site, Stack};
 use crate::target::{CacheState, Place};
@@ -111,13 +111,13 @@ impl<'a> Snapshot<'a> {
             stack_pairs(before, self).find_map(|(site, old, new)| {
                 let Some(new) = new else { return Some(Objection::StackVanishes(old.name.clone())) };
                 let resolved: BTreeMap<_, _> =
-                    new.objects().map(|object| (&object.request.name, &object.path)).collect();
-                let differs = |object: &&crate::loader::Object| {
+                    new.searched().map(|object| (&object.request.name, &object.path)).collect();
+                let differs = |object: &&Object| {
                     resolved.get(&object.request.name).is_some_and(|&now| {
                         *now != object.path && !is_meant(site, &object.request.name, [Some(&object.path), Some(now)])
                     })
                 };
-                let object = old.objects().find(differs)?;
+                let object = old.searched().find(differs)?;
                 Some(Objection::Moves(
                     object.request.name.clone(),
                     object.path.clone(),
@@ -168,10 +168,15 @@ fn stack_pairs<'s>(
     })
 }
 
+/// A plugin that opens and is then refused has not run, and nor has what it needs.
+fn in_use(stack: &Stack) -> impl Iterator<Item = &Rc<Object>> {
+    stack.net.selected().map_or(&stack.process, |plugin| &plugin.load.process).objects.iter().filter(|_| stack.root.is_ok())
+}
+
 /// A finding about a component that did not load before was only waiting for it, and does not count.
 fn new_finding<'j>(old: &Judgement, new: &'j Judgement, mending: &Cause) -> Option<&'j Finding> {
     let loaded_before = |file: &str| {
-        old.runs.iter().flat_map(|run| &run.stacks).flat_map(Stack::objects).any(|object| object.path == file)
+        old.runs.iter().flat_map(|run| &run.stacks).flat_map(in_use).any(|object| object.path == file)
     };
     let was_waiting = |finding: &Finding| {
         let about_new = finding

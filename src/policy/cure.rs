@@ -102,13 +102,12 @@ fn needed_copies(context: &Context, name: &str, mut copies: Vec<String>) -> Opti
             })
         };
         // A wheel's folder holds much else, so it is the last choice.
-        let better = names
-            .iter()
-            .flat_map(|name| context.site.inventory.paths_named(name))
-            .filter(helps)
-            .filter(|copy| !copies.contains(copy))
-            .min_by_key(|copy| copy.contains("-packages/"))?;
-        copies.push(better.clone());
+        let choose = |candidates: Vec<&String>| candidates.into_iter().filter(|copy| !copies.contains(copy)).min_by_key(|copy| copy.contains("-packages/")).cloned();
+        let named = |name: &String| context.site.inventory.paths_named(name);
+        // If nothing has what a dependency lacks, another copy of that dependency may not need it.
+        let dependency = load.closure().skip(1).find(|object| object.path == fault.object());
+        let rivals = dependency.into_iter().flat_map(|object| named(&object.request.name).iter().filter(|copy| files.elf(copy).is_some_and(|(real, _)| real != object.path)));
+        copies.push(choose(names.iter().flat_map(named).filter(helps).collect()).or_else(|| choose(rivals.collect()))?);
     }
     None
 }

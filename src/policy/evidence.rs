@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use crate::base::path;
 use crate::base::text::listed;
-use crate::loader::{Fault, Load, Request, Step, Tried, Via};
+use crate::loader::{Fault, Load, Object, Request, Step, Tried, Via};
 use crate::stack::{Installed, Site};
 
 /// One line in support of a finding.
@@ -78,28 +78,27 @@ pub fn installed_in(site: &Site, installed: &Installed) -> Evidence {
 /// Why a load fails, and where the image has a copy that the loader did not take.
 pub fn describe_fault(site: &Site, load: &Load) -> Vec<Evidence> {
     let Some(fault) = load.faults.first() else { return Vec::new() };
+    let other_copies = |name: &str, taken: Option<String>| -> Vec<Evidence> {
+        let others = site.inventory.paths_named(name).iter().filter(|other| site.files().real_path(other).is_some_and(|real| Some(real) != taken));
+        others.take(2).map(|other| Evidence::line(format!("the image also has {}", site.files().with_origin(other)))).collect()
+    };
+    let how = |object: &Object| Evidence::line(format!("{} is {}", object.request.name, how_found(site, &object.request, &object.path)));
     let mut lines = vec![Evidence::line(fault.to_string())];
-    let (name, taken) = match fault {
+    match fault {
         Fault::Unloadable(request) => {
             lines.extend(trace(request));
-            (&request.name, request.decisive().and_then(|step| site.files().real_path(&step.path)))
+            lines.extend(other_copies(&request.name, request.decisive().and_then(|step| site.files().real_path(&step.path))));
         }
         Fault::Version { provider, needed_as, .. } => {
-            let object = load.process.objects.iter().find(|object| object.path == *provider);
-            lines.extend(object.map(|object| {
-                Evidence::line(format!("{needed_as} is {}", how_found(site, &object.request, provider)))
-            }));
-            (needed_as, Some(provider.clone()))
+            lines.extend(load.process.objects.iter().find(|object| object.path == *provider).map(|object| how(object)));
+            lines.extend(other_copies(needed_as, Some(provider.clone())));
         }
-        Fault::Symbols { .. } => return lines,
-    };
-    let others = site
-        .inventory
-        .paths_named(name)
-        .iter()
-        .filter(|other| site.files().real_path(other).is_some_and(|real| Some(real) != taken));
-    lines.extend(
-        others.take(2).map(|other| Evidence::line(format!("the image also has {}", site.files().with_origin(other)))),
-    );
+        Fault::Symbols { .. } => {}
+    }
+    // The dependency that is in need may itself be the wrong copy.
+    if let Some(dependency) = load.closure().skip(1).find(|object| object.path == fault.object()) {
+        let rivals = other_copies(&dependency.request.name, Some(dependency.path.clone()));
+        lines.extend((!rivals.is_empty()).then(|| how(dependency)).into_iter().chain(rivals));
+    }
     lines
 }

@@ -114,6 +114,11 @@ impl Stack {
         self.running().objects.iter().map(|object| &**object)
     }
 
+    /// Without the program and the loader, which no search finds.
+    pub fn searched(&self) -> impl Iterator<Item = &Object> {
+        self.objects().filter(|object| !object.request.steps.is_empty())
+    }
+
     /// The CUDA release that its framework was built for.
     pub fn framework_cuda(&self) -> Option<Version> {
         let linked =

@@ -12,7 +12,7 @@ use crate::policy::evidence::{describe_fault, how_found};
 use crate::policy::{Context, Detail};
 use crate::rootfs::User;
 
-/// A file, folder or link. With the path alone, it must exist. Of several that a glob matches, one must pass.
+/// A file, folder or link of the image itself. With the path alone, it must exist. Of several that a glob matches, one must pass.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct FileIs {
@@ -27,7 +27,7 @@ pub struct FileIs {
 
 impl FileIs {
     pub fn verdict(&self, context: &Context) -> Verdict {
-        let (files, pattern) = (&context.files().with_user(User::root()), self.path.as_str());
+        let (files, pattern) = (&context.site.ground.files.with_user(User::root()), self.path.as_str());
         let mut found = match pattern.split_once("**") {
             None => files.glob(pattern),
             Some(_) => {

@@ -1,7 +1,5 @@
 //! Checks that start the same stack in another way: another cache, another user, or over ssh.
 
-use std::collections::BTreeMap;
-
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -9,7 +7,8 @@ use super::Verdict;
 use crate::base::path;
 use crate::base::pattern::Glob;
 use crate::base::text::listed;
-use crate::loader::{Load, Via};
+use crate::loader::{CACHE_FILE, Environment, Fault, Load, Process, Via};
+use crate::rootfs::{Miss, User};
 use crate::policy::{Action, Context, Cure, Detail, Evidence, Fix, Severity};
 use crate::stack::variables::VARIABLES;
 use crate::stack::{Site, Stack};
@@ -60,30 +59,21 @@ impl Starting {
     }
 }
 
-/// By stack and requested name: the file, and the mechanism. The driver has checks of its own.
-fn loads(stacks: &[Stack]) -> BTreeMap<(&str, &str), (&str, Option<&Via>)> {
-    let objects = stacks.iter().flat_map(|stack| stack.objects().map(move |object| (stack, object)));
-    let searched = objects.filter(|(_, object)| {
-        !Glob::any(&PLATFORMS.driver.names, &object.request.name) && !object.request.steps.is_empty()
-    });
-    searched
-        .map(|(stack, object)| {
-            (
-                (stack.name.as_str(), object.request.name.as_str()),
-                (object.path.as_str(), object.request.decisive().map(|step| &step.via)),
-            )
-        })
-        .collect()
-}
-
-/// The first library that the cache makes differ: its name, the file here and the file there.
+/// The first library that a stack gets another file for, because the two caches differ on it: its name, the file here
+/// and the file there. The driver has checks of its own.
 fn difference(context: &Context, other: &Site) -> Option<(String, Option<String>, Option<String>)> {
-    let replayed = other.stacks(context.env());
-    let (here, there) = (loads(context.stacks), loads(&replayed));
-    let by_cache = here.iter().chain(&there).filter(|(_, (_, via))| *via == Some(&Via::Cache)).map(|(key, _)| key);
-    let file =
-        |loads: &BTreeMap<(&str, &str), (&str, Option<&Via>)>, key| loads.get(key).map(|(file, _)| (*file).to_owned());
-    by_cache.map(|key| (key.1.to_owned(), file(&here, key), file(&there, key))).find(|(_, here, there)| here != there)
+    let (here, there) = (context.stacks, &other.stacks(context.env())[..]);
+    let found = |site: &Site, name: &str| Process::start(&site.loader, None, &Environment::new()).process.locate(name);
+    let loaded = |stacks: &[Stack], stack: &str, name: &str| {
+        Some(stacks.iter().find(|it| it.name == stack)?.searched().find(|object| object.request.name == name)?.path.clone())
+    };
+    let objects = here.iter().chain(there).flat_map(|stack| stack.searched().map(move |object| (&stack.name, &object.request)));
+    let mut by_cache = objects.filter(|(_, request)| request.decisive().is_some_and(|step| step.via == Via::Cache) && !Glob::any(&PLATFORMS.driver.names, &request.name));
+    by_cache.find_map(|(stack, request)| {
+        let name = &request.name;
+        let (was, is) = (loaded(here, stack, name), loaded(there, stack, name));
+        (was != is && found(context.site, name) != found(other, name)).then(|| (name.clone(), was, is))
+    })
 }
 
 fn stale_cache(context: &Context) -> Option<Detail> {
@@ -122,7 +112,7 @@ fn stale_cache(context: &Context) -> Option<Detail> {
         .map(|(label, file)| Evidence::row(label, file.unwrap_or_else(|| "not loaded".into())));
     Some(
         Detail::new(&name, message)
-            .at(crate::loader::CACHE_FILE)
+            .at(CACHE_FILE)
             .lines(rows)
             .at_most(Severity::Note, !is_lost && !is_off_target)
             .cure(Cure::Ready(vec![Fix::of_rule(actions)])),
@@ -139,7 +129,7 @@ fn order_matters(context: &Context) -> Option<Detail> {
 fn denial(stack: &Stack) -> Option<(String, String)> {
     let failed = |load: &Load| {
         load.faults.iter().find_map(|fault| {
-            if let crate::loader::Fault::Unloadable(request) = fault { Some(request.clone()) } else { None }
+            if let Fault::Unloadable(request) = fault { Some(request.clone()) } else { None }
         })
     };
     let requests = stack
@@ -151,10 +141,10 @@ fn denial(stack: &Stack) -> Option<(String, String)> {
 
 fn unreadable(context: &Context, stack: &Stack) -> Option<Detail> {
     let (files, uid) = (context.files(), context.files().user.uid);
-    let stranger = files.with_user(crate::rootfs::User::stranger());
+    let stranger = files.with_user(User::stranger());
     let only_root = || {
         stack.objects().find_map(|object| {
-            if let Err(crate::rootfs::Miss::Denied(at)) = stranger.open(&object.opened) {
+            if let Err(Miss::Denied(at)) = stranger.open(&object.opened) {
                 Some((object.opened.clone(), at))
             } else {
                 None

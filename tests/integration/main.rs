@@ -1,0 +1,18 @@
+//! Tests that go through the real binary. They share one crate, because each more costs a link.
+
+mod cache;
+mod fix;
+mod fix_output;
+mod layers;
+mod oddities;
+mod policy;
+mod project;
+mod real_loader;
+mod real_tools;
+mod registry;
+mod reports;
+mod rule_book;
+mod shell;
+mod sources;
+mod stacks;
+mod support;

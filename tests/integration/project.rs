@@ -1,0 +1,59 @@
+//! Files that are generated, and the shape of the code. `UPDATE=1 cargo test` rewrites the generated files.
+
+use std::fs;
+use std::path::Path;
+
+use crate::support::*;
+
+pub const SAMPLE: &str = "testdata/efa-fault.tar";
+
+pub fn in_project(file: &str) -> String {
+    format!("{}/{file}", env!("CARGO_MANIFEST_DIR"))
+}
+
+#[track_caller]
+pub fn assert_current(file: &str, content: impl AsRef<[u8]>) {
+    let path = in_project(file);
+    if std::env::var_os("UPDATE").is_some() {
+        fs::create_dir_all(Path::new(&path).parent().unwrap()).unwrap();
+        fs::write(&path, &content).unwrap();
+    }
+    let shown = String::from_utf8_lossy(content.as_ref());
+    assert!(fs::read(&path).is_ok_and(|stored| stored == content.as_ref()), "{file} is stale; `UPDATE=1 cargo test` makes it:\n{shown:.3000}");
+}
+
+#[test]
+fn the_sample_image_is_what_its_code_builds() {
+    assert_current(SAMPLE, efa_fault().old_docker_archive("efa-fault:latest", <[u8]>::to_vec));
+}
+
+#[test]
+fn the_rule_manual_and_the_schemas_are_current() {
+    let sandbox = Sandbox::new();
+    assert_current("docs/rules.md", sandbox.run(&["rules", "--format", "markdown"]).stdout);
+    for kind in ["rules", "config"] {
+        assert_current(&format!("docs/schema/{kind}.json"), sandbox.run(&["schema", kind]).stdout);
+    }
+}
+
+#[test]
+fn the_readme_shows_the_samples_real_report() {
+    let report = Run::of(Sandbox::new().command(&[SAMPLE]).current_dir(in_project(""))).exits(1).stdout;
+    assert!(fs::read_to_string(in_project("README.md")).unwrap().contains(&report), "{report}");
+}
+
+#[test]
+fn imports_run_one_way() {
+    let library = fs::read_to_string(in_project("src/lib.rs")).unwrap();
+    let order: Vec<&str> = library.lines().filter_map(|line| line.strip_prefix("mod ")?.strip_suffix(';')).collect();
+    let sources = Image::empty().step("").tree(Path::new(&in_project("src"))).layers.remove(0).1;
+    let mut checked = 0;
+    for file in &sources {
+        let Some(own) = order.iter().position(|module| file.path.split(['/', '.']).next() == Some(module)) else { continue };
+        for used in String::from_utf8_lossy(&file.data).split("crate::").skip(1).filter_map(|rest| rest.split([':', ';']).next()) {
+            assert!(order[..=own].contains(&used), "src/{} uses {used}, which comes after it in src/lib.rs", file.path);
+            checked += 1;
+        }
+    }
+    assert!(checked > 100);
+}

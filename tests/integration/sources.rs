@@ -1,0 +1,170 @@
+//! Every local form of an image, and every way in which one can be wrong.
+
+use std::fs;
+
+use serde_json::json;
+
+use crate::support::elf::ARM64;
+use crate::support::image::{Member, OCI, gzip, tar_of};
+use crate::support::*;
+
+fn zstd(bytes: &[u8]) -> Vec<u8> {
+    zstd::encode_all(bytes, 1).unwrap()
+}
+
+fn gzip_in_many_members(bytes: &[u8]) -> Vec<u8> {
+    bytes.chunks(700).flat_map(gzip).collect()
+}
+
+fn zstd_in_many_frames(bytes: &[u8]) -> Vec<u8> {
+    b"\x50\x2a\x4d\x18\x02\0\0\0hi".iter().copied().chain(bytes.chunks(700).flat_map(zstd)).collect()
+}
+
+pub fn arm64() -> Image {
+    Image::empty().architecture("arm64").step("ADD rootfs").lib("/usr/lib/aarch64-linux-gnu/libnccl.so.2", nccl("2.30.4").machine(ARM64))
+}
+
+/// As Docker 25 saves: a layout whose index may be null, with a `manifest.json` that points into it.
+fn new_docker_archive(layout: &Layout, image: &Image) -> Vec<u8> {
+    let manifest = layout.read(&layout.manifest(image));
+    let member = |descriptor: &serde_json::Value| format!("blobs/{}", descriptor["digest"].as_str().unwrap().replace(':', "/"));
+    let layers: Vec<_> = manifest["layers"].as_array().unwrap().iter().map(member).collect();
+    fs::write(layout.0.join("index.json"), r#"{"schemaVersion":2,"manifests":null}"#).unwrap();
+    layout.archive(vec![Member::file("manifest.json", json!([{ "Config": member(&manifest["config"]), "RepoTags": null, "Layers": layers }]).to_string())])
+}
+
+#[test]
+fn all_forms_of_one_image_give_one_verdict() {
+    // The repeated layer is a symlink in an old archive. The script is on no keep-list, so every form is read twice.
+    let image = efa_fault().step("RUN true").file("/a", "a").step("RUN true").file("/a", "a");
+    let image = image.step("COPY setup /").file("/srv/setup", "export NCCL_SOCKET_IFNAMES=eth0").env("BASH_ENV", "/srv/setup");
+    let expected = image.lint(&[]).has_faults(&["nccl-plugin-unreachable", "variable-misspelt"]).verdict();
+
+    let sandbox = Sandbox::new();
+    let stored = |tag, store| sandbox.layout.tag(tag, sandbox.layout.manifest_of_tars(&image, &image.tars(), store));
+    let single = Layout::create(sandbox.path("single"));
+    single.tag("v1", single.manifest(&image));
+    let old = image.old_docker_archive("trainer:v1", <[u8]>::to_vec);
+    let new = new_docker_archive(&Layout::create(sandbox.path("saved")), &image);
+    sandbox.script("podman", &format!("[ \"$*\" = 'save trainer:v1' ] && cat {}", sandbox.write("old.tar", &old)));
+    let forms = [
+        stored("plain", <[u8]>::to_vec),
+        stored("zstd", zstd),
+        stored("members", gzip_in_many_members),
+        stored("frames", zstd_in_many_frames),
+        sandbox.layout.tag("multi", sandbox.layout.index(&[&arm64(), &image])),
+        "oci:single".into(),
+        "single".into(),
+        format!("oci-archive:{}:v1", sandbox.write("oci.tar", single.archive(Vec::new()))),
+        sandbox.write("oci.tar.zst", zstd(&single.archive(Vec::new()))),
+        "docker-archive:old.tar:docker.io/library/trainer:v1".into(),
+        sandbox.write("old.tar.gz", gzip(&old)),
+        sandbox.write("packed-layers.tar", image.old_docker_archive("trainer:v1", gzip)),
+        sandbox.write("packed-twice.tar.gz", gzip(&image.old_docker_archive("trainer:v1", gzip))),
+        format!("docker-archive:{}", sandbox.write("new.tar", &new)),
+        sandbox.write("new.tgz", gzip(&new)),
+        "docker-daemon:trainer:v1".into(),
+    ];
+    for (at, form) in forms.iter().enumerate() {
+        assert_eq!(sandbox.lint(form, &["--cache-dir", &format!("cache{at}")]).verdict(), expected, "{form}");
+    }
+}
+
+#[test]
+fn an_archive_can_come_through_a_pipe() {
+    let sandbox = Sandbox::new();
+    let archive = sandbox.write("image.tar", efa_fault().old_docker_archive("a:1", <[u8]>::to_vec));
+    let mut cat = std::process::Command::new("cat").arg(archive).stdout(std::process::Stdio::piped()).spawn().unwrap();
+    Run::of(sandbox.command(&["/dev/stdin"]).stdin(cat.stdout.take().unwrap())).exits(1).says(&["nccl-plugin-unreachable"]);
+    cat.wait().unwrap();
+}
+
+#[test]
+fn the_platform_is_amd64_or_the_only_one_or_what_is_asked() {
+    let sandbox = Sandbox::new();
+    let both = sandbox.layout.tag("both", sandbox.layout.index(&[&arm64(), &base(), &Image::empty().architecture("s390x")]));
+    let only = sandbox.layout.tag("only", sandbox.layout.index(&[&arm64()]));
+    let platforms = |name: &str, options: &[&str]| sandbox.lint(name, options).json()["images"].as_array().unwrap().iter().map(|image| image["platform"].clone()).collect::<Vec<_>>();
+    assert_eq!(platforms(&both, &[]), ["linux/amd64"]);
+    assert_eq!(platforms(&only, &[]), ["linux/arm64"]);
+    assert_eq!(platforms(&both, &["--platform", "linux/aarch64/v8"]), ["linux/arm64"]);
+    assert_eq!(platforms(&both, &["--platform", "all"]), ["linux/arm64", "linux/amd64"]);
+    sandbox.lint(&both, &["--platform", "all"]).says(&["left out", "linux/s390x"]);
+    sandbox.lint(&only, &["--platform", "linux/amd64"]).is_refused(&[&only, "no image for the platform linux/amd64", "it has linux/arm64"]);
+    sandbox.lint(&sandbox.add(&base()), &["--platform", "arm64"]).is_refused(&["no image for the platform linux/arm64"]);
+    sandbox.lint(&both, &["--platform", "linux/s390x"]).is_refused(&["cannot judge"]);
+}
+
+#[test]
+fn an_altered_cut_or_missing_layer_is_refused_and_never_cached() {
+    let image = Image::empty().step("ADD rootfs").lib("/usr/lib64/libnccl.so.2", nccl("2.29.7"));
+    let damages: [(&str, fn(&mut Vec<u8>)); 4] = [
+        ("does not match its digest", |bytes| bytes[40] ^= 1),
+        // Only the digest can tell: the time in a gzip header is not checked by anything else.
+        ("does not match its digest", |bytes| bytes[5] ^= 1),
+        ("cut short", |bytes| bytes.truncate(50)),
+        ("longer than", |bytes| bytes.extend(gzip(b""))),
+    ];
+    for (cause, damage) in damages {
+        let sandbox = Sandbox::new();
+        let name = sandbox.add(&image);
+        let layer = sandbox.layout.path_of(&sandbox.layout.image("v1").0["layers"][0]);
+        let mut bytes = fs::read(&layer).unwrap();
+        damage(&mut bytes);
+        fs::write(&layer, bytes).unwrap();
+        sandbox.run(&[&name]).is_refused(&[&name, cause, "help:"]);
+        assert_eq!(sandbox.cached_layers(), 0);
+        fs::remove_file(layer).unwrap();
+        sandbox.run(&[&name]).is_refused(&["is missing"]);
+    }
+}
+
+#[test]
+fn an_old_archive_is_held_to_its_diff_ids() {
+    let sandbox = Sandbox::new();
+    let mut archive = base().old_docker_archive("a:1", <[u8]>::to_vec);
+    let version = memchr::memmem::find(&archive, b"2.29.7+").unwrap();
+    archive[version + 5] = b'8';
+    for form in [sandbox.write("altered.tar", &archive), sandbox.write("altered.tgz", gzip(&archive))] {
+        sandbox.run(&[&form]).is_refused(&["does not match its digest"]);
+    }
+    sandbox.run(&[&sandbox.write("cut.tar", &archive[..archive.len() / 2 + 100])]).is_refused(&["cut short"]);
+    sandbox.run(&[&sandbox.write("cut.tgz", &gzip(&archive)[..400])]).is_refused(&["cut short"]);
+}
+
+#[test]
+fn what_is_no_image_is_never_clean() {
+    let sandbox = Sandbox::new();
+    let layout = &sandbox.layout;
+    let manifest = |config: &str, layer: &str| {
+        let config = layout.blob(config, &base().config_for(&[Vec::new()]));
+        layout.document(&json!({ "schemaVersion": 2, "mediaType": format!("{OCI}manifest.v1+json"), "config": config, "layers": [layout.blob(layer, b"just text")] }))
+    };
+    let (config, layer) = (format!("{OCI}config.v1+json"), format!("{OCI}layer.v1.tar"));
+    let cases = [
+        (layout.tag("chart", manifest("application/vnd.cncf.helm.config.v1+json", &layer)), "helm"),
+        (layout.tag("signature", manifest(&config, "application/vnd.dev.cosign.simplesigning.v1+json")), "cosign"),
+        (layout.tag("text", manifest(&config, &layer)), "no tar"),
+        (layout.tag("old", layout.blob(&format!("{OCI}manifest.v1+json"), br#"{"schemaVersion":1,"fsLayers":[]}"#)), "schema 1"),
+        ("oci:images:absent".into(), "it holds chart, signature"),
+        ("oci:images".into(), "it holds 4 images"),
+        (sandbox.write("export.tar", tar_of(&[Member::file("etc/passwd", "")])), "docker export"),
+        (sandbox.write("notes.txt", "some text ".repeat(200)), "not an image archive"),
+        (sandbox.write("empty.tar", ""), "not an image"),
+        ("./absent.tar".into(), "no such file"),
+        ("Not A Reference".into(), "not an image reference"),
+        ("docker-daemon:a:1".into(), "neither docker nor podman"),
+    ];
+    for (name, cause) in cases {
+        sandbox.lint(&name, &[]).is_refused(&[&name, cause]);
+    }
+    sandbox.script("docker", "echo 'No such image: a:1' >&2; exit 1");
+    sandbox.run(&["docker-daemon:a:1"]).is_refused(&["No such image: a:1"]);
+}
+
+#[test]
+fn one_bad_image_does_not_hide_the_others() {
+    let sandbox = Sandbox::new();
+    let run = sandbox.run(&["oci:absent", &sandbox.add(&efa_fault()), "--format", "json"]).exits(2).has_faults(&["nccl-plugin-unreachable"]);
+    assert_eq!(run.json()["errors"][0]["reference"], "oci:absent");
+}

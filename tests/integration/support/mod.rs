@@ -1,0 +1,13 @@
+//! Fixtures built from readable code, and ways to run the real binary and real tools.
+
+pub mod elf;
+pub mod image;
+pub mod mock_registry;
+pub mod parts;
+pub mod run;
+pub mod tools;
+
+pub use elf::Lib;
+pub use image::{Image, Layout};
+pub use parts::*;
+pub use run::{Run, Sandbox};
