@@ -2,6 +2,8 @@
 
 use std::io::{self, BufRead, Cursor, Read};
 
+type Rewound<R> = io::Chain<Cursor<Vec<u8>>, R>;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Compression {
     None,
@@ -24,7 +26,7 @@ impl Compression {
     }
 
     /// Also returns a reader that starts at the first byte again.
-    pub fn sniff<R: Read>(mut reader: R) -> io::Result<(Self, io::Chain<Cursor<Vec<u8>>, R>)> {
+    pub fn sniff<R: Read>(mut reader: R) -> io::Result<(Self, Rewound<R>)> {
         let mut start = Vec::new();
         reader.by_ref().take(6).read_to_end(&mut start)?;
         Ok((Self::of(&start), Cursor::new(start).chain(reader)))

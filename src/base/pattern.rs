@@ -83,10 +83,14 @@ pub struct Regex(pub regex::Regex);
 string_schema!(Regex, "A regular expression. It matches anywhere unless anchored with `^` and `$`.");
 
 impl TryFrom<String> for Regex {
-    type Error = regex::Error;
+    type Error = String;
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
-        regex::Regex::new(&text).map(Self)
+        // The crate's message draws the pattern first, and ends with the cause.
+        let cause = |error: regex::Error| error.to_string().rsplit("error: ").next().unwrap_or_default().to_owned();
+        regex::Regex::new(&text)
+            .map(Self)
+            .map_err(|error| format!("the regular expression is malformed: {}", cause(error)))
     }
 }
 

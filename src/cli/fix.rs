@@ -6,11 +6,12 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueEnum};
 
-use super::{Common, Exit, print_exactly};
+use super::{Common, Exit, print, print_exactly, print_json};
 use crate::base::text::printable;
+use crate::image::{Digest, Image};
 use crate::lint::Linter;
 use crate::patch::{Destination, Launcher, Plan, Planner, Supplied, dockerfile, launcher_settings};
-use crate::report::plan_summary;
+use crate::report::{plan_summary, plans_as_json};
 use crate::source::Source;
 
 #[derive(Args)]
@@ -19,9 +20,9 @@ pub struct Fix {
     /// The image to mend
     image: String,
     /// Write the patched image to a registry, oci:DIR[:TAG], oci-archive:FILE, docker-archive:FILE[:REF] or docker-daemon:REF
-    #[arg(long, short, value_name = "DESTINATION", conflicts_with = "format")]
+    #[arg(long, short, value_name = "DESTINATION")]
     output: Option<String>,
-    /// The patch's form. All but dockerfile need no rebuild, and can only change variables
+    /// The patch's form. kubernetes, docker-run and srun need no rebuild, and can only change variables
     #[arg(long, value_enum, default_value_t)]
     format: PatchFormat,
     /// Also change which NCCL runs, and undo settings that may be deliberate
@@ -53,12 +54,18 @@ enum PatchFormat {
     DockerRun,
     /// Settings for srun with pyxis
     Srun,
+    /// The plan, for tools. It can go with --output
+    Json,
 }
 
 impl Fix {
     pub fn run(self) -> Result<Exit> {
-        let launcher =
-            [None, Some(Launcher::Kubernetes), Some(Launcher::Docker), Some(Launcher::Srun)][self.format as usize];
+        let launcher = [None, Some(Launcher::Kubernetes), Some(Launcher::Docker), Some(Launcher::Srun), None]
+            [self.format as usize];
+        ensure!(
+            launcher.is_none() || self.output.is_none(),
+            "--output writes an image, and this --format gives settings in place of one"
+        );
         ensure!(
             launcher.is_none() || self.with.is_empty(),
             "--with adds files, which variables alone cannot do\n  help: use --output, or the Dockerfile patch"
@@ -81,7 +88,7 @@ impl Fix {
             supplied: &supplied,
             allow_unsafe: self.allow_unsafe,
             variables_only: launcher.is_some(),
-            for_dockerfile: launcher.is_none() && destination.is_none(),
+            for_dockerfile: self.format == PatchFormat::Dockerfile && destination.is_none(),
         };
         let plans = planner.plans(&source).with_context(|| self.image.clone())?;
         let patched: Vec<_> = source.images.iter().zip(&plans).collect();
@@ -90,22 +97,27 @@ impl Fix {
             .map(|(image, plan)| plan_summary(&format!("{}  {}", self.image, image.platform), plan))
             .collect();
         let exit = Exit::findings_if(plans.iter().any(Plan::leaves_errors));
-        if self.dry_run {
-            return super::print(&summaries.join("\n")).map(|()| exit);
+        let as_json = self.format == PatchFormat::Json;
+        if self.dry_run && !as_json {
+            return print(&summaries.join("\n")).map(|()| exit);
         }
         say(&summaries.join("\n"));
+        let mut written = None;
         match (destination, launcher) {
+            _ if self.dry_run => {}
             // A copy of a broken image under the name of a mended one would mislead.
             _ if exit != Exit::Clean && plans.iter().all(Plan::is_empty) => say("nothing was written\n"),
-            (Some(destination), _) => write(&linter, &source, &patched, &destination)?,
+            (Some(destination), _) => written = Some(write(&linter, &source, &patched, &destination)?),
+            (None, None) if as_json => {}
             (None, None) => print_exactly(&dockerfile(&source, &patched)?)?,
             (None, Some(launcher)) => {
-                ensure!(
-                    plans.iter().all(|plan| plan.variables == plans[0].variables),
-                    "the platforms need different settings\n  help: choose one with --platform"
-                );
+                let is_one = plans.iter().all(|plan| plan.variables == plans[0].variables);
+                ensure!(is_one, "the platforms need different settings\n  help: choose one with --platform");
                 print_exactly(&launcher_settings(&plans[0], launcher)?)?;
             }
+        }
+        if as_json {
+            print_json(&plans_as_json(&self.image, &patched, written.as_ref()))?;
         }
         Ok(exit)
     }
@@ -115,12 +127,7 @@ fn say(text: &str) {
     let _ = anstream::stderr().write_all(text.as_bytes());
 }
 
-fn write(
-    linter: &Linter,
-    source: &Source,
-    patched: &[(&crate::image::Image, &Plan)],
-    destination: &Destination,
-) -> Result<()> {
+fn write(linter: &Linter, source: &Source, patched: &[(&Image, &Plan)], destination: &Destination) -> Result<Digest> {
     let digest = destination.write(source, patched, &linter.settings)?;
     say(&format!("wrote {}  {digest}\n", printable(&destination.text)));
     if patched.iter().any(|(_, plan)| !plan.is_empty()) {
@@ -129,5 +136,5 @@ fn write(
     if source.raw_index.is_some() && patched.len() == 1 {
         say("Only this platform was judged. --platform all mends the others too.\n");
     }
-    Ok(())
+    Ok(digest)
 }

@@ -42,7 +42,7 @@ pub fn ldconfig(files: &Files, machine: &Machine, first: &[String], overlay: &mu
             legacy = folder.rsplit('/').map_while(bit).fold(0, |bits, bit| bits | bit);
             queue.extend(machine.legacy_subfolders.iter().map(|known| (path::join(&folder, &known.name), None)));
         }
-        for (key, library) in scan(files, machine, &libc, &real, overlay) {
+        for (key, library) in scan(files, machine, &libc, &real, hwcaps.is_some(), overlay) {
             if hwcaps.is_none() && !library.is_link {
                 link(files, &real, &key, &library.name, overlay);
             }
@@ -75,12 +75,18 @@ fn scan(
     machine: &Machine,
     libc: &Libc,
     folder: &str,
+    is_hwcaps: bool,
     overlay: &mut Overlay,
 ) -> BTreeMap<String, Library> {
     let mut libraries = BTreeMap::<String, Library>::new();
-    for name in files.list(folder).into_iter().filter(|name| is_library_name(name, libc)) {
+    for name in files.list(folder) {
         let file = path::join(folder, &name);
         let is_symlink = files.tree.stat(&file).is_some_and(|node| matches!(node.kind, Kind::Symlink(_)));
+        // While it looked for legacy subfolders, ldconfig let any symlink in a hwcaps folder pass its test of the name.
+        let is_let_through = is_symlink && is_hwcaps && libc.is(&PLATFORMS.glibc.searches_legacy_subfolders);
+        if !is_library_name(&name, libc) && !is_let_through {
+            continue;
+        }
         if is_symlink && name.contains(".so.") && files.resolve(&file).is_err_and(|miss| miss != Miss::Unknown) {
             overlay.set(&file, Change::Removed);
         }

@@ -12,9 +12,12 @@ use crate::target::PLATFORMS;
 
 const HIDDEN: u16 = 0x8000;
 
-/// Undefined symbols, by object, scope and laziness. Venvs, launches and proofs ask the same again and again.
+/// The fingerprints of an object and of its scope, and whether binding is lazy.
+type Question = (u64, u64, bool);
+
+/// The undefined symbols for each question. Venvs, launches and proofs ask the same again and again.
 #[derive(Default)]
-pub struct Bindings(RefCell<HashMap<(u64, u64, bool), Rc<[String]>>>);
+pub struct Bindings(RefCell<HashMap<Question, Rc<[String]>>>);
 
 fn provider<'a>(process: &'a Process, object: &Object, file: &str) -> Option<&'a Object> {
     let (_, needed) = object.needs.iter().find(|(request, _)| request.name == file)?;

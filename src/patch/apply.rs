@@ -92,12 +92,14 @@ fn change(files: &Files, action: &Action) -> Result<Option<(String, Change)>, St
 
 /// The line stands where the first one for that name stood, and above any `[section]`. UCC refuses a second one.
 fn with_line(mut lines: Vec<String>, name: &str, value: Option<&str>) -> String {
-    let is_for_name = |line: &String| line.split_once('=').is_some_and(|(key, _)| key.trim_ascii() == name);
+    let is_for_name = |line: &String| {
+        line.split_once('=').is_some_and(|(key, _)| key.trim_start_matches('\u{feff}').trim_ascii() == name)
+    };
     let sections = lines.split_off(lines.iter().position(|line| line.starts_with('[')).unwrap_or(lines.len()));
     let at = lines.iter().position(is_for_name).unwrap_or(lines.len());
     lines.retain(|line| !is_for_name(line));
     if let Some(value) = value {
-        lines.iter_mut().filter(|line| !line.ends_with('\n')).for_each(|line| line.push('\n'));
+        lines[..at].iter_mut().filter(|line| !line.ends_with('\n')).for_each(|line| line.push('\n'));
         lines.insert(at, format!("{name}={value}\n"));
     }
     lines.concat() + &sections.concat()

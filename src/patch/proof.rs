@@ -170,14 +170,19 @@ fn stack_pairs<'s>(
 
 /// A plugin that opens and is then refused has not run, and nor has what it needs.
 fn in_use(stack: &Stack) -> impl Iterator<Item = &Rc<Object>> {
-    stack.net.selected().map_or(&stack.process, |plugin| &plugin.load.process).objects.iter().filter(|_| stack.root.is_ok())
+    stack
+        .net
+        .selected()
+        .map_or(&stack.process, |plugin| &plugin.load.process)
+        .objects
+        .iter()
+        .filter(|_| stack.root.is_ok())
 }
 
 /// A finding about a component that did not load before was only waiting for it, and does not count.
 fn new_finding<'j>(old: &Judgement, new: &'j Judgement, mending: &Cause) -> Option<&'j Finding> {
-    let loaded_before = |file: &str| {
-        old.runs.iter().flat_map(|run| &run.stacks).flat_map(in_use).any(|object| object.path == file)
-    };
+    let loaded_before =
+        |file: &str| old.runs.iter().flat_map(|run| &run.stacks).flat_map(in_use).any(|object| object.path == file);
     let was_waiting = |finding: &Finding| {
         let about_new = finding
             .path

@@ -144,7 +144,7 @@ impl Supplied {
         let (version, title) = (component.version_in(elf), component.title());
         if let Some((pin, version)) = pins
             .iter()
-            .zip(std::iter::repeat(version?))
+            .filter_map(|pin| Some((pin, version.as_ref()?)))
             .find(|(pin, version)| pin.component == component.name && !pin.range.contains(version))
         {
             return Some(format!("it holds {title} {version}, which breaks the pin {pin}"));

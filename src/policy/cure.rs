@@ -35,6 +35,19 @@ pub enum Cure {
 }
 
 impl Cure {
+    /// For two faults of one finding, both of which must go.
+    pub fn with(self, other: Self) -> Self {
+        match (self, other) {
+            (Self::Ready(mut fixes), Self::Ready(more)) => {
+                fixes
+                    .iter_mut()
+                    .for_each(|fix| fix.actions.extend(more.first().into_iter().flat_map(|next| next.actions.clone())));
+                Self::Ready(fixes)
+            }
+            (Self::None, cure) | (cure, _) => cure,
+        }
+    }
+
     /// Best first, and `most` at the most.
     pub fn fixes(&self, context: &Context, most: usize) -> Vec<Fix> {
         let inventory = &context.site.inventory;
@@ -102,11 +115,21 @@ fn needed_copies(context: &Context, name: &str, mut copies: Vec<String>) -> Opti
             })
         };
         // A wheel's folder holds much else, so it is the last choice.
-        let choose = |candidates: Vec<&String>| candidates.into_iter().filter(|copy| !copies.contains(copy)).min_by_key(|copy| copy.contains("-packages/")).cloned();
+        let choose = |candidates: Vec<&String>| {
+            candidates
+                .into_iter()
+                .filter(|copy| !copies.contains(copy))
+                .min_by_key(|copy| copy.contains("-packages/"))
+                .cloned()
+        };
         let named = |name: &String| context.site.inventory.paths_named(name);
         // If nothing has what a dependency lacks, another copy of that dependency may not need it.
         let dependency = load.closure().skip(1).find(|object| object.path == fault.object());
-        let rivals = dependency.into_iter().flat_map(|object| named(&object.request.name).iter().filter(|copy| files.elf(copy).is_some_and(|(real, _)| real != object.path)));
+        let rivals = dependency.into_iter().flat_map(|object| {
+            named(&object.request.name)
+                .iter()
+                .filter(|copy| files.elf(copy).is_some_and(|(real, _)| real != object.path))
+        });
         copies.push(choose(names.iter().flat_map(named).filter(helps).collect()).or_else(|| choose(rivals.collect()))?);
     }
     None

@@ -79,15 +79,27 @@ pub fn installed_in(site: &Site, installed: &Installed) -> Evidence {
 pub fn describe_fault(site: &Site, load: &Load) -> Vec<Evidence> {
     let Some(fault) = load.faults.first() else { return Vec::new() };
     let other_copies = |name: &str, taken: Option<String>| -> Vec<Evidence> {
-        let others = site.inventory.paths_named(name).iter().filter(|other| site.files().real_path(other).is_some_and(|real| Some(real) != taken));
-        others.take(2).map(|other| Evidence::line(format!("the image also has {}", site.files().with_origin(other)))).collect()
+        let others = site
+            .inventory
+            .paths_named(name)
+            .iter()
+            .filter(|other| site.files().real_path(other).is_some_and(|real| Some(real) != taken));
+        others
+            .take(2)
+            .map(|other| Evidence::line(format!("the image also has {}", site.files().with_origin(other))))
+            .collect()
     };
-    let how = |object: &Object| Evidence::line(format!("{} is {}", object.request.name, how_found(site, &object.request, &object.path)));
+    let how = |object: &Object| {
+        Evidence::line(format!("{} is {}", object.request.name, how_found(site, &object.request, &object.path)))
+    };
     let mut lines = vec![Evidence::line(fault.to_string())];
     match fault {
         Fault::Unloadable(request) => {
             lines.extend(trace(request));
-            lines.extend(other_copies(&request.name, request.decisive().and_then(|step| site.files().real_path(&step.path))));
+            lines.extend(other_copies(
+                &request.name,
+                request.decisive().and_then(|step| site.files().real_path(&step.path)),
+            ));
         }
         Fault::Version { provider, needed_as, .. } => {
             lines.extend(load.process.objects.iter().find(|object| object.path == *provider).map(|object| how(object)));

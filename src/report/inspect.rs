@@ -97,7 +97,8 @@ impl Inspection {
             Some((name.clone(), Sourced { value: setting.value.clone(), source: setting.line.as_ref()?.place() }))
         });
         let loaded = |stack: &Stack| {
-            stack.searched()
+            stack
+                .searched()
                 .map(|object| (path::file_name(&object.request.name).to_owned(), object.path.clone()))
                 .collect()
         };

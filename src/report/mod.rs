@@ -15,7 +15,7 @@ pub use diff::Difference;
 pub use inspect::Inspection;
 pub use manual::{explanation, rule_list, rule_manual, target_list};
 pub use model::{Finding, ImageReport, Library, Outcome, Report, Stack};
-pub use plan::plan_summary;
+pub use plan::{plan_summary, plans_as_json};
 pub use text::text;
 pub use why::Why;
 

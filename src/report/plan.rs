@@ -1,7 +1,10 @@
-//! What a fix does and leaves, for stderr.
+//! What a fix does and leaves.
+
+use serde_json::{Value, json};
 
 use super::page::{BAD, BOLD, DIM, GOOD, PLAIN, Page};
 use crate::base::text::{counted, listed};
+use crate::image::{Digest, Image};
 use crate::patch::{Plan, ReadinessChange, Refusal};
 use crate::policy::Severity;
 
@@ -82,4 +85,32 @@ pub fn plan_summary(title: &str, plan: &Plan) -> String {
         ),
     )]);
     page.finish()
+}
+
+/// `written` is the digest of the patched image.
+pub fn plans_as_json(reference: &str, patched: &[(&Image, &Plan)], written: Option<&Digest>) -> Value {
+    let image = |(image, plan): &(&Image, &Plan)| {
+        let steps = plan.steps.iter().map(|step| {
+            let actions: Value = step.fix.actions.iter().map(ToString::to_string).collect();
+            json!({ "rule": step.rule, "message": step.message, "actions": actions })
+        });
+        let readiness = plan.readiness.iter().map(|it| {
+            let (before, after) = (it.before.key(), it.after.key());
+            json!({ "stack": it.stack, "fabric": it.fabric, "before": before, "after": after, "worse": it.is_worse() })
+        });
+        let remaining = plan.remaining.iter().map(
+            |(finding, refusal)| json!({ "finding": super::Finding::from(finding), "reason": refusal.to_string() }),
+        );
+        json!({
+            "reference": reference,
+            "digest": image.digest.as_str(),
+            "platform": image.platform.to_string(),
+            "steps": steps.collect::<Value>(),
+            "env": plan.variables.iter().cloned().collect::<Value>(),
+            "paths": plan.files.keys().cloned().collect::<Value>(),
+            "readiness": readiness.collect::<Value>(),
+            "remaining": remaining.collect::<Value>(),
+        })
+    };
+    json!({ "schema": super::SCHEMA, "images": patched.iter().map(image).collect::<Value>(), "written": written.map(Digest::as_str) })
 }

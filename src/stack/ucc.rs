@@ -79,7 +79,7 @@ pub fn tune_wants(value: &str) -> bool {
 }
 
 fn parse(file: &str, text: &str) -> (Vec<ConfigLine>, Option<(ConfigLine, &'static str)>) {
-    let (mut lines, mut seen, mut section, mut previous) = (Vec::new(), HashSet::new(), "", None::<String>);
+    let (mut lines, mut seen, mut section, mut follows_a_key) = (Vec::new(), HashSet::new(), "", false);
     for (at, raw) in text.trim_start_matches('\u{feff}').split('\n').enumerate() {
         let line = raw.trim_ascii();
         let line = line.split(" ;").next().and_then(|line| line.split("\t;").next()).unwrap_or(line).trim_ascii_end();
@@ -92,23 +92,23 @@ fn parse(file: &str, text: &str) -> (Vec<ConfigLine>, Option<(ConfigLine, &'stat
         if line.is_empty() || line.starts_with(['#', ';']) {
             continue;
         }
-        // An indented line goes on with the key before it, and so repeats that key.
-        let continued = previous.as_deref().filter(|_| raw.starts_with([' ', '\t']));
-        let entry = match (continued, line.split_once(['=', ':'])) {
-            (Some(name), _) => entry(name, line),
-            (None, _) if line.starts_with('[') && line.contains(']') => {
-                (section, previous) = (line, None);
-                continue;
-            }
-            (None, Some((name, value))) => entry(name, value),
-            (None, None) => return (lines, Some((entry(line, ""), "has no ="))),
+        let continues = follows_a_key && raw.starts_with([' ', '\t']);
+        if !continues && line.starts_with('[') && line.contains(']') {
+            (section, follows_a_key) = (line, false);
+            continue;
+        }
+        let Some((name, value)) = line.split_once(['=', ':']) else {
+            return (lines, Some((entry(line, ""), "has no =")));
         };
-        if section.is_empty() && !entry.name.contains("UCC_") {
+        let entry = entry(name, value);
+        if continues {
+            return (lines, Some((entry, "is indented, so it repeats the name above it")));
+        } else if section.is_empty() && !entry.name.contains("UCC_") {
             return (lines, Some((entry, "is not a UCC_ name")));
         } else if !seen.insert((section, entry.name.clone())) {
             return (lines, Some((entry, "is set a second time")));
         }
-        previous = Some(entry.name.clone());
+        follows_a_key = true;
         lines.extend(section.is_empty().then_some(entry));
     }
     (lines, None)

@@ -19,7 +19,8 @@ fn a_damaged_or_unwritable_cache_changes_no_verdict() {
     let sandbox = Sandbox::new();
     let name = sandbox.add(&efa_fault());
     let expected = sandbox.lint(&name, &[]).verdict();
-    let files: Vec<_> = fs::read_dir(sandbox.path("cache/layers")).unwrap().map(|entry| entry.unwrap().path()).collect();
+    let files: Vec<_> =
+        fs::read_dir(sandbox.path("cache/layers")).unwrap().map(|entry| entry.unwrap().path()).collect();
     let mut flipped = fs::read(&files[0]).unwrap();
     flipped[9] ^= 1;
     fs::write(&files[0], flipped).unwrap();
@@ -34,9 +35,15 @@ fn a_damaged_or_unwritable_cache_changes_no_verdict() {
 fn concurrent_runs_share_one_cache() {
     let sandbox = Sandbox::new();
     let name = sandbox.add(&efa_fault());
-    let runs: Vec<_> = (0..20).map(|_| sandbox.command(&[&name, "-q"]).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()).collect();
+    let runs: Vec<_> = (0..20)
+        .map(|_| sandbox.command(&[&name, "-q"]).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap())
+        .collect();
     let outputs: Vec<_> = runs.into_iter().map(|run| run.wait_with_output().unwrap()).collect();
-    assert!(outputs.iter().all(|output| *output == outputs[0] && output.status.code() == Some(1) && output.stderr.is_empty()));
+    assert!(
+        outputs
+            .iter()
+            .all(|output| *output == outputs[0] && output.status.code() == Some(1) && output.stderr.is_empty())
+    );
     assert_eq!(sandbox.cached_layers(), efa_fault().layers.len());
 }
 

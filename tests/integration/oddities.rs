@@ -13,11 +13,15 @@ macro_rules! harmless {
 }
 
 fn compat() -> Image {
-    base().lib("/usr/local/cuda-12.9/compat/libcuda.so.575.51.03", Lib::new("libcuda.so.1")).link("/usr/local/cuda-12.9/compat/libcuda.so.1", "libcuda.so.575.51.03").link("/usr/local/cuda", "cuda-12.9")
+    base()
+        .lib("/usr/local/cuda-12.9/compat/libcuda.so.575.51.03", Lib::new("libcuda.so.1"))
+        .link("/usr/local/cuda-12.9/compat/libcuda.so.1", "libcuda.so.575.51.03")
+        .link("/usr/local/cuda", "cuda-12.9")
 }
 
 fn needs_driver() -> Image {
-    base().torch(SITE, torch().needs("libcuda.so.1").needs("libnvidia-ml.so.1").imports("cuInit").imports("nvmlInit_v2"))
+    base()
+        .torch(SITE, torch().needs("libcuda.so.1").needs("libnvidia-ml.so.1").imports("cuInit").imports("nvmlInit_v2"))
 }
 
 harmless! {
@@ -42,13 +46,13 @@ harmless! {
     a_plugin_is_dormant on "infiniband": ngc();
     an_unused_plugin_lacks_its_dependencies: aws().lib(&format!("{HPCX}/libnccl-net.so"), net_plugin("libnccl-net.so", 6..=9).text("Plugin Path : %s").needs("libsharp.so"));
     unused_transports_lack_theirs: base().pypi_torch("2.29.7").lib(&format!("{SITE}/nvidia/nvshmem/lib/nvshmem_transport_ucx.so.3"), Lib::new("").needs("libucp.so.0")).lib(&format!("{SITE}/other/libbackend.so"), Lib::new("").needs("libmlx5.so.1"));
-    each_venv_has_its_own_nccl: base().pypi_torch("2.30.7").nccl_wheel("/opt/worker/lib/python3.12/site-packages", "2.27.7");
+    each_venv_has_its_own_nccl: base().pypi_torch("2.30.7").nccl_wheel("/opt/worker/lib/python3.12/site-packages", "2.29.3");
     the_wheel_is_not_the_one_that_torch_pins: base().pypi_torch("2.30.7").file(&format!("{SITE}/torch-2.11.0.dist-info/METADATA"), "Requires-Dist: nvidia-nccl-cu12==2.28.9\n");
     nccl_is_for_another_cuda_minor: base().torch(SITE, torch().needs("libcudart.so.12")).lib(&format!("{LIB}/libcudart.so.12"), Lib::new("libcudart.so.12")).file(&format!("{SITE}/torch/version.py"), "cuda = '12.4'\n");
     the_wheel_has_no_unversioned_link: cuda_base().pypi_torch("2.29.7");
     libmlx5_lacks_the_newest_version on "infiniband": base().verbs().lib(&format!("{LIB}/libmlx5.so.1.5.63.1"), Lib::new("libmlx5.so.1").defines_version("MLX5_1.24"));
     a_driver_file_names_an_absent_provider on "infiniband": base().verbs().file("/etc/libibverbs.d/vmw_pvrdma.driver", "driver vmw_pvrdma\n");
-    libfabrics_suffix_is_not_its_release: aws().remove(&format!("{EFA}/libfabric.so.1.32.0")).versioned(EFA, "libfabric.so.1", "19.0", libfabric()).with_ofi(ofi("libnccl-net-ofi.so", "1.7.4"));
+    libfabrics_suffix_is_not_its_release: aws().remove(&format!("{EFA}/libfabric.so.1.32.0")).versioned(EFA, "libfabric.so.1", "19.0", libfabric()).with_ofi(ofi("libnccl-net-ofi.so", "1.6.0"));
     nccl_version_is_stale: base().env("NCCL_VERSION", "2.21.5-1").env("NV_LIBNCCL_PACKAGE_VERSION", "2.21.5-1").env("AWS_OFI_NCCL_VERSION", "1.0");
     nccl_is_preloaded: base().lib("/opt/nccl/build/lib/libnccl.so", nccl("2.30.7")).env("LD_PRELOAD", "/opt/nccl/build/lib/libnccl.so");
     mpirun_is_a_script: aws().program("/opt/amazon/openmpi/bin/mpirun", "#!/bin/bash\n/opt/amazon/openmpi/bin/mpirun.real \"$@\"\n").set("Cmd", vec!["/opt/amazon/openmpi/bin/mpirun"]);

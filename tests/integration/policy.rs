@@ -16,7 +16,13 @@ fn the_documented_house_policy_works() {
     assert_eq!(passing.image()["waived"][0]["stacks"][0], "/opt/legacy");
 
     let name = sandbox.add(&legacy(dormant_aws().hpcx().pypi_torch("2.30.7")));
-    let failing = sandbox.lint(&name, &["--config", &config]).has_faults(&["nccl-plugin-unreachable", "version-pin", "house-efa-paths", "house-hpcx-plugin", "version-known-bad"]);
+    let failing = sandbox.lint(&name, &["--config", &config]).has_faults(&[
+        "nccl-plugin-unreachable",
+        "version-pin",
+        "house-efa-paths",
+        "house-hpcx-plugin",
+        "version-known-bad",
+    ]);
     assert!(failing.finding("house-efa-paths")["defined_at"].as_str().unwrap().ends_with("house.toml:5"));
     let name = sandbox.add(&dormant_aws().hpcx());
     sandbox.run(&["fix", &name, "--config", &config, "--unsafe", "--output", "oci:images:fixed"]).exits(0);
@@ -26,7 +32,10 @@ fn the_documented_house_policy_works() {
 #[test]
 fn each_general_check_passes_and_fails() {
     let sandbox = Sandbox::new();
-    let image = aws().conf("efa", &[EFA]).file("/etc/nccl.conf", "NCCL_DEBUG=WARN\n").file("/srv/notes/deep/release.txt", "team: café\n");
+    let image = aws()
+        .conf("efa", &[EFA])
+        .file("/etc/nccl.conf", "NCCL_DEBUG=WARN\n")
+        .file("/srv/notes/deep/release.txt", "team: café\n");
     let name = sandbox.add(&image.set("Labels", serde_json::json!({ "team": "ml" })));
     // Each row is a check with one part that makes it pass, or fail.
     let rows = [
@@ -51,7 +60,11 @@ fn each_general_check_passes_and_fails() {
         ("any = [{ label.name = 'absent' }, { not.label.name = '@' }]", "absent", "team"),
         ("all = [{ label.name = 'team' }, { label.name = '@' }]", "team", "absent"),
     ];
-    let rules = rows.iter().enumerate().flat_map(|(at, (check, good, bad))| [("good", good), ("bad", bad)].map(|(kind, part)| rule(&format!("{{ {} }}", check.replace('@', part))).replace("\"house\"", &format!("\"{kind}-{at}\""))));
+    let rules = rows.iter().enumerate().flat_map(|(at, (check, good, bad))| {
+        [("good", good), ("bad", bad)].map(|(kind, part)| {
+            rule(&format!("{{ {} }}", check.replace('@', part))).replace("\"house\"", &format!("\"{kind}-{at}\""))
+        })
+    });
     let run = sandbox.lint(&name, &["--rules", &sandbox.write("rules.toml", rules.collect::<String>())]);
     assert_eq!(run.faults(), (0..rows.len()).map(|at| format!("bad-{at}")).collect::<Vec<_>>());
     assert!(run.findings().iter().all(|finding| finding["evidence"][0].is_object() && finding["unknown"] == false));
@@ -60,10 +73,23 @@ fn each_general_check_passes_and_fails() {
 #[test]
 fn pins_take_ranges_and_judge_the_copy_that_loads() {
     let image = aws().pypi_torch("2.30.7").nccl_wheel("/opt/unused", "2.18.1");
-    image.lint(&["--pin", "nccl>=2.29,<2.31", "--pin", "libfabric==2.6", "--pin", "aws-ofi-nccl>=1.21", "--pin", "torch==2.11.*", "--pin", "rdma-core>=60"]).has_faults(&[]);
+    image
+        .lint(&[
+            "--pin",
+            "nccl>=2.29,<2.31",
+            "--pin",
+            "libfabric==2.6",
+            "--pin",
+            "aws-ofi-nccl>=1.21",
+            "--pin",
+            "torch==2.11.*",
+            "--pin",
+            "rdma-core>=60",
+        ])
+        .has_faults(&[]);
     assert_eq!(image.lint(&["--pin", "NCCL <= 2.29"]).finding("version-pin")["stacks"], serde_json::json!([VENV]));
     assert_eq!(image.lint(&["--pin", "ucx==1.18"]).exits(0).finding("version-pin")["unknown"], true);
-    image.lint(&["--pin", "ncl==2.29"]).is_refused(&["the nearest is \"nccl\""]);
+    image.lint(&["--pin", "ncl==2.29"]).refuses(&["the nearest is \"nccl\""]);
     image.lint(&["--pin", "nccl"]).exits(2).says(&["not a pin"]);
     base().nccl_wheel(SITE, "2.30.7").torch(SITE, torch()).lint(&["--pin", "nccl==2.29.7"]).has_faults(&[]);
 }
@@ -74,7 +100,11 @@ fn the_config_is_found_upward_and_flags_beat_it() {
     let name = sandbox.layout.tag("v1", sandbox.layout.manifest(&base().env("NCCL_DEBUGG", "1")));
     sandbox.write("imglint.toml", "\u{feff}# équipe\r\ntargets = ['aws-efa']\r\npins = ['nccl<2.29']\r\n[severity]\r\nvariable-misspelt = 'off'\r\nnccl-plugin-missing = 'warning'\r\n");
     sandbox.write("deep/down/file", "");
-    let lint = |options: &[&str]| Run::of(sandbox.command(&[&[&name, "--format", "json"], options].concat()).current_dir(sandbox.path("deep/down")));
+    let lint = |options: &[&str]| {
+        Run::of(
+            sandbox.command(&[&[&name, "--format", "json"], options].concat()).current_dir(sandbox.path("deep/down")),
+        )
+    };
     lint(&[]).exits(1).has_faults(&["version-pin", "nccl-plugin-missing"]);
     lint(&["--pin", "nccl==2.29.7"]).exits(0).has_faults(&["nccl-plugin-missing"]);
     lint(&["--pin", "nccl==2.29.7", "--fail-on", "warning"]).exits(1);
@@ -83,7 +113,7 @@ fn the_config_is_found_upward_and_flags_beat_it() {
 }
 
 #[test]
-fn a_wrong_file_is_refused_with_its_line_and_the_nearest_name() {
+fn a_wrong_file_refuses_with_its_line_and_the_nearest_name() {
     let sandbox = Sandbox::new();
     let name = sandbox.add(&base());
     let nested = format!("{}{{ label.name = 'a' }}{}", "{ not = ".repeat(20), " }".repeat(20));
@@ -104,7 +134,7 @@ fn a_wrong_file_is_refused_with_its_line_and_the_nearest_name() {
         ("schema = 2\n[[novelty]]".into(), [":1:", "schema = 2", "a later one"]),
     ];
     for (text, parts) in rules {
-        sandbox.lint(&name, &["--rules", &sandbox.write("rules.toml", text)]).is_refused(&parts).says(&["rules.toml:"]);
+        sandbox.lint(&name, &["--rules", &sandbox.write("rules.toml", text)]).refuses(&parts).says(&["rules.toml:"]);
     }
     let configs = [
         ("target = ['aws-efa']", [":1:", "target =", "\"targets\""]),
@@ -115,7 +145,7 @@ fn a_wrong_file_is_refused_with_its_line_and_the_nearest_name() {
         ("[[waiver]]\nrule = 'version-pin'\nreason = 'a'\nexpires = '01/02/2027'", [":4:", "01/02/2027", "2027-03-31"]),
     ];
     for (text, parts) in configs {
-        sandbox.lint(&name, &["--config", &sandbox.write("team.toml", text)]).is_refused(&parts).says(&["team.toml:"]);
+        sandbox.lint(&name, &["--config", &sandbox.write("team.toml", text)]).refuses(&parts).says(&["team.toml:"]);
     }
 }
 
@@ -123,10 +153,29 @@ fn a_wrong_file_is_refused_with_its_line_and_the_nearest_name() {
 fn a_waiver_covers_what_it_names_and_is_reported_when_stale_or_expired() {
     let sandbox = Sandbox::new();
     let name = sandbox.add(&dormant_aws().pypi_torch("2.29.7"));
-    let with = |scope: &str| sandbox.lint(&name, &["--config", &sandbox.write("team.toml", format!("[[waiver]]\nrule = 'nccl-plugin-unreachable'\nreason = 'set by the job'\n{scope}"))]);
-    assert_eq!(with("image = 'oci:*'\npath = '/opt/amazon'\nexpires = '2999-01-01'").exits(0).image()["waived"][0]["waiver_reason"], "set by the job");
-    assert_eq!(with("stack = '/opt/*'").exits(1).finding("nccl-plugin-unreachable")["stacks"], serde_json::json!(["system"]));
-    with("expires = 2020-01-01").has_faults(&["nccl-plugin-unreachable", "waiver-expired"]).says(&["expired on 2020-01-01", "team.toml:2"]);
+    let with = |scope: &str| {
+        sandbox.lint(
+            &name,
+            &[
+                "--config",
+                &sandbox.write(
+                    "team.toml",
+                    format!("[[waiver]]\nrule = 'nccl-plugin-unreachable'\nreason = 'set by the job'\n{scope}"),
+                ),
+            ],
+        )
+    };
+    assert_eq!(
+        with("image = 'oci:*'\npath = '/opt/amazon'\nexpires = '2999-01-01'").exits(0).image()["waived"][0]["waiver_reason"],
+        "set by the job"
+    );
+    assert_eq!(
+        with("stack = '/opt/*'").exits(1).finding("nccl-plugin-unreachable")["stacks"],
+        serde_json::json!(["system"])
+    );
+    with("expires = 2020-01-01")
+        .has_faults(&["nccl-plugin-unreachable", "waiver-expired"])
+        .says(&["expired on 2020-01-01", "team.toml:2"]);
     with("path = '/elsewhere'").exits(1).finding("waiver-stale");
     assert_eq!(with("image = 'another'").findings().len(), 1);
 }
@@ -136,25 +185,48 @@ fn a_baseline_fails_on_new_findings_only() {
     let sandbox = Sandbox::new();
     let baseline = sandbox.write("baseline.json", sandbox.lint(&sandbox.add(&dormant_aws()), &[]).stdout);
     let lint = |image: Image| sandbox.lint(&sandbox.add(&image), &["--baseline", &baseline]);
-    assert_eq!(lint(dormant_aws().step("COPY app /").file("/app", "")).exits(0).image()["baselined"][0]["rule"], "nccl-plugin-unreachable");
+    assert_eq!(
+        lint(dormant_aws().step("COPY app /").file("/app", "")).exits(0).image()["baselined"][0]["rule"],
+        "nccl-plugin-unreachable"
+    );
     lint(dormant_aws().env("NCCL_DEBUGG", "1")).has_faults(&["variable-misspelt"]);
     lint(dormant_aws().pypi_torch("2.29.7")).exits(1);
-    sandbox.lint("oci:images:v1", &["--baseline", &sandbox.write("other.json", "{}")]).is_refused(&["other.json is no baseline"]);
+    sandbox
+        .lint("oci:images:v1", &["--baseline", &sandbox.write("other.json", "{}")])
+        .refuses(&["other.json is no baseline"]);
 }
 
 #[test]
 fn files_of_schema_1_keep_opening() {
     let (sandbox, config) = (Sandbox::new(), in_project("testdata/formats-v1/imglint.toml"));
-    let run = sandbox.lint(&in_project(SAMPLE), &["--config", &config]).exits(1).has_faults(&["nccl-plugin-unreachable"]);
+    let run =
+        sandbox.lint(&in_project(SAMPLE), &["--config", &config]).exits(1).has_faults(&["nccl-plugin-unreachable"]);
     assert_eq!((run.findings().len(), run.image()["waived"][0]["rule"].clone()), (1, "version-known-bad".into()));
-    sandbox.lint(&in_project(SAMPLE), &["--config", &config, "--baseline", &in_project("testdata/formats-v1/baseline.json")]).exits(0);
+    sandbox
+        .lint(
+            &in_project(SAMPLE),
+            &["--config", &config, "--baseline", &in_project("testdata/formats-v1/baseline.json")],
+        )
+        .exits(0);
 }
 
 #[test]
 fn the_schemas_accept_our_files_and_refuse_an_unknown_key() {
-    let is_valid = |kind: &str, text: &str| jsonschema::is_valid(&Sandbox::new().run(&["schema", kind]).json(), &toml::from_str::<serde_json::Value>(&text.replace("expires = 2999-01-01", "expires = '2999-01-01'")).unwrap());
+    let is_valid = |kind: &str, text: &str| {
+        jsonschema::is_valid(
+            &Sandbox::new().run(&["schema", kind]).json(),
+            &toml::from_str::<serde_json::Value>(&text.replace("expires = 2999-01-01", "expires = '2999-01-01'"))
+                .unwrap(),
+        )
+    };
     let read = |file: &str| std::fs::read_to_string(in_project(file)).unwrap();
-    for file in ["rules/targets.toml", "rules/advisories.toml", "rules/book/variables.toml", "testdata/formats-v1/rules.toml", "testdata/formats-v1/cluster.toml"] {
+    for file in [
+        "rules/targets.toml",
+        "rules/advisories.toml",
+        "rules/book/variables.toml",
+        "testdata/formats-v1/rules.toml",
+        "testdata/formats-v1/cluster.toml",
+    ] {
         assert!(is_valid("rules", &read(file)), "{file}");
     }
     assert!(is_valid("config", &read("testdata/formats-v1/imglint.toml")));

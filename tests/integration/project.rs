@@ -19,7 +19,10 @@ pub fn assert_current(file: &str, content: impl AsRef<[u8]>) {
         fs::write(&path, &content).unwrap();
     }
     let shown = String::from_utf8_lossy(content.as_ref());
-    assert!(fs::read(&path).is_ok_and(|stored| stored == content.as_ref()), "{file} is stale; `UPDATE=1 cargo test` makes it:\n{shown:.3000}");
+    assert!(
+        fs::read(&path).is_ok_and(|stored| stored == content.as_ref()),
+        "{file} is stale; `UPDATE=1 cargo test` makes it:\n{shown:.3000}"
+    );
 }
 
 #[test]
@@ -49,8 +52,14 @@ fn imports_run_one_way() {
     let sources = Image::empty().step("").tree(Path::new(&in_project("src"))).layers.remove(0).1;
     let mut checked = 0;
     for file in &sources {
-        let Some(own) = order.iter().position(|module| file.path.split(['/', '.']).next() == Some(module)) else { continue };
-        for used in String::from_utf8_lossy(&file.data).split("crate::").skip(1).filter_map(|rest| rest.split([':', ';']).next()) {
+        let Some(own) = order.iter().position(|module| file.path.split(['/', '.']).next() == Some(module)) else {
+            continue;
+        };
+        for used in String::from_utf8_lossy(&file.data)
+            .split("crate::")
+            .skip(1)
+            .filter_map(|rest| rest.split([':', ';']).next())
+        {
             assert!(order[..=own].contains(&used), "src/{} uses {used}, which comes after it in src/lib.rs", file.path);
             checked += 1;
         }

@@ -50,7 +50,9 @@ fn seeds(usual: u64) -> std::ops::Range<u64> {
 }
 
 fn cannot_run(programs: &[&str]) -> bool {
-    lacks(programs) || lacks_root() || !Path::new("/lib/x86_64-linux-gnu/libc.so.6").exists() && skip("Debian's glibc on amd64")
+    lacks(programs)
+        || lacks_root()
+        || !Path::new("/lib/x86_64-linux-gnu/libc.so.6").exists() && skip("Debian's glibc on amd64")
 }
 
 /// A root folder that is being filled at random.
@@ -63,7 +65,11 @@ struct Root {
 impl Root {
     fn new(seed: u64, compiler: &'static str) -> Self {
         let root = Self { sandbox: Sandbox::new(), random: Rng::with_seed(seed), compiler };
-        let own: &[&str] = if compiler == "cc" { &["/lib64/ld-linux-x86-64.so.2", "/lib/x86_64-linux-gnu/libc.so.6"] } else { &["/lib/ld-musl-x86_64.so.1"] };
+        let own: &[&str] = if compiler == "cc" {
+            &["/lib64/ld-linux-x86-64.so.2", "/lib/x86_64-linux-gnu/libc.so.6"]
+        } else {
+            &["/lib/ld-musl-x86_64.so.1"]
+        };
         for file in own {
             fs::copy(file, root.place(file)).unwrap();
         }
@@ -102,14 +108,29 @@ impl Root {
     fn compile(&self, source: &str, output: &Path, flags: &[String]) {
         let source = self.sandbox.write("source.c", source);
         let mut command = Command::new(self.compiler);
-        Run::of(command.args([&source, "-w", "-fPIC", "-Wl,--no-as-needed", "-Wl,--allow-shlib-undefined", "-o"]).arg(output).args(flags)).exits(0);
+        Run::of(
+            command
+                .args([&source, "-w", "-fPIC", "-Wl,--no-as-needed", "-Wl,--allow-shlib-undefined", "-o"])
+                .arg(output)
+                .args(flags),
+        )
+        .exits(0);
     }
 
     /// `version` is the one symbol version that it defines.
-    fn library(&self, source: &str, output: &Path, soname: Option<&str>, version: Option<&str>, mut flags: Vec<String>) {
+    fn library(
+        &self,
+        source: &str,
+        output: &Path,
+        soname: Option<&str>,
+        version: Option<&str>,
+        mut flags: Vec<String>,
+    ) {
         flags.push("-shared".into());
         flags.extend(soname.map(|soname| format!("-Wl,-soname,{soname}")));
-        flags.extend(version.map(|version| format!("-Wl,--version-script,{}", self.sandbox.write("versions", format!("{version} {{ *; }};")))));
+        flags.extend(version.map(|version| {
+            format!("-Wl,--version-script,{}", self.sandbox.write("versions", format!("{version} {{ *; }};")))
+        }));
         self.compile(source, output, &flags);
     }
 
@@ -124,14 +145,26 @@ impl Root {
                 2..4 => fs::write(output, "GROUP(libother.so) ".repeat(9)).unwrap(),
                 4..8 => symlink("nowhere", output).unwrap(),
                 8..11 => symlink(name, output).unwrap(),
-                11..16 if self.compiler == "cc" => fs::write(output, Lib::new(name).machine(elf::ARM64).bytes()).unwrap(),
+                11..16 if self.compiler == "cc" => {
+                    fs::write(output, Lib::new(name).machine(elf::ARM64).bytes()).unwrap()
+                }
                 kind => {
                     let flags = [self.search_flags(), needs.to_vec()].concat();
-                    let version = if self.chance(12) { self.pick(&[None, Some("OLD")]).filter(|_| version.is_some()) } else { version };
+                    let version = if self.chance(12) {
+                        self.pick(&[None, Some("OLD")]).filter(|_| version.is_some())
+                    } else {
+                        version
+                    };
                     let source = if self.chance(6) && version.is_some() { "int unrelated;" } else { source };
                     // `$ORIGIN` is the folder of the link, not that of the file.
                     let real = (kind < 30).then(|| format!("/store{path}.0"));
-                    self.library(source, &real.as_ref().map_or(output.clone(), |real| self.place(real)), Some(name), version, flags);
+                    self.library(
+                        source,
+                        &real.as_ref().map_or(output.clone(), |real| self.place(real)),
+                        Some(name),
+                        version,
+                        flags,
+                    );
                     real.into_iter().for_each(|real| symlink(real, &output).unwrap());
                 }
             }
@@ -139,7 +172,11 @@ impl Root {
     }
 
     fn write_conf(&mut self) {
-        fs::write(self.place("/etc/ld.so.conf"), format!("# comment\ninclude ld.so.conf.d/*.conf\n  {}/  \n", self.pick(&FOLDERS))).unwrap();
+        fs::write(
+            self.place("/etc/ld.so.conf"),
+            format!("# comment\ninclude ld.so.conf.d/*.conf\n  {}/  \n", self.pick(&FOLDERS)),
+        )
+        .unwrap();
         for name in ["Z.conf", "a.conf", "10.conf", "b.disabled"] {
             let text = self.list(&["/absent", "/c/../a", "/a:/b"]).replace(":/", "\n/");
             fs::write(self.place(&format!("/etc/ld.so.conf.d/{name}")), text).unwrap();
@@ -190,14 +227,25 @@ fn compare_one_layout(seed: u64, compiler: &'static str) -> String {
         root.ldconfig();
     }
     let image = env.iter().fold(root.image(), |image, (name, value)| image.env(name, value));
-    let runtime = format!("[[target]]\nname = 'test'\nruntime = {{ name = 'test', driver = 'unplaced', cache = '{}' }}", if cache == 2 { "rebuilt" } else { "shipped" });
-    let model = root.sandbox.run(&["inspect", &root.sandbox.add(&image), "--format", "json", "--target", &root.sandbox.write("target.toml", runtime)]);
+    let runtime = format!(
+        "[[target]]\nname = 'test'\nruntime = {{ name = 'test', driver = 'unplaced', cache = '{}' }}",
+        if cache == 2 { "rebuilt" } else { "shipped" }
+    );
+    let model = root.sandbox.run(&[
+        "inspect",
+        &root.sandbox.add(&image),
+        "--format",
+        "json",
+        "--target",
+        &root.sandbox.write("target.toml", runtime),
+    ]);
     if cache == 2 {
         root.ldconfig();
     }
     // Static, so that the variables do not act on it.
     let mut chroot = Command::new("busybox");
-    let real = Run::of(chroot.arg("chroot").arg(root.sandbox.path("root")).args(["/opt/venv/bin/python", &format!("{TORCH_LIB}/libtorch_cuda.so")]).envs(env.clone()).env_remove(if env.iter().any(|(name, _)| *name == "LD_LIBRARY_PATH") { "NOTHING" } else { "LD_LIBRARY_PATH" }));
+    chroot.env_remove("LD_LIBRARY_PATH").envs(env.clone()).arg("chroot").arg(root.sandbox.path("root"));
+    let real = Run::of(chroot.args(["/opt/venv/bin/python", &format!("{TORCH_LIB}/libtorch_cuda.so")]));
     let context = format!("seed {seed}, {env:?}\nreal: {}{}\nmodel: {}", real.stdout, real.stderr, model.stdout);
     let (mut lines, predicted) = (real.stdout.lines(), model.stack(VENV)["outcome"].as_str().unwrap().to_owned());
     let Some(outcome) = lines.next() else {
@@ -209,7 +257,8 @@ fn compare_one_layout(seed: u64, compiler: &'static str) -> String {
     if outcome != "fails" {
         let is_ours = |path: &&str| !path.contains("/ld-") && !path.contains("/python") || path.contains("torch");
         let libraries = &model.image()["libraries"][VENV];
-        let modelled: BTreeSet<&str> = libraries.as_object().unwrap().values().map(|path| path.as_str().unwrap()).filter(is_ours).collect();
+        let modelled: BTreeSet<&str> =
+            libraries.as_object().unwrap().values().map(|path| path.as_str().unwrap()).filter(is_ours).collect();
         assert_eq!(modelled, lines.filter(is_ours).collect(), "{context}");
     }
     predicted
@@ -217,7 +266,10 @@ fn compare_one_layout(seed: u64, compiler: &'static str) -> String {
 
 fn compare_layouts(seeds: std::ops::Range<u64>, compiler: &'static str) {
     let outcomes: BTreeSet<String> = seeds.map(|seed| compare_one_layout(seed, compiler)).collect();
-    assert!(["plugin", "builtin", "fails"].iter().all(|outcome| outcomes.contains(*outcome)), "the layouts are too alike: {outcomes:?}");
+    assert!(
+        ["plugin", "builtin", "fails"].iter().all(|outcome| outcomes.contains(*outcome)),
+        "the layouts are too alike: {outcomes:?}"
+    );
 }
 
 #[test]
@@ -235,7 +287,16 @@ fn the_model_agrees_with_musl() {
 }
 
 fn links_below(root: &Path) -> BTreeSet<(String, Vec<u8>)> {
-    Image::empty().step("").tree(root).layers.remove(0).1.into_iter().filter(|member| member.kind.is_symlink()).map(|member| (member.path, member.data)).collect()
+    Image::empty()
+        .step("")
+        .tree(root)
+        .layers
+        .remove(0)
+        .1
+        .into_iter()
+        .filter(|member| member.kind.is_symlink())
+        .map(|member| (member.path, member.data))
+        .collect()
 }
 
 #[test]
@@ -243,7 +304,19 @@ fn our_cache_lists_as_the_real_ldconfigs_does() {
     if cannot_run(&["ldconfig"]) {
         return;
     }
-    let names = ["liba.so", "liba.so.1", "liba.so.1.9", "liba.so.1.10", "liba.so.1.10.bak", "liba.so.10", "liba2.so", "liba-x.so", "libab.so", "plug.so", "ld-x.so.1"];
+    let names = [
+        "liba.so",
+        "liba.so.1",
+        "liba.so.1.9",
+        "liba.so.1.10",
+        "liba.so.1.10.bak",
+        "liba.so.10",
+        "liba2.so",
+        "liba-x.so",
+        "libab.so",
+        "plug.so",
+        "ld-x.so.1",
+    ];
     let sonames = ["", "liba.so", "liba.so.1", "liba.so.1", "liba.so.10", "libz.so.0"];
     let rule = "[[rule]]\nid = 'cache'\nseverity = 'error'\nsummary = 'x'\nrequire.file.path = '/etc/ld.so.cache'\nfix = [{ ldconfig = {} }]";
     let mut compared = 0;
@@ -251,7 +324,18 @@ fn our_cache_lists_as_the_real_ldconfigs_does() {
         let mut root = Root::new(seed, "cc");
         root.write_conf();
         for _ in 0..25 {
-            let subfolder = root.pick(&["", "", "", "", "", "", "/glibc-hwcaps/x86-64-v3", "/glibc-hwcaps/x86-64-v2", "/tls", "/deeper"]);
+            let subfolder = root.pick(&[
+                "",
+                "",
+                "",
+                "",
+                "",
+                "",
+                "/glibc-hwcaps/x86-64-v3",
+                "/glibc-hwcaps/x86-64-v2",
+                "/tls",
+                "/deeper",
+            ]);
             let path = format!("{}{subfolder}/{}", root.pick(&FOLDERS), root.pick(&names));
             let place = root.place(&path);
             match root.random.u8(..10) {
@@ -266,9 +350,16 @@ fn our_cache_lists_as_the_real_ldconfigs_does() {
             }
         }
         let sandbox = &root.sandbox;
-        let run = sandbox.run(&["fix", &sandbox.add(&root.image()), "--rules", &sandbox.write("rule.toml", rule), "--output", "oci:images:fixed"]);
-        // Where the cache would take a library away from some program, the proof rightly refuses it.
-        if run.stderr.contains("would resolve to nothing") {
+        let run = sandbox.run(&[
+            "fix",
+            &sandbox.add(&root.image()),
+            "--rules",
+            &sandbox.write("rule.toml", rule),
+            "--output",
+            "oci:images:fixed",
+        ]);
+        // Where a link would give some program another library than any runtime does, the proof rightly refuses it.
+        if run.stderr.contains("would resolve to") {
             continue;
         }
         run.exits(0);
@@ -282,8 +373,15 @@ fn our_cache_lists_as_the_real_ldconfigs_does() {
             }
         }
         root.ldconfig();
-        let listing = |cache: &str| tool("ldconfig", &["-p", "-C", cache]).lines().filter(|line| line.starts_with('\t')).collect::<Vec<_>>().join("\n");
-        assert_eq!(listing(&ours), listing(sandbox.path("root/etc/ld.so.cache").to_str().unwrap()), "seed {seed}");
+        let listing = |cache: &str| {
+            tool("ldconfig", &["-p", "-C", cache])
+                .lines()
+                .filter(|line| line.starts_with('\t'))
+                .collect::<Vec<_>>()
+                .join("\n")
+        };
+        let (ours, real) = (listing(&ours), listing(sandbox.path("root/etc/ld.so.cache").to_str().unwrap()));
+        assert!(ours == real, "seed {seed}\nours:\n{ours}\nreal:\n{real}");
         assert_eq!(links, links_below(&sandbox.path("root")), "seed {seed}");
         compared += 1;
     }

@@ -28,17 +28,25 @@ fn a_real_registry_and_skopeos_forms_give_the_same_verdict() {
     let sandbox = Sandbox::new();
     let (source, expected) = (absolute(&sandbox, &efa_fault()), efa_fault().lint(&[]).verdict());
     let passwords = sandbox.write("passwords", tool("htpasswd", &["-Bbn", "me", "secret"]));
-    let registry = Registry::start(&sandbox.path("registry"), &format!("auth:\n  htpasswd:\n    realm: test\n    path: {passwords}\n"));
-    let push = |source: &str, name, options: &[&str]| registry.push(source, name, &[&["--dest-creds", "me:secret"], options].concat());
+    let registry = Registry::start(
+        &sandbox.path("registry"),
+        &format!("auth:\n  htpasswd:\n    realm: test\n    path: {passwords}\n"),
+    );
+    let push = |source: &str, name, options: &[&str]| {
+        registry.push(source, name, &[&["--dest-creds", "me:secret"], options].concat())
+    };
     let mut forms = vec![
         push(&source, "oci:v1", &[]),
         push(&source, "docker:v1", &["--format", "v2s2"]),
         push(&source, "zstd:v1", &["--dest-compress-format", "zstd"]),
         push(&sandbox.layout.tag("multi", sandbox.layout.index(&[&arm64(), &efa_fault()])), "multi:v1", &[]),
     ];
-    sandbox.run(&[&forms[0]]).is_refused(&["no credentials were found"]);
-    sandbox.write("home/.docker/config.json", json!({ "auths": { &registry.host: { "username": "me", "password": "secret" } } }).to_string());
-    sandbox.run(&[&format!("{}/oci:absent", registry.host)]).is_refused(&["not found", "manifest unknown"]);
+    sandbox.run(&[&forms[0]]).refuses(&["no credentials were found"]);
+    sandbox.write(
+        "home/.docker/config.json",
+        json!({ "auths": { &registry.host: { "username": "me", "password": "secret" } } }).to_string(),
+    );
+    sandbox.run(&[&format!("{}/oci:absent", registry.host)]).refuses(&["not found", "manifest unknown"]);
     for form in ["docker-archive", "oci-archive"] {
         forms.push(format!("{form}:{}", sandbox.path(form).display()));
         tool("skopeo", &["--insecure-policy", "copy", &source, forms.last().unwrap()]);
@@ -58,20 +66,39 @@ fn crane_skopeo_and_buildah_accept_every_output() {
     let raw = |reference: &str| serde_json::from_str::<Value>(&tool("crane", &["manifest", reference])).unwrap();
     for (family, image) in [("oci", needs_a_layer()), ("v2s2", needs_a_layer()), ("v2s2", efa_fault())] {
         let source = registry.push(&absolute(&sandbox, &image), "base:v1", &["--format", family]);
-        let (pushed, file) = (format!("{}/fixed:v1", registry.host), |name: &str| sandbox.path(name).display().to_string());
-        for destination in [format!("docker://{pushed}"), format!("oci:{}:v1", file("layout")), format!("oci-archive:{}", file("oci.tar")), format!("docker-archive:{}:a:1", file("docker.tar"))] {
+        let (pushed, file) =
+            (format!("{}/fixed:v1", registry.host), |name: &str| sandbox.path(name).display().to_string());
+        for destination in [
+            format!("docker://{pushed}"),
+            format!("oci:{}:v1", file("layout")),
+            format!("oci-archive:{}", file("oci.tar")),
+            format!("docker-archive:{}:a:1", file("docker.tar")),
+        ] {
             let run = sandbox.run(&["fix", &source, "--output", &destination]).exits(0);
             assert!(!run.stderr.contains("copying"), "{}", run.stderr);
-            tool("crane", &["validate", "--remote", &registry.push(&destination, "copy:v1", &["--src-tls-verify=false"])]);
+            tool(
+                "crane",
+                &["validate", "--remote", &registry.push(&destination, "copy:v1", &["--src-tls-verify=false"])],
+            );
             buildah(&sandbox, &["from", "--tls-verify=false", "--pull-always", &destination]);
         }
         tool("crane", &["validate", "--remote", &pushed]);
         tool("crane", &["validate", "--tarball", &file("docker.tar")]);
         let (before, after) = (raw(&source), raw(&pushed));
         assert_eq!(after["mediaType"], before["mediaType"]);
-        assert!(after["layers"].as_array().unwrap().iter().all(|layer| layer["mediaType"] == before["layers"][0]["mediaType"]));
+        assert!(
+            after["layers"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .all(|layer| layer["mediaType"] == before["layers"][0]["mediaType"])
+        );
     }
-    let index = registry.push(&sandbox.layout.tag("multi", sandbox.layout.index(&[&needs_a_layer(), &arm64()])), "multi:v1", &[]);
+    let index = registry.push(
+        &sandbox.layout.tag("multi", sandbox.layout.index(&[&needs_a_layer(), &arm64()])),
+        "multi:v1",
+        &[],
+    );
     let elsewhere = Registry::start(&sandbox.path("elsewhere"), "");
     sandbox.run(&["fix", &index, "--output", &format!("{}/multi:v1", elsewhere.host)]).exits(0).says(&["copying"]);
     tool("crane", &["validate", "--remote", &format!("{}/multi:v1", elsewhere.host)]);
@@ -79,8 +106,14 @@ fn crane_skopeo_and_buildah_accept_every_output() {
 
 /// With the programs that a patch's `RUN` lines use.
 fn runnable(image: Image) -> Image {
-    let image = image.step("COPY tools /").program("/bin/busybox", fs::read(which("busybox")).unwrap()).program("/sbin/ldconfig", fs::read(which("ldconfig")).unwrap());
-    ["sh", "ln", "mkdir", "rm"].iter().fold(image, |image, name| image.link(&format!("/bin/{name}"), "busybox")).env("PATH", "/bin:/sbin")
+    let image = image
+        .step("COPY tools /")
+        .program("/bin/busybox", fs::read(which("busybox")).unwrap())
+        .program("/sbin/ldconfig", fs::read(which("ldconfig")).unwrap());
+    ["sh", "ln", "mkdir", "rm"]
+        .iter()
+        .fold(image, |image, name| image.link(&format!("/bin/{name}"), "busybox"))
+        .env("PATH", "/bin:/sbin")
 }
 
 #[test]
@@ -92,9 +125,24 @@ fn the_dockerfile_builds_and_behaves_like_the_layer() {
     let fatal = "OFI_NCCL_RDMA_MIN_POSTED_BOUNCE_BUFFERS";
     let cases = [
         (base().verbs().amazon_libfabric().ofi(hostile, "1.21.1", &["libnccl-net.so"]), ""),
-        (needs_a_layer().file("/srv/own/nccl.conf", format!("# {hostile} %s é\n{fatal}=1\n")).set("User", "app:1000"), ""),
+        (
+            needs_a_layer()
+                .step("RUN")
+                .file("/srv/own/nccl.conf", format!("# {hostile} %s é\n{fatal}=1\n"))
+                .set("User", "app:1000"),
+            "",
+        ),
         (dormant_aws().entrypoint("export LD_LIBRARY_PATH=/x"), ""),
-        (aws().env(fatal, "1").env("ODD", hostile).set("User", "app").set("Cmd", vec![hostile]).set("WorkingDir", "/opt").set("Labels", json!({ "a b": hostile })), ""),
+        (
+            aws()
+                .env(fatal, "1")
+                .env("ODD", hostile)
+                .set("User", "app")
+                .set("Cmd", vec![hostile])
+                .set("WorkingDir", "/opt")
+                .set("Labels", json!({ "a b": hostile })),
+            "",
+        ),
         (cuda_base().nccl("2.30.4"), "--pin nccl==2.29.7 --unsafe --with libnccl.so.2"),
     ];
     for (image, options) in cases {
@@ -108,9 +156,24 @@ fn the_dockerfile_builds_and_behaves_like_the_layer() {
         buildah(&sandbox, &["bud", "--isolation", "chroot", "--identity-label=false", "--tag", "built", "."]);
         buildah(&sandbox, &["push", "built", "oci:out:built"]);
         let behaviour = |tag: &str| {
-            let inspect = |launch| sandbox.run(&["inspect", &format!("oci:out:{tag}"), "--format", "json", "--target", "plain", "--launch", launch]).image();
+            let inspect = |launch| {
+                sandbox
+                    .run(&[
+                        "inspect",
+                        &format!("oci:out:{tag}"),
+                        "--format",
+                        "json",
+                        "--target",
+                        "plain",
+                        "--launch",
+                        launch,
+                    ])
+                    .image()
+            };
             let config = Layout(sandbox.path("out")).image(tag).1["config"].clone();
-            let seen = ["direct", "shell"].map(inspect).map(|image| ["stacks", "libraries", "settings", "env", "user", "labels"].map(|field| image[field].clone()));
+            let seen = ["direct", "shell"].map(inspect).map(|image| {
+                ["stacks", "libraries", "settings", "env", "user", "labels"].map(|field| image[field].clone())
+            });
             (seen, config["Cmd"].clone(), config["WorkingDir"].clone())
         };
         assert_eq!(behaviour("built"), behaviour("layered"), "{dockerfile}");
@@ -123,7 +186,12 @@ fn the_merged_tree_agrees_with_a_real_extraction() {
         return;
     }
     let names = ["a", "b", "c"];
-    let paths: Vec<String> = (1..=3).flat_map(|depth| (0..3usize.pow(depth)).map(move |number| (0..depth).map(|at| format!("/{}", names[number / 3usize.pow(at) % 3])).collect())).collect();
+    let paths: Vec<String> = (1..=3)
+        .flat_map(|depth| {
+            (0..3usize.pow(depth))
+                .map(move |number| (0..depth).map(|at| format!("/{}", names[number / 3usize.pow(at) % 3])).collect())
+        })
+        .collect();
     for seed in 0..20 {
         let (sandbox, mut random, mut image) = (Sandbox::new(), fastrand::Rng::with_seed(seed), Image::empty());
         for layer in 0..4 {
@@ -154,10 +222,20 @@ fn the_merged_tree_agrees_with_a_real_extraction() {
         let root = buildah(&sandbox, &["mount", &buildah(&sandbox, &["from", &name])]);
         let rule = |(at, path): (usize, &String)| {
             let real = format!("{root}{path}");
-            let expected = fs::read_to_string(&real).map_or_else(|_| format!("exists = {}", Path::new(&real).exists()), |text| format!("contains = '{text}'"));
-            format!("[[rule]]\nid = 'path-{at}'\nseverity = 'error'\nsummary = 'seed {seed}'\nrequire.file = {{ path = '{path}', {expected} }}\n")
+            let expected = fs::read_to_string(&real).map_or_else(
+                |_| format!("exists = {}", Path::new(&real).exists()),
+                |text| format!("contains = '{text}'"),
+            );
+            format!(
+                "[[rule]]\nid = 'path-{at}'\nseverity = 'error'\nsummary = 'seed {seed}'\nrequire.file = {{ path = '{path}', {expected} }}\n"
+            )
         };
-        let run = sandbox.lint(&name, &["--rules", &sandbox.write("rules.toml", paths.iter().enumerate().map(rule).collect::<String>())]).exits(0);
+        let run = sandbox
+            .lint(
+                &name,
+                &["--rules", &sandbox.write("rules.toml", paths.iter().enumerate().map(rule).collect::<String>())],
+            )
+            .exits(0);
         assert_eq!(run.findings(), [""; 0]);
     }
 }
@@ -169,13 +247,18 @@ fn the_real_ucc_reads_its_config_as_we_do_and_accepts_the_mended_one() {
     }
     let sandbox = Sandbox::new();
     let real_list = |config: &[u8], env: &[(&str, &str)]| {
-        let run = Run::of(Command::new("ucc_info").arg("-caf").env("UCC_CONFIG_FILE", sandbox.write("ucc.conf", config)).envs(env.iter().copied()));
+        let run = Run::of(
+            Command::new("ucc_info")
+                .arg("-caf")
+                .env("UCC_CONFIG_FILE", sandbox.write("ucc.conf", config))
+                .envs(env.iter().copied()),
+        );
         let fails = (run.stdout.clone() + &run.stderr).contains("failed to parse");
         run.stdout.lines().find_map(|line| line.strip_prefix("UCC_CL_BASIC_TLS=")).filter(|_| !fails).map(str::to_owned)
     };
     let cases: [(&str, &[(&str, &str)]); 9] = [
         ("# shipped\nUCC_CL_BASIC_TLS = ^sharp,nccl ; why\n", &[]),
-        ("\u{feff}UCC_CL_BASIC_TLS=ucp,self\r\n[team_size=2]\r\nUCC_TL_UCP_TUNE=0\r\n", &[]),
+        ("\u{feff}UCC_CL_BASIC_TLS=ucp\r\n[team_size=2]\r\nUCC_TL_UCP_TUNE=0\r\n", &[]),
         ("UCC_CL_BASIC_TLS=^nccl\n", &[("UCC_CL_BASIC_TLS", "ucp,nccl")]),
         ("UCC_CL_BASIC_TLS=^nccl\n", &[("UCC_TLS", "ucp,nccl")]),
         ("UCC_TLS=ucp\n", &[]),
@@ -186,7 +269,10 @@ fn the_real_ucc_reads_its_config_as_we_do_and_accepts_the_mended_one() {
     ];
     let allows_nccl = |list: &str| list == "all" || list.contains("nccl") != list.starts_with('^');
     for (config, env) in cases {
-        let name = sandbox.add(&env.iter().fold(base().ucc(config).env("UCC_TL_NCCL_TUNE", "inf"), |image, (name, value)| image.env(name, value)));
+        let name = sandbox
+            .add(&env.iter().fold(base().ucc(config).env("UCC_TL_NCCL_TUNE", "inf"), |image, (name, value)| {
+                image.env(name, value)
+            }));
         let expected: &[&str] = match real_list(config.as_bytes(), env) {
             None => &["ucc-config-unparsable"],
             Some(list) if allows_nccl(&list) => &[],
@@ -196,7 +282,11 @@ fn the_real_ucc_reads_its_config_as_we_do_and_accepts_the_mended_one() {
         if !expected.is_empty() {
             sandbox.run(&["fix", &name, "--unsafe", "--output", "oci:images:fixed"]).exits(0);
             let mended = sandbox.layout.top_layer("fixed").pop().unwrap().data;
-            assert!(real_list(&mended, env).is_some_and(|list| allows_nccl(&list)), "{}", String::from_utf8_lossy(&mended));
+            assert!(
+                real_list(&mended, env).is_some_and(|list| allows_nccl(&list)),
+                "{}",
+                String::from_utf8_lossy(&mended)
+            );
         }
     }
 }

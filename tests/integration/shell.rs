@@ -5,7 +5,8 @@ use std::process::Command;
 use crate::support::tools::lacks;
 use crate::support::*;
 
-const EXPORT: &str = "export LD_LIBRARY_PATH=/opt/amazon/ofi-nccl/lib:/opt/amazon/efa/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}";
+const EXPORT: &str =
+    "export LD_LIBRARY_PATH=/opt/amazon/ofi-nccl/lib:/opt/amazon/efa/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}";
 
 fn outcome_in_shell(image: &Image) -> serde_json::Value {
     image.lint(&["--launch", "shell"]).stack("system")["outcome"].clone()
@@ -29,11 +30,23 @@ fn what_a_script_exports_is_what_bash_exports() {
         r#"[ 10 -gt 9 ] && ! false && export NCCL_X=$(uname -s); test -n "" || export NCCL_Y="$(cd /usr/../etc && pwd)""#,
     ];
     for script in scripts {
-        let real = Run::of(Command::new("bash").env_clear().env("PATH", "/usr/bin:/bin").args(["-c", &format!("{script}\nexec env")])).exits(0);
+        let real = Run::of(
+            Command::new("bash").env_clear().env("PATH", "/usr/bin:/bin").args(["-c", &format!("{script}\nexec env")]),
+        )
+        .exits(0);
         let mut expected: Vec<&str> = real.stdout.lines().filter(|line| line.starts_with("NCCL_")).collect();
         expected.sort_unstable();
-        let settings = base().entrypoint(script).run(&["inspect", "IMAGE", "--launch", "shell", "--format", "json"]).image()["settings"].clone();
-        let ours = settings.as_object().unwrap().iter().filter(|(name, _)| name.starts_with("NCCL_")).map(|(name, setting)| format!("{name}={}", setting["value"].as_str().unwrap()));
+        let settings = base()
+            .entrypoint(script)
+            .run(&["inspect", "IMAGE", "--launch", "shell", "--format", "json"])
+            .image()["settings"]
+            .clone();
+        let ours = settings
+            .as_object()
+            .unwrap()
+            .iter()
+            .filter(|(name, _)| name.starts_with("NCCL_"))
+            .map(|(name, setting)| format!("{name}={}", setting["value"].as_str().unwrap()));
         assert_eq!(ours.collect::<Vec<_>>(), expected, "{script}");
     }
 }
@@ -50,31 +63,50 @@ fn every_way_into_a_script_is_followed() {
         with_script().env("BASH_ENV", "/opt/setup.sh"),
         with_script().env("ENV", "/opt/setup.sh"),
         with_script().file("/root/.profile", ". /opt/setup.sh"),
-        dormant_aws().file("/etc/profile", "for i in /etc/profile.d/*.sh; do if [ -r $i ]; then . $i; fi; done").file("/etc/profile.d/efa.sh", EXPORT),
+        dormant_aws()
+            .file("/etc/profile", "for i in /etc/profile.d/*.sh; do if [ -r $i ]; then . $i; fi; done")
+            .file("/etc/profile.d/efa.sh", EXPORT),
         with_script().entrypoint("exec /opt/setup.sh \"$@\""),
         with_script().set("Entrypoint", vec!["/usr/bin/tini", "--", "setup.sh"]).env("PATH", "/opt"),
         with_script().set("Entrypoint", vec!["/bin/bash", "-lc", "source /opt/setup.sh && exec \"$@\"", "--"]),
         with_script().set("Cmd", vec!["sh", "/opt/setup.sh"]),
         dormant_aws().entrypoint(&format!("exec env LD_LIBRARY_PATH={OFI}:{EFA} \"$@\"")),
         dormant_aws().entrypoint(&format!("[ -d {OFI} ] || exit 1\n{EXPORT}")),
-        dormant_aws().program("/opt/nvidia/start", format!("#!/bin/bash\n{parts}")).file("/opt/nvidia/entrypoint.d/10-banner.txt", "exit 1").file("/opt/nvidia/entrypoint.d/50-efa.sh", EXPORT).set("Entrypoint", vec!["/opt/nvidia/start"]),
+        dormant_aws()
+            .program("/opt/nvidia/start", format!("#!/bin/bash\n{parts}"))
+            .file("/opt/nvidia/entrypoint.d/10-banner.txt", "exit 1")
+            .file("/opt/nvidia/entrypoint.d/50-efa.sh", EXPORT)
+            .set("Entrypoint", vec!["/opt/nvidia/start"]),
     ];
     for (at, image) in images.iter().enumerate() {
         assert_eq!(outcome_in_shell(image), "plugin", "image {at}");
     }
-    assert_eq!(outcome_in_shell(&dormant_aws().entrypoint(&format!("if [ -f /absent ]; then {EXPORT}; fi"))), "builtin");
+    assert_eq!(
+        outcome_in_shell(&dormant_aws().entrypoint(&format!("if [ -f /absent ]; then {EXPORT}; fi"))),
+        "builtin"
+    );
 }
 
 #[test]
 fn a_fault_under_one_start_says_which() {
     let only_direct = dormant_aws().entrypoint(EXPORT);
-    let run = only_direct.lint(&[]).exits(1).says(&["only under a direct start: /entrypoint.sh:2 sets LD_LIBRARY_PATH"]);
-    assert_eq!((run.finding("nccl-plugin-unreachable")["launch"].clone(), run.stack("system")["outcome"].clone()), ("direct".into(), "builtin".into()));
-    assert_eq!(only_direct.lint(&["--launch", "shell"]).exits(0).finding("nccl-plugin-unreachable")["severity"], "note");
+    let run =
+        only_direct.lint(&[]).exits(1).says(&["only under a direct start: /entrypoint.sh:2 sets LD_LIBRARY_PATH"]);
+    assert_eq!(
+        (run.finding("nccl-plugin-unreachable")["launch"].clone(), run.stack("system")["outcome"].clone()),
+        ("direct".into(), "builtin".into())
+    );
+    assert_eq!(
+        only_direct.lint(&["--launch", "shell"]).exits(0).finding("nccl-plugin-unreachable")["severity"],
+        "note"
+    );
 
     let only_shell = aws().entrypoint("true\nexport NCCL_NET_PLUGIN=spcx");
     let run = only_shell.lint(&[]).exits(1).says(&["only under a shell start: /entrypoint.sh:3 sets NCCL_NET_PLUGIN"]);
-    assert_eq!((run.finding("nccl-plugin-unreachable")["launch"].clone(), run.stack("system")["outcome"].clone()), ("shell".into(), "plugin".into()));
+    assert_eq!(
+        (run.finding("nccl-plugin-unreachable")["launch"].clone(), run.stack("system")["outcome"].clone()),
+        ("shell".into(), "plugin".into())
+    );
     only_shell.lint(&["--launch", "direct"]).exits(0);
 }
 
@@ -93,7 +125,10 @@ fn what_cannot_be_decided_is_unknown_with_its_line() {
         image.lint(&["--fail-on-unknown"]).exits(1);
         assert_eq!(outcome_in_shell(&image), "unknown");
     }
-    aws().entrypoint("eval \"$(conda shell.bash hook)\"").lint(&["--launch", "shell"]).says(&["/entrypoint.sh:2: evaluates text"]);
+    aws()
+        .entrypoint("eval \"$(conda shell.bash hook)\"")
+        .lint(&["--launch", "shell"])
+        .says(&["/entrypoint.sh:2: evaluates text"]);
 }
 
 #[test]

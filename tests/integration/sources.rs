@@ -21,23 +21,31 @@ fn zstd_in_many_frames(bytes: &[u8]) -> Vec<u8> {
 }
 
 pub fn arm64() -> Image {
-    Image::empty().architecture("arm64").step("ADD rootfs").lib("/usr/lib/aarch64-linux-gnu/libnccl.so.2", nccl("2.30.4").machine(ARM64))
+    Image::empty()
+        .architecture("arm64")
+        .step("ADD rootfs")
+        .lib("/usr/lib/aarch64-linux-gnu/libnccl.so.2", nccl("2.30.4").machine(ARM64))
 }
 
 /// As Docker 25 saves: a layout whose index may be null, with a `manifest.json` that points into it.
 fn new_docker_archive(layout: &Layout, image: &Image) -> Vec<u8> {
     let manifest = layout.read(&layout.manifest(image));
-    let member = |descriptor: &serde_json::Value| format!("blobs/{}", descriptor["digest"].as_str().unwrap().replace(':', "/"));
+    let member =
+        |descriptor: &serde_json::Value| format!("blobs/{}", descriptor["digest"].as_str().unwrap().replace(':', "/"));
     let layers: Vec<_> = manifest["layers"].as_array().unwrap().iter().map(member).collect();
     fs::write(layout.0.join("index.json"), r#"{"schemaVersion":2,"manifests":null}"#).unwrap();
-    layout.archive(vec![Member::file("manifest.json", json!([{ "Config": member(&manifest["config"]), "RepoTags": null, "Layers": layers }]).to_string())])
+    layout.archive(vec![Member::file(
+        "manifest.json",
+        json!([{ "Config": member(&manifest["config"]), "RepoTags": null, "Layers": layers }]).to_string(),
+    )])
 }
 
 #[test]
 fn all_forms_of_one_image_give_one_verdict() {
     // The repeated layer is a symlink in an old archive. The script is on no keep-list, so every form is read twice.
     let image = efa_fault().step("RUN true").file("/a", "a").step("RUN true").file("/a", "a");
-    let image = image.step("COPY setup /").file("/srv/setup", "export NCCL_SOCKET_IFNAMES=eth0").env("BASH_ENV", "/srv/setup");
+    let image =
+        image.step("COPY setup /").file("/srv/setup", "export NCCL_SOCKET_IFNAMES=eth0").env("BASH_ENV", "/srv/setup");
     let expected = image.lint(&[]).has_faults(&["nccl-plugin-unreachable", "variable-misspelt"]).verdict();
 
     let sandbox = Sandbox::new();
@@ -75,30 +83,45 @@ fn an_archive_can_come_through_a_pipe() {
     let sandbox = Sandbox::new();
     let archive = sandbox.write("image.tar", efa_fault().old_docker_archive("a:1", <[u8]>::to_vec));
     let mut cat = std::process::Command::new("cat").arg(archive).stdout(std::process::Stdio::piped()).spawn().unwrap();
-    Run::of(sandbox.command(&["/dev/stdin"]).stdin(cat.stdout.take().unwrap())).exits(1).says(&["nccl-plugin-unreachable"]);
+    Run::of(sandbox.command(&["/dev/stdin"]).stdin(cat.stdout.take().unwrap()))
+        .exits(1)
+        .says(&["nccl-plugin-unreachable"]);
     cat.wait().unwrap();
 }
 
 #[test]
 fn the_platform_is_amd64_or_the_only_one_or_what_is_asked() {
     let sandbox = Sandbox::new();
-    let both = sandbox.layout.tag("both", sandbox.layout.index(&[&arm64(), &base(), &Image::empty().architecture("s390x")]));
+    let both =
+        sandbox.layout.tag("both", sandbox.layout.index(&[&arm64(), &base(), &Image::empty().architecture("s390x")]));
     let only = sandbox.layout.tag("only", sandbox.layout.index(&[&arm64()]));
-    let platforms = |name: &str, options: &[&str]| sandbox.lint(name, options).json()["images"].as_array().unwrap().iter().map(|image| image["platform"].clone()).collect::<Vec<_>>();
+    let platforms = |name: &str, options: &[&str]| {
+        sandbox.lint(name, options).json()["images"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|image| image["platform"].clone())
+            .collect::<Vec<_>>()
+    };
     assert_eq!(platforms(&both, &[]), ["linux/amd64"]);
     assert_eq!(platforms(&only, &[]), ["linux/arm64"]);
     assert_eq!(platforms(&both, &["--platform", "linux/aarch64/v8"]), ["linux/arm64"]);
     assert_eq!(platforms(&both, &["--platform", "all"]), ["linux/arm64", "linux/amd64"]);
     sandbox.lint(&both, &["--platform", "all"]).says(&["left out", "linux/s390x"]);
-    sandbox.lint(&only, &["--platform", "linux/amd64"]).is_refused(&[&only, "no image for the platform linux/amd64", "it has linux/arm64"]);
-    sandbox.lint(&sandbox.add(&base()), &["--platform", "arm64"]).is_refused(&["no image for the platform linux/arm64"]);
-    sandbox.lint(&both, &["--platform", "linux/s390x"]).is_refused(&["cannot judge"]);
+    sandbox.lint(&only, &["--platform", "linux/amd64"]).refuses(&[
+        &only,
+        "no image for the platform linux/amd64",
+        "it has linux/arm64",
+    ]);
+    sandbox.lint(&sandbox.add(&base()), &["--platform", "arm64"]).refuses(&["no image for the platform linux/arm64"]);
+    sandbox.lint(&both, &["--platform", "linux/s390x"]).refuses(&["cannot judge"]);
 }
 
 #[test]
-fn an_altered_cut_or_missing_layer_is_refused_and_never_cached() {
+fn an_altered_cut_or_missing_layer_refuses_and_never_cached() {
     let image = Image::empty().step("ADD rootfs").lib("/usr/lib64/libnccl.so.2", nccl("2.29.7"));
-    let damages: [(&str, fn(&mut Vec<u8>)); 4] = [
+    type Damage = fn(&mut Vec<u8>);
+    let damages: [(&str, Damage); 4] = [
         ("does not match its digest", |bytes| bytes[40] ^= 1),
         // Only the digest can tell: the time in a gzip header is not checked by anything else.
         ("does not match its digest", |bytes| bytes[5] ^= 1),
@@ -112,10 +135,10 @@ fn an_altered_cut_or_missing_layer_is_refused_and_never_cached() {
         let mut bytes = fs::read(&layer).unwrap();
         damage(&mut bytes);
         fs::write(&layer, bytes).unwrap();
-        sandbox.run(&[&name]).is_refused(&[&name, cause, "help:"]);
+        sandbox.run(&[&name]).refuses(&[&name, cause, "help:"]);
         assert_eq!(sandbox.cached_layers(), 0);
         fs::remove_file(layer).unwrap();
-        sandbox.run(&[&name]).is_refused(&["is missing"]);
+        sandbox.run(&[&name]).refuses(&["is missing"]);
     }
 }
 
@@ -126,10 +149,10 @@ fn an_old_archive_is_held_to_its_diff_ids() {
     let version = memchr::memmem::find(&archive, b"2.29.7+").unwrap();
     archive[version + 5] = b'8';
     for form in [sandbox.write("altered.tar", &archive), sandbox.write("altered.tgz", gzip(&archive))] {
-        sandbox.run(&[&form]).is_refused(&["does not match its digest"]);
+        sandbox.run(&[&form]).refuses(&["does not match its digest"]);
     }
-    sandbox.run(&[&sandbox.write("cut.tar", &archive[..archive.len() / 2 + 100])]).is_refused(&["cut short"]);
-    sandbox.run(&[&sandbox.write("cut.tgz", &gzip(&archive)[..400])]).is_refused(&["cut short"]);
+    sandbox.run(&[&sandbox.write("cut.tar", &archive[..archive.len() / 2 + 100])]).refuses(&["cut short"]);
+    sandbox.run(&[&sandbox.write("cut.tgz", &gzip(&archive)[..400])]).refuses(&["cut short"]);
 }
 
 #[test]
@@ -145,7 +168,10 @@ fn what_is_no_image_is_never_clean() {
         (layout.tag("chart", manifest("application/vnd.cncf.helm.config.v1+json", &layer)), "helm"),
         (layout.tag("signature", manifest(&config, "application/vnd.dev.cosign.simplesigning.v1+json")), "cosign"),
         (layout.tag("text", manifest(&config, &layer)), "no tar"),
-        (layout.tag("old", layout.blob(&format!("{OCI}manifest.v1+json"), br#"{"schemaVersion":1,"fsLayers":[]}"#)), "schema 1"),
+        (
+            layout.tag("old", layout.blob(&format!("{OCI}manifest.v1+json"), br#"{"schemaVersion":1,"fsLayers":[]}"#)),
+            "schema 1",
+        ),
         ("oci:images:absent".into(), "it holds chart, signature"),
         ("oci:images".into(), "it holds 4 images"),
         (sandbox.write("export.tar", tar_of(&[Member::file("etc/passwd", "")])), "docker export"),
@@ -156,15 +182,18 @@ fn what_is_no_image_is_never_clean() {
         ("docker-daemon:a:1".into(), "neither docker nor podman"),
     ];
     for (name, cause) in cases {
-        sandbox.lint(&name, &[]).is_refused(&[&name, cause]);
+        sandbox.lint(&name, &[]).refuses(&[&name, cause]);
     }
     sandbox.script("docker", "echo 'No such image: a:1' >&2; exit 1");
-    sandbox.run(&["docker-daemon:a:1"]).is_refused(&["No such image: a:1"]);
+    sandbox.run(&["docker-daemon:a:1"]).refuses(&["No such image: a:1"]);
 }
 
 #[test]
 fn one_bad_image_does_not_hide_the_others() {
     let sandbox = Sandbox::new();
-    let run = sandbox.run(&["oci:absent", &sandbox.add(&efa_fault()), "--format", "json"]).exits(2).has_faults(&["nccl-plugin-unreachable"]);
+    let run = sandbox
+        .run(&["oci:absent", &sandbox.add(&efa_fault()), "--format", "json"])
+        .exits(2)
+        .has_faults(&["nccl-plugin-unreachable"]);
     assert_eq!(run.json()["errors"][0]["reference"], "oci:absent");
 }

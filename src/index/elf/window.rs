@@ -22,7 +22,7 @@ pub fn likely_ranges(header: &Header, start: &[u8], size: u64) -> Vec<Range<u64>
     let Some(segments) = segments.filter(|_| size > SMALL) else {
         return vec![0..SMALL, size.saturating_sub(SMALL)..size];
     };
-    let mut ranges = Vec::from([0..start.len() as u64]);
+    let mut ranges = Vec::from_iter(Some(0..start.len() as u64));
     let mut left = BUDGET;
     for segment in &segments {
         let (first, code) = (segment.p_type == PT_LOAD && segment.p_offset == 0, segment.p_flags & PF_X != 0);

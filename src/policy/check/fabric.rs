@@ -240,9 +240,13 @@ fn describe_verbs(context: &Context, fabric: &Fabric, fault: VerbsFault) -> (Fab
                 Action::WriteFile { path: format!("{folder}/{name}.driver"), content: format!("driver {name}\n") };
             return (
                 FabricCheck::VerbsProviderPresent,
-                absent
-                    .line(format!("no file in {folder} says \"driver {name}\""))
-                    .cure(Cure::Ready(vec![Fix::new([file])])),
+                absent.line(format!("no file in {folder} says \"driver {name}\"")).cure(Cure::Ready(
+                    site.inventory
+                        .paths_starting(&format!("lib{name}-rdmav"))
+                        .take(1)
+                        .map(|_| Fix::new([file.clone()]))
+                        .collect(),
+                )),
             );
         }
         Provider::Loads(_) => return (FabricCheck::VerbsProviderPresent, absent),

@@ -79,6 +79,7 @@ fn joined(details: Vec<Detail>) -> Vec<Detail> {
     worded.extend(facts.into_iter().reduce(|mut first, mut next| {
         next.evidence.retain(|line| !first.evidence.contains(line));
         first.path = first.path.or(next.path);
+        first.cure = first.cure.with(next.cure);
         first.lines(next.evidence)
     }));
     worded

@@ -8,8 +8,8 @@ use crate::base::path;
 use crate::base::pattern::Glob;
 use crate::base::text::listed;
 use crate::loader::{CACHE_FILE, Environment, Fault, Load, Process, Via};
-use crate::rootfs::{Miss, User};
 use crate::policy::{Action, Context, Cure, Detail, Evidence, Fix, Severity};
+use crate::rootfs::{Miss, User};
 use crate::stack::variables::VARIABLES;
 use crate::stack::{Site, Stack};
 use crate::target::{CacheState, PLATFORMS};
@@ -65,10 +65,22 @@ fn difference(context: &Context, other: &Site) -> Option<(String, Option<String>
     let (here, there) = (context.stacks, &other.stacks(context.env())[..]);
     let found = |site: &Site, name: &str| Process::start(&site.loader, None, &Environment::new()).process.locate(name);
     let loaded = |stacks: &[Stack], stack: &str, name: &str| {
-        Some(stacks.iter().find(|it| it.name == stack)?.searched().find(|object| object.request.name == name)?.path.clone())
+        Some(
+            stacks
+                .iter()
+                .find(|it| it.name == stack)?
+                .searched()
+                .find(|object| object.request.name == name)?
+                .path
+                .clone(),
+        )
     };
-    let objects = here.iter().chain(there).flat_map(|stack| stack.searched().map(move |object| (&stack.name, &object.request)));
-    let mut by_cache = objects.filter(|(_, request)| request.decisive().is_some_and(|step| step.via == Via::Cache) && !Glob::any(&PLATFORMS.driver.names, &request.name));
+    let objects =
+        here.iter().chain(there).flat_map(|stack| stack.searched().map(move |object| (&stack.name, &object.request)));
+    let mut by_cache = objects.filter(|(_, request)| {
+        request.decisive().is_some_and(|step| step.via == Via::Cache)
+            && !Glob::any(&PLATFORMS.driver.names, &request.name)
+    });
     by_cache.find_map(|(stack, request)| {
         let name = &request.name;
         let (was, is) = (loaded(here, stack, name), loaded(there, stack, name));
@@ -128,9 +140,9 @@ fn order_matters(context: &Context) -> Option<Detail> {
 
 fn denial(stack: &Stack) -> Option<(String, String)> {
     let failed = |load: &Load| {
-        load.faults.iter().find_map(|fault| {
-            if let Fault::Unloadable(request) = fault { Some(request.clone()) } else { None }
-        })
+        load.faults
+            .iter()
+            .find_map(|fault| if let Fault::Unloadable(request) = fault { Some(request.clone()) } else { None })
     };
     let requests = stack
         .objects()

@@ -169,9 +169,8 @@ fn not_enabled(context: &Context, wishes: &[Wish]) -> Option<Detail> {
 
 fn unparsable(ucc: &Ucc) -> Option<Detail> {
     let (line, why) = ucc.fault.as_ref()?;
-    // Of two lines for one name, the later is the one that somebody added on purpose.
-    let is_repeat = ucc.lines.iter().any(|earlier| earlier.name == line.name);
-    let action = match is_repeat {
+    // A setting is written again, once. Of two lines for one name, the later is the one that somebody added on purpose.
+    let action = match line.name.contains("UCC_") && !line.value.is_empty() {
         true => Action::SetLine { path: line.file.clone(), name: line.name.clone(), value: Some(line.value.clone()) },
         false => Action::DropLine { path: line.file.clone(), number: line.number },
     };

@@ -130,7 +130,7 @@ impl Shell<'_> {
     fn parts(&mut self, state: &mut State, word: &str, quoted: bool) -> Vec<Part> {
         let mut parts = Vec::new();
         self.depth += 1;
-        match parse::word(word).filter(|_| self.depth <= DEPTH_LIMIT) {
+        match parse::word(word).filter(|_| self.depth <= 2 * DEPTH_LIMIT) {
             Some(pieces) => self.pieces(state, &pieces, quoted, &mut parts),
             None => parts.push(Part::Quoted(UNKNOWN.into())),
         }

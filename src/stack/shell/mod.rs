@@ -97,6 +97,7 @@ impl<'a> Shell<'a> {
 
     fn opaque(&self, mut state: State, what: &str) -> States {
         state.opaque.insert(format!("{}: {what}", self.place()));
+        state.output.push(UNKNOWN);
         state.with_status(None)
     }
 
@@ -177,11 +178,9 @@ impl<'a> Shell<'a> {
         let candidates: Vec<String> =
             if command.contains('/') { vec![state.absolute(command)] } else { search.collect() };
         let found = candidates.into_iter().filter(|file| !file.contains(UNKNOWN)).find(|file| files.exists(file))?;
-        let is_runnable_text = files
-            .resolve(&found)
-            .is_ok_and(|it| it.node.owner.mode & 0o111 != 0 && it.node.size <= parse::SIZE_LIMIT as u64)
-            && files.elf(&found).is_none();
-        let bytes = is_runnable_text.then(|| files.read(&found))??;
+        let is_runnable_text =
+            files.resolve(&found).is_ok_and(|it| it.node.owner.mode & 0o111 != 0) && files.elf(&found).is_none();
+        let bytes = is_runnable_text.then(|| files.doubting(|| files.read(&found)).0)??;
         let first_line = from_name(bytes.strip_prefix(b"#!")?.split(|&byte| byte == b'\n').next()?);
         first_line.split_whitespace().any(|word| SHELLS.contains(&path::file_name(word))).then_some(found)
     }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use brush_parser::word::{self, WordPieceWithSource};
 use brush_parser::{Parser, ParserOptions, ast};
 
-pub const SIZE_LIMIT: usize = 256 << 10;
+const SIZE_LIMIT: usize = 256 << 10;
 /// A bound on how deep a script can nest, without parsing it.
 const OPENER_LIMIT: usize = 4000;
 /// Text with no more openers than this is safe to parse on the caller's stack.

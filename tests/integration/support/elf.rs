@@ -83,17 +83,31 @@ impl Lib {
             dynamic.push((14, string(&self.soname)));
         }
         let mut symbols = vec![0; 24];
-        for (name, section) in self.imports.iter().map(|name| (name, 0)).chain(self.exports.iter().map(|name| (name, 1))) {
+        for (name, section) in
+            self.imports.iter().map(|name| (name, 0)).chain(self.exports.iter().map(|name| (name, 1)))
+        {
             symbols.extend(fields(&[(4, string(name)), (1, 0x12), (1, 0), (2, section), (8, section), (8, 0)]));
         }
         let count = symbols.len() as u64 / 24;
         let hash = [fields(&[(4, 1), (4, count)]), vec![0; 4 + 4 * count as usize]].concat();
-        let relocations: Vec<u8> = (1..=self.imports.len() as u64).flat_map(|symbol| fields(&[(8, 8), (8, symbol << 32 | 6), (8, 0)])).collect();
+        let relocations: Vec<u8> = (1..=self.imports.len() as u64)
+            .flat_map(|symbol| fields(&[(8, 8), (8, symbol << 32 | 6), (8, 0)]))
+            .collect();
         let next = |at: usize, all: usize, size: u64| if at + 1 == all { 0 } else { size };
         let (defined, needed) = (&self.defined_versions, &self.needed_versions);
         let mut definitions = Vec::new();
         for (at, name) in defined.iter().enumerate() {
-            definitions.extend(fields(&[(2, 1), (2, 0), (2, at as u64 + 2), (2, 1), (4, 0), (4, 20), (4, next(at, defined.len(), 28)), (4, string(name)), (4, 0)]));
+            definitions.extend(fields(&[
+                (2, 1),
+                (2, 0),
+                (2, at as u64 + 2),
+                (2, 1),
+                (4, 0),
+                (4, 20),
+                (4, next(at, defined.len(), 28)),
+                (4, string(name)),
+                (4, 0),
+            ]));
         }
         let mut needs = Vec::new();
         for (at, (file, name)) in needed.iter().enumerate() {
@@ -103,7 +117,9 @@ impl Lib {
         dynamic.extend([(10, strings.len() as u64), (8, relocations.len() as u64)]);
 
         let mut file = vec![0; 64 + 3 * 56 + self.gap];
-        for (tag, table) in [(4, hash), (6, symbols), (5, strings), (7, relocations), (0x6fff_fffc, definitions), (0x6fff_fffe, needs)] {
+        for (tag, table) in
+            [(4, hash), (6, symbols), (5, strings), (7, relocations), (0x6fff_fffc, definitions), (0x6fff_fffe, needs)]
+        {
             if !table.is_empty() {
                 dynamic.push((tag, file.len() as u64));
                 file.extend(table);
@@ -115,9 +131,32 @@ impl Lib {
         let dynamic_at = file.len() as u64;
         file.extend(dynamic.into_iter().chain([(0, 0)]).flat_map(|(tag, value)| fields(&[(8, tag), (8, value)])));
         let size = file.len() as u64;
-        let segment = |kind, flags, at, length| fields(&[(4, kind), (4, flags), (8, at), (8, at), (8, at), (8, length), (8, length), (8, 8)]);
-        let header = fields(&[(2, 3), (2, self.machine.into()), (4, 1), (8, 0), (8, 64), (8, 0), (4, 0), (2, 64), (2, 56), (2, 3), (2, 0), (2, 0), (2, 0)]);
-        let start = [b"\x7fELF\x02\x01\x01\0\0\0\0\0\0\0\0\0".to_vec(), header, segment(1, 7, 0, size), segment(2, 6, dynamic_at, size - dynamic_at), segment(0x6474_e551, 6, 0, 0)].concat();
+        let segment = |kind, flags, at, length| {
+            fields(&[(4, kind), (4, flags), (8, at), (8, at), (8, at), (8, length), (8, length), (8, 8)])
+        };
+        let header = fields(&[
+            (2, 3),
+            (2, self.machine.into()),
+            (4, 1),
+            (8, 0),
+            (8, 64),
+            (8, 0),
+            (4, 0),
+            (2, 64),
+            (2, 56),
+            (2, 3),
+            (2, 0),
+            (2, 0),
+            (2, 0),
+        ]);
+        let start = [
+            b"\x7fELF\x02\x01\x01\0\0\0\0\0\0\0\0\0".to_vec(),
+            header,
+            segment(1, 7, 0, size),
+            segment(2, 6, dynamic_at, size - dynamic_at),
+            segment(0x6474_e551, 6, 0, 0),
+        ]
+        .concat();
         file[..start.len()].copy_from_slice(&start);
         file
     }

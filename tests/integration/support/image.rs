@@ -141,14 +141,20 @@ impl Image {
     }
 
     pub fn without_env(mut self, name: &str) -> Self {
-        self.config["config"]["Env"].as_array_mut().unwrap().retain(|entry| !entry.as_str().unwrap().starts_with(&format!("{name}=")));
+        self.config["config"]["Env"]
+            .as_array_mut()
+            .unwrap()
+            .retain(|entry| !entry.as_str().unwrap().starts_with(&format!("{name}=")));
         self
     }
 
     /// Puts folders in front of `LD_LIBRARY_PATH`.
     pub fn on_path(self, folders: &[&str]) -> Self {
         let entries = self.config["config"]["Env"].as_array().unwrap();
-        let old = entries.iter().find_map(|entry| entry.as_str().unwrap().strip_prefix("LD_LIBRARY_PATH=")).map(str::to_owned);
+        let old = entries
+            .iter()
+            .find_map(|entry| entry.as_str().unwrap().strip_prefix("LD_LIBRARY_PATH="))
+            .map(str::to_owned);
         self.env("LD_LIBRARY_PATH", &folders.iter().copied().chain(old.as_deref()).collect::<Vec<_>>().join(":"))
     }
 
@@ -169,7 +175,8 @@ impl Image {
 
     pub fn config_for(&self, tars: &[Vec<u8>]) -> Vec<u8> {
         let mut config = self.config.clone();
-        config["rootfs"] = json!({ "type": "layers", "diff_ids": tars.iter().map(|tar| digest(tar)).collect::<Value>() });
+        config["rootfs"] =
+            json!({ "type": "layers", "diff_ids": tars.iter().map(|tar| digest(tar)).collect::<Value>() });
         if config.get("history").is_none() {
             config["history"] = self.layers.iter().map(|(step, _)| json!({ "created_by": step })).collect();
         }
@@ -180,7 +187,11 @@ impl Image {
     pub fn old_docker_archive(&self, name: &str, store: fn(&[u8]) -> Vec<u8>) -> Vec<u8> {
         let tars = self.tars();
         let member = |at: usize| format!("{at:064}/layer.tar");
-        let stored = |(at, tar): (usize, &Vec<u8>)| match tars.iter().position(|earlier| earlier == tar).filter(|&first| first < at) {
+        let stored = |(at, tar): (usize, &Vec<u8>)| match tars
+            .iter()
+            .position(|earlier| earlier == tar)
+            .filter(|&first| first < at)
+        {
             Some(first) => Member::symlink(&member(at), &format!("../{}", member(first))),
             None => Member::file(&member(at), store(tar)),
         };
@@ -252,7 +263,8 @@ impl Layout {
     }
 
     pub fn entries(&self) -> Vec<Value> {
-        let index = fs::read(self.0.join("index.json")).map_or(json!({ "manifests": [] }), |bytes| serde_json::from_slice(&bytes).unwrap());
+        let index = fs::read(self.0.join("index.json"))
+            .map_or(json!({ "manifests": [] }), |bytes| serde_json::from_slice(&bytes).unwrap());
         index["manifests"].as_array().unwrap().clone()
     }
 
@@ -279,7 +291,13 @@ impl Layout {
             let mut data = entry.link_name_bytes().unwrap_or_default().to_vec();
             std::io::copy(&mut entry, &mut data).unwrap();
             let header = entry.header();
-            Member { path: entry.path().unwrap().display().to_string(), kind: header.entry_type(), data, mode: header.mode().unwrap(), uid: header.uid().unwrap() }
+            Member {
+                path: entry.path().unwrap().display().to_string(),
+                kind: header.entry_type(),
+                data,
+                mode: header.mode().unwrap(),
+                uid: header.uid().unwrap(),
+            }
         };
         tar::Archive::new(flate2::read::GzDecoder::new(file)).entries().unwrap().map(member).collect()
     }

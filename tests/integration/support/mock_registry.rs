@@ -57,8 +57,12 @@ impl Reply {
         let Some(bytes) = descriptor.and_then(|descriptor| std::fs::read(layout.path_of(&descriptor)).ok()) else {
             return Self::new(404, r#"{"errors":[{"code":"MANIFEST_UNKNOWN","message":"manifest unknown"}]}"#);
         };
-        match request.header("range").map(|range| range["bytes=".len()..].split('-').next().unwrap().parse::<usize>().unwrap()) {
-            Some(start) => Self::new(206, &bytes[start..]).header("Content-Range", format!("bytes {start}-{}/{}", bytes.len() - 1, bytes.len())),
+        match request
+            .header("range")
+            .map(|range| range["bytes=".len()..].split('-').next().unwrap().parse::<usize>().unwrap())
+        {
+            Some(start) => Self::new(206, &bytes[start..])
+                .header("Content-Range", format!("bytes {start}-{}/{}", bytes.len() - 1, bytes.len())),
             None => Self::new(200, bytes),
         }
     }
@@ -77,7 +81,10 @@ impl Server {
     }
 
     /// With TLS it also acts as the proxy in front of itself, so that it can stand for any host name.
-    pub fn start_with(tls: Option<rustls::ServerConfig>, answer: impl Fn(&Request) -> Reply + Send + Sync + 'static) -> Self {
+    pub fn start_with(
+        tls: Option<rustls::ServerConfig>,
+        answer: impl Fn(&Request) -> Reply + Send + Sync + 'static,
+    ) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let server = Self { host: listener.local_addr().unwrap().to_string(), log: Log::default() };
         let (log, answer, tls) = (Arc::clone(&server.log), Arc::new(answer), tls.map(Arc::new));
@@ -99,7 +106,12 @@ impl Server {
     }
 }
 
-fn connection(mut stream: TcpStream, tls: Option<Arc<rustls::ServerConfig>>, log: &Log, answer: &dyn Fn(&Request) -> Reply) -> Option<()> {
+fn connection(
+    mut stream: TcpStream,
+    tls: Option<Arc<rustls::ServerConfig>>,
+    log: &Log,
+    answer: &dyn Fn(&Request) -> Reply,
+) -> Option<()> {
     let mut first = [0];
     stream.peek(&mut first).ok()?;
     let Some(tls) = tls else { return if first[0].is_ascii_uppercase() { serve(stream, log, answer) } else { None } };
@@ -119,8 +131,13 @@ fn read_request(reader: &mut impl BufRead) -> Option<Request> {
     let mut headers = [httparse::EMPTY_HEADER; 32];
     let mut parsed = httparse::Request::new(&mut headers);
     parsed.parse(&head).ok()?;
-    let headers = parsed.headers.iter().map(|header| (header.name.to_owned(), String::from_utf8_lossy(header.value).into_owned())).collect();
-    let mut request = Request { method: parsed.method?.into(), path: parsed.path?.into(), headers, body: Vec::new(), repeat: 0 };
+    let headers = parsed
+        .headers
+        .iter()
+        .map(|header| (header.name.to_owned(), String::from_utf8_lossy(header.value).into_owned()))
+        .collect();
+    let mut request =
+        Request { method: parsed.method?.into(), path: parsed.path?.into(), headers, body: Vec::new(), repeat: 0 };
     request.body = vec![0; request.header("content-length").map_or(0, |length| length.parse().unwrap())];
     reader.read_exact(&mut request.body).ok()?;
     Some(request)
@@ -128,12 +145,21 @@ fn read_request(reader: &mut impl BufRead) -> Option<Request> {
 
 fn serve(mut stream: impl Read + Write, log: &Log, answer: &dyn Fn(&Request) -> Reply) -> Option<()> {
     let mut request = read_request(&mut BufReader::new(&mut stream))?;
-    request.repeat = log.lock().unwrap().iter().filter(|(earlier, _)| (&earlier.method, &earlier.path) == (&request.method, &request.path)).count();
+    request.repeat = log
+        .lock()
+        .unwrap()
+        .iter()
+        .filter(|(earlier, _)| (&earlier.method, &earlier.path) == (&request.method, &request.path))
+        .count();
     let reply = answer(&request);
     let length = if request.method == "HEAD" { 0 } else { reply.cut.unwrap_or(usize::MAX).min(reply.body.len()) };
     log.lock().unwrap().push((request, if reply.status < 300 { length } else { 0 }));
     let headers: String = reply.headers.iter().map(|(name, value)| format!("{name}: {value}\r\n")).collect();
-    let head = format!("HTTP/1.1 {} X\r\nConnection: close\r\nContent-Length: {}\r\n{headers}\r\n", reply.status, reply.body.len());
+    let head = format!(
+        "HTTP/1.1 {} X\r\nConnection: close\r\nContent-Length: {}\r\n{headers}\r\n",
+        reply.status,
+        reply.body.len()
+    );
     stream.write_all(&[head.as_bytes(), &reply.body[..length]].concat()).and_then(|()| stream.flush()).ok()?;
     reply.stalls.then(|| stream.read(&mut [0]).ok()).map(drop)
 }

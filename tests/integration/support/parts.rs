@@ -17,7 +17,10 @@ pub fn nccl(version: &str) -> Lib {
 }
 
 pub fn nccl_for_cuda(version: &str, cuda: &str) -> Lib {
-    let lib = Lib::new("libnccl.so.2").text(&format!("NCCL version {version}+cuda{cuda}")).text("NCCL version %s").exports("ncclAllReduce");
+    let lib = Lib::new("libnccl.so.2")
+        .text(&format!("NCCL version {version}+cuda{cuda}"))
+        .text("NCCL version %s")
+        .exports("ncclAllReduce");
     if version >= "2.27" { lib.exports("ncclCommShrink") } else { lib }
 }
 
@@ -49,9 +52,18 @@ pub fn torch() -> Lib {
 
 /// As nvidia/cuda leaves it, without NCCL.
 pub fn cuda_base() -> Image {
-    let image = Image::empty().step("ADD rootfs.tar /").folder(LIB, 0o755).link("/lib", "usr/lib").file("/etc/debian_version", "12\n");
-    let image = image.file("/etc/passwd", "root:x:0:0::/root:/bin/sh\napp:x:1000:1000::/home/app:/bin/sh\n").file("/etc/ld.so.conf", "include /etc/ld.so.conf.d/*.conf\n");
-    image.env("LD_LIBRARY_PATH", CUDA_PATH).env("NVIDIA_VISIBLE_DEVICES", "all").env("NVIDIA_DRIVER_CAPABILITIES", "compute,utility")
+    let image = Image::empty()
+        .step("ADD rootfs.tar /")
+        .folder(LIB, 0o755)
+        .link("/lib", "usr/lib")
+        .file("/etc/debian_version", "12\n");
+    let image = image
+        .file("/etc/passwd", "root:x:0:0::/root:/bin/sh\napp:x:1000:1000::/home/app:/bin/sh\n")
+        .file("/etc/ld.so.conf", "include /etc/ld.so.conf.d/*.conf\n");
+    image
+        .env("LD_LIBRARY_PATH", CUDA_PATH)
+        .env("NVIDIA_VISIBLE_DEVICES", "all")
+        .env("NVIDIA_DRIVER_CAPABILITIES", "compute,utility")
 }
 
 pub fn base() -> Image {
@@ -74,14 +86,19 @@ pub fn efa_fault() -> Image {
 
 /// HPC-X's plugin is in the cache, and the EFA plugin has a vendor's name.
 pub fn ngc() -> Image {
-    let image = cuda_base().nccl("2.26.5").verbs().amazon_libfabric().hpcx().ofi(NGC_OFI, "1.14.0", &["libnccl-net-aws-ofi.so"]);
+    let image = cuda_base().nccl("2.26.5").verbs().amazon_libfabric().hpcx().ofi(
+        NGC_OFI,
+        "1.14.0",
+        &["libnccl-net-aws-ofi.so"],
+    );
     image.conf("hpcx", &[HPCX]).conf("efa", &[EFA])
 }
 
 impl Image {
     /// A file, and its SONAME link beside it.
     pub fn versioned(self, folder: &str, soname: &str, suffix: &str, lib: Lib) -> Self {
-        self.lib(&format!("{folder}/{soname}.{suffix}"), lib).link(&format!("{folder}/{soname}"), &format!("{soname}.{suffix}"))
+        self.lib(&format!("{folder}/{soname}.{suffix}"), lib)
+            .link(&format!("{folder}/{soname}"), &format!("{soname}.{suffix}"))
     }
 
     pub fn nccl(self, version: &str) -> Self {
@@ -89,14 +106,24 @@ impl Image {
     }
 
     pub fn bare_verbs(self) -> Self {
-        let verbs = Lib::new("libibverbs.so.1").defines_version("IBVERBS_PRIVATE_59").text("/etc/libibverbs.d").text(&format!("{LIB}/libibverbs/lib%s-rdmav59.so"));
+        let verbs = Lib::new("libibverbs.so.1")
+            .defines_version("IBVERBS_PRIVATE_59")
+            .text("/etc/libibverbs.d")
+            .text(&format!("{LIB}/libibverbs/lib%s-rdmav59.so"));
         self.step("RUN apt-get install rdma-core").versioned(LIB, "libibverbs.so.1", "16.63.1", verbs)
     }
 
     pub fn provider(self, name: &str, abi: u32, release: &str) -> Self {
         let soname = format!("lib{name}.so.1");
-        let image = self.versioned(LIB, &soname, &format!("5.{release}"), Lib::new(&soname).needs_version("libibverbs.so.1", &format!("IBVERBS_PRIVATE_{abi}")));
-        image.link(&format!("{LIB}/libibverbs/lib{name}-rdmav{abi}.so"), &format!("../{soname}")).file(&format!("/etc/libibverbs.d/{name}.driver"), format!("driver {name}\n"))
+        let image = self.versioned(
+            LIB,
+            &soname,
+            &format!("5.{release}"),
+            Lib::new(&soname).needs_version("libibverbs.so.1", &format!("IBVERBS_PRIVATE_{abi}")),
+        );
+        image
+            .link(&format!("{LIB}/libibverbs/lib{name}-rdmav{abi}.so"), &format!("../{soname}"))
+            .file(&format!("/etc/libibverbs.d/{name}.driver"), format!("driver {name}\n"))
     }
 
     pub fn verbs(self) -> Self {
@@ -109,7 +136,8 @@ impl Image {
 
     /// The first name is the file and its SONAME. The others are symlinks to it.
     pub fn ofi(self, folder: &str, release: &str, names: &[&str]) -> Self {
-        let image = self.step("RUN install-aws-ofi-nccl.sh").lib(&format!("{folder}/{}", names[0]), ofi(names[0], release));
+        let image =
+            self.step("RUN install-aws-ofi-nccl.sh").lib(&format!("{folder}/{}", names[0]), ofi(names[0], release));
         names[1..].iter().fold(image, |image, name| image.link(&format!("{folder}/{name}"), names[0]))
     }
 
@@ -123,7 +151,10 @@ impl Image {
     }
 
     pub fn hpcx(self) -> Self {
-        self.step("RUN install-hpcx.sh").lib(&format!("{HPCX}/libnccl-net.so"), net_plugin("libnccl-net.so", 6..=11).text("Plugin Path : %s").needs("libibverbs.so.1"))
+        self.step("RUN install-hpcx.sh").lib(
+            &format!("{HPCX}/libnccl-net.so"),
+            net_plugin("libnccl-net.so", 6..=11).text("Plugin Path : %s").needs("libibverbs.so.1"),
+        )
     }
 
     pub fn conf(self, name: &str, folders: &[&str]) -> Self {
@@ -138,21 +169,40 @@ impl Image {
             entries.extend([0x303, at + path.rfind('/').unwrap() + 1, at, 0, 0, 0]);
             strings.extend(path.bytes().chain([0]));
         }
-        let words = [paths.len(), strings.len(), 2, 0, 0, 0, 0].into_iter().chain(entries).flat_map(|word| (word as u32).to_le_bytes());
-        self.file("/etc/ld.so.cache", b"glibc-ld.so.cache1.1".iter().copied().chain(words).chain(strings).collect::<Vec<u8>>())
+        let words = [paths.len(), strings.len(), 2, 0, 0, 0, 0]
+            .into_iter()
+            .chain(entries)
+            .flat_map(|word| (word as u32).to_le_bytes());
+        self.file(
+            "/etc/ld.so.cache",
+            b"glibc-ld.so.cache1.1".iter().copied().chain(words).chain(strings).collect::<Vec<u8>>(),
+        )
     }
 
     pub fn package(self, site: &str, name: &str, version: &str, files: &[&str]) -> Self {
-        self.file(&format!("{site}/{name}-{version}.dist-info/RECORD"), files.iter().map(|file| format!("{file},,\n")).collect::<String>())
+        self.file(
+            &format!("{site}/{name}-{version}.dist-info/RECORD"),
+            files.iter().map(|file| format!("{file},,\n")).collect::<String>(),
+        )
     }
 
     pub fn nccl_wheel(self, site: &str, version: &str) -> Self {
         let file = "nvidia/nccl/lib/libnccl.so.2";
-        self.step("RUN pip install nvidia-nccl-cu12").lib(&format!("{site}/{file}"), nccl(version)).package(site, "nvidia_nccl_cu12", version, &[file])
+        self.step("RUN pip install nvidia-nccl-cu12").lib(&format!("{site}/{file}"), nccl(version)).package(
+            site,
+            "nvidia_nccl_cu12",
+            version,
+            &[file],
+        )
     }
 
     pub fn torch(self, site: &str, lib: Lib) -> Self {
-        self.step("RUN pip install torch").lib(&format!("{site}/torch/lib/libtorch_cuda.so"), lib).package(site, "torch", "2.11.0", &[])
+        self.step("RUN pip install torch").lib(&format!("{site}/torch/lib/libtorch_cuda.so"), lib).package(
+            site,
+            "torch",
+            "2.11.0",
+            &[],
+        )
     }
 
     /// PyPI's torch in [`VENV`], with its own NCCL.
@@ -162,12 +212,23 @@ impl Image {
 
     /// With its NCCL transport, and `config` as the `ucc.conf` that it ships.
     pub fn ucc(self, config: &str) -> Self {
-        let image = self.step("RUN install-ucc.sh").versioned("/opt/hpcx/ucc/lib", "libucc.so.1", "0.0", Lib::new("libucc.so.1"));
-        let image = image.lib("/opt/hpcx/ucc/lib/ucc/libucc_tl_nccl.so", Lib::new("libucc_tl_nccl.so").needs("libnccl.so.2"));
-        image.lib("/opt/hpcx/ucc/lib/ucc/libucc_tl_ucp.so", Lib::new("libucc_tl_ucp.so")).file("/opt/hpcx/ucc/share/ucc.conf", config).on_path(&["/opt/hpcx/ucc/lib"])
+        let image = self.step("RUN install-ucc.sh").versioned(
+            "/opt/hpcx/ucc/lib",
+            "libucc.so.1",
+            "0.0",
+            Lib::new("libucc.so.1"),
+        );
+        let image =
+            image.lib("/opt/hpcx/ucc/lib/ucc/libucc_tl_nccl.so", Lib::new("libucc_tl_nccl.so").needs("libnccl.so.2"));
+        image
+            .lib("/opt/hpcx/ucc/lib/ucc/libucc_tl_ucp.so", Lib::new("libucc_tl_ucp.so"))
+            .file("/opt/hpcx/ucc/share/ucc.conf", config)
+            .on_path(&["/opt/hpcx/ucc/lib"])
     }
 
     pub fn entrypoint(self, script: &str) -> Self {
-        self.step("COPY entrypoint.sh /").program("/entrypoint.sh", format!("#!/bin/bash\n{script}\nexec \"$@\"\n")).set("Entrypoint", vec!["/entrypoint.sh"])
+        self.step("COPY entrypoint.sh /")
+            .program("/entrypoint.sh", format!("#!/bin/bash\n{script}\nexec \"$@\"\n"))
+            .set("Entrypoint", vec!["/entrypoint.sh"])
     }
 }

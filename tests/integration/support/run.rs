@@ -24,7 +24,9 @@ pub struct Run {
 
 impl Sandbox {
     pub fn new() -> Self {
-        let folder = tempfile::tempdir().unwrap();
+        // buildah makes an image name of a layout's path, so that may hold no capitals.
+        let name = format!("imglint-test-{:x}", fastrand::u64(..));
+        let folder = tempfile::Builder::new().prefix(&name).rand_bytes(0).tempdir().unwrap();
         Self { layout: Layout::create(folder.path().join("images")), folder, env: Vec::new(), images: Cell::new(0) }
     }
 
@@ -60,7 +62,11 @@ impl Sandbox {
     pub fn command(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_imglint"));
         command.args(arguments).current_dir(self.folder.path()).env_clear();
-        command.env("HOME", self.path("home")).env("PATH", self.path("bin")).env("IMGLINT_CACHE_DIR", self.path("cache")).envs(self.env.clone());
+        command
+            .env("HOME", self.path("home"))
+            .env("PATH", self.path("bin"))
+            .env("IMGLINT_CACHE_DIR", self.path("cache"))
+            .envs(self.env.clone());
         command
     }
 
@@ -96,7 +102,11 @@ impl Run {
     pub fn of(command: &mut Command) -> Self {
         let output = command.output().unwrap();
         let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
-        let run = Self { code: output.status.code().unwrap_or(-1), stdout: text(&output.stdout), stderr: text(&output.stderr) };
+        let run = Self {
+            code: output.status.code().unwrap_or(-1),
+            stdout: text(&output.stdout),
+            stderr: text(&output.stderr),
+        };
         assert!(!run.stderr.contains("panicked"), "{}", run.stderr);
         run
     }
@@ -109,7 +119,7 @@ impl Run {
 
     /// Exit 2, with one message that has all these parts, and no report.
     #[track_caller]
-    pub fn is_refused(self, parts: &[&str]) -> Self {
+    pub fn refuses(self, parts: &[&str]) -> Self {
         assert_eq!((self.stdout.as_str(), self.stderr.matches("error: ").count()), ("", 1), "{}", self.stderr);
         self.exits(2).says(parts)
     }
@@ -118,7 +128,12 @@ impl Run {
     #[track_caller]
     pub fn says(self, parts: &[&str]) -> Self {
         for part in parts {
-            assert!(self.stdout.contains(part) || self.stderr.contains(part), "{part:?} is not in:\n{}{}", self.stdout, self.stderr);
+            assert!(
+                self.stdout.contains(part) || self.stderr.contains(part),
+                "{part:?} is not in:\n{}{}",
+                self.stdout,
+                self.stderr
+            );
         }
         self
     }
@@ -135,7 +150,13 @@ impl Run {
     #[track_caller]
     pub fn stack(&self, name: &str) -> Value {
         let image = self.image();
-        image["stacks"].as_array().unwrap().iter().find(|stack| stack["name"] == name).unwrap_or_else(|| panic!("no stack {name} in {image:#}")).clone()
+        image["stacks"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .find(|stack| stack["name"] == name)
+            .unwrap_or_else(|| panic!("no stack {name} in {image:#}"))
+            .clone()
     }
 
     pub fn findings(&self) -> Vec<Value> {
@@ -144,12 +165,19 @@ impl Run {
 
     #[track_caller]
     pub fn finding(&self, rule: &str) -> Value {
-        self.findings().into_iter().find(|finding| finding["rule"] == rule).unwrap_or_else(|| panic!("no {rule} in {}", self.stdout))
+        self.findings()
+            .into_iter()
+            .find(|finding| finding["rule"] == rule)
+            .unwrap_or_else(|| panic!("no {rule} in {}", self.stdout))
     }
 
     /// The rules that gave an error or a warning.
     pub fn faults(&self) -> Vec<String> {
-        self.findings().iter().filter(|finding| finding["severity"] != "note").map(|finding| finding["rule"].as_str().unwrap().to_owned()).collect()
+        self.findings()
+            .iter()
+            .filter(|finding| finding["severity"] != "note")
+            .map(|finding| finding["rule"].as_str().unwrap().to_owned())
+            .collect()
     }
 
     #[track_caller]

@@ -12,13 +12,19 @@ use super::{Run, Sandbox};
 pub fn skip(what_is_missing: &str) -> bool {
     assert!(std::env::var_os("CI").is_none(), "CI needs {what_is_missing}");
     // Straight to the stream, which the test harness does not capture.
-    writeln!(std::io::stderr(), "skipped {}: it needs {what_is_missing}", std::thread::current().name().unwrap_or_default()).unwrap();
+    writeln!(
+        std::io::stderr(),
+        "skipped {}: it needs {what_is_missing}",
+        std::thread::current().name().unwrap_or_default()
+    )
+    .unwrap();
     true
 }
 
 pub fn lacks(programs: &[&str]) -> bool {
     let folders = std::env::var_os("PATH").unwrap_or_default();
-    let missing = programs.iter().find(|program| !std::env::split_paths(&folders).any(|folder| folder.join(program).is_file()));
+    let missing =
+        programs.iter().find(|program| !std::env::split_paths(&folders).any(|folder| folder.join(program).is_file()));
     missing.is_some_and(|program| skip(program))
 }
 
@@ -36,7 +42,11 @@ pub fn tool(program: &str, arguments: &[&str]) -> String {
 #[track_caller]
 pub fn buildah(sandbox: &Sandbox, arguments: &[&str]) -> String {
     let mut command = Command::new("buildah");
-    command.args(["--storage-driver", "vfs", "--root"]).arg(sandbox.path("storage")).arg("--runroot").arg(sandbox.path("run"));
+    command
+        .args(["--storage-driver", "vfs", "--root"])
+        .arg(sandbox.path("storage"))
+        .arg("--runroot")
+        .arg(sandbox.path("run"));
     Run::of(command.args(arguments).current_dir(sandbox.path(""))).exits(0).stdout.trim().to_owned()
 }
 
@@ -51,11 +61,22 @@ impl Registry {
     pub fn start(folder: &Path, more: &str) -> Self {
         std::fs::create_dir_all(folder).unwrap();
         let host = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string();
-        let config = format!("version: 0.1\nstorage:\n  filesystem:\n    rootdirectory: {}\nhttp:\n  addr: {host}\n{more}", folder.display());
+        let config = format!(
+            "version: 0.1\nstorage:\n  filesystem:\n    rootdirectory: {}\nhttp:\n  addr: {host}\n{more}",
+            folder.display()
+        );
         std::fs::write(folder.join("config.yml"), config).unwrap();
-        let process = Command::new("docker-registry").arg("serve").arg(folder.join("config.yml")).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+        let process = Command::new("docker-registry")
+            .arg("serve")
+            .arg(folder.join("config.yml"))
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .spawn()
+            .unwrap();
         let registry = Self { host, process };
-        let is_up = (0..400).any(|_| TcpStream::connect(&registry.host).map_err(|_| std::thread::sleep(Duration::from_millis(50))).is_ok());
+        let is_up = (0..400).any(|_| {
+            TcpStream::connect(&registry.host).map_err(|_| std::thread::sleep(Duration::from_millis(50))).is_ok()
+        });
         assert!(is_up, "docker-registry did not start");
         registry
     }
@@ -63,7 +84,15 @@ impl Registry {
     /// Returns the reference.
     pub fn push(&self, source: &str, name: &str, options: &[&str]) -> String {
         let reference = format!("{}/{name}", self.host);
-        tool("skopeo", &[&["--insecure-policy", "copy", "--all", "--dest-tls-verify=false"], options, &[source, &format!("docker://{reference}")]].concat());
+        tool(
+            "skopeo",
+            &[
+                &["--insecure-policy", "copy", "--all", "--dest-tls-verify=false"],
+                options,
+                &[source, &format!("docker://{reference}")],
+            ]
+            .concat(),
+        );
         reference
     }
 }
