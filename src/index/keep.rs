@@ -15,11 +15,15 @@ pub const CONTENT_LIMIT: u64 = 16 << 20;
 /// The keep-list takes files up to this size, and stops at the budget. The rest is read on demand.
 pub const LISTED_FILE_LIMIT: u64 = 4 << 20;
 pub const LISTED_LAYER_BUDGET: u64 = 32 << 20;
+/// Any shell script may turn out to be the entrypoint, or to be sourced. They have a budget of their own.
+pub const SCRIPT_LIMIT: u64 = 64 << 10;
+pub const SCRIPT_LAYER_BUDGET: u64 = 16 << 20;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 struct Data {
     keep: Vec<String>,
+    shells: Vec<String>,
     strings: Vec<String>,
     words: Vec<String>,
     labelled_tables: String,
@@ -27,6 +31,7 @@ struct Data {
 
 pub struct Keep {
     pub files: GlobSet,
+    pub shells: Vec<String>,
     /// The strings' needles, then the words'.
     pub needles: AhoCorasick,
     pub string_needles: usize,
@@ -46,6 +51,7 @@ pub static KEEP: LazyLock<Keep> = LazyLock::new(|| {
         files: GlobSet::new(globs).expect("valid in rules/index.toml"),
         needles: needles.expect("few and short"),
         string_needles: data.strings.len(),
+        shells: data.shells,
         labelled_tables: data.labelled_tables,
     }
 });

@@ -8,7 +8,7 @@ use std::thread;
 use anyhow::{Result, ensure};
 use tar::EntryType;
 
-use super::keep::{CONTENT_LIMIT, KEEP, LISTED_FILE_LIMIT, LISTED_LAYER_BUDGET};
+use super::keep::{CONTENT_LIMIT, KEEP, LISTED_FILE_LIMIT, LISTED_LAYER_BUDGET, SCRIPT_LAYER_BUDGET, SCRIPT_LIMIT};
 use super::read_ahead::ReadAhead;
 use super::tar_stream::{Member, OverLimit, TarStream};
 use super::{Content, Entry, EntryKind, FolderExtras, LayerIndex, Summary, Wanted, elf};
@@ -60,8 +60,8 @@ impl<R: Read, F: FnMut(&[u8]) -> io::Result<()>> Read for Tapped<R, F> {
 }
 
 fn index(mut tar: TarStream<impl BufRead>, wanted: Wanted) -> Result<LayerIndex> {
-    let (mut entries, mut metadata, mut budget, mut summariser) =
-        (Vec::new(), 0, LISTED_LAYER_BUDGET, elf::Summariser::default());
+    let (mut entries, mut metadata, mut summariser) = (Vec::new(), 0, elf::Summariser::default());
+    let mut budget = Budget { listed: LISTED_LAYER_BUDGET, scripts: SCRIPT_LAYER_BUDGET };
     while let Some(member) = tar.next()? {
         ensure!(entries.len() < ENTRY_LIMIT, OverLimit(format!("it has more than the limit of {ENTRY_LIMIT} entries")));
         metadata +=
@@ -72,10 +72,11 @@ fn index(mut tar: TarStream<impl BufRead>, wanted: Wanted) -> Result<LayerIndex>
             EntryType::Link => EntryKind::Hardlink(path::clean(&member.link)),
             EntryType::Char | EntryType::Block | EntryType::Fifo => EntryKind::Special,
             _ => {
-                let listed = member.size <= LISTED_FILE_LIMIT.min(budget) && KEEP.files.is_match(&member.path);
-                budget -= if listed { member.size } else { 0 };
-                let keep = listed || member.size <= CONTENT_LIMIT && wanted.contents.contains(&member.path);
-                let content = tar.data(|data| content(data, &member, keep, &wanted, &mut summariser))?;
+                let content = tar.data(|data| {
+                    let is_wanted = member.size <= CONTENT_LIMIT && wanted.contents.contains(&member.path);
+                    let keep = budget.takes(&member, data.fill_buf()?) || is_wanted;
+                    content(data, &member, keep, &wanted, &mut summariser)
+                })?;
                 if let Some(Content { summary: Summary::Known(elf::Binary::Elf(elf)), .. }) = &content {
                     metadata += elf.weight();
                 }
@@ -87,6 +88,27 @@ fn index(mut tar: TarStream<impl BufRead>, wanted: Wanted) -> Result<LayerIndex>
     }
     tar.finish()?;
     Ok(LayerIndex { entries, wanted })
+}
+
+/// How many more bytes of a layer's files may be kept unasked.
+struct Budget {
+    listed: u64,
+    scripts: u64,
+}
+
+impl Budget {
+    fn takes(&mut self, member: &Member, start: &[u8]) -> bool {
+        let (left, limit) = if KEEP.files.is_match(&member.path) {
+            (&mut self.listed, LISTED_FILE_LIMIT)
+        } else if member.path.ends_with(".sh") || elf::is_shell_script(start) {
+            (&mut self.scripts, SCRIPT_LIMIT)
+        } else {
+            return false;
+        };
+        let fits = member.size <= limit.min(*left);
+        *left -= if fits { member.size } else { 0 };
+        fits
+    }
 }
 
 fn content(

@@ -206,7 +206,7 @@ impl Search<'_> {
             Binary::Elf(elf) if !foreign(elf.machine) => elf,
             Binary::Malformed { machine, cause } if !machine.is_some_and(foreign) => return refused(&cause),
             Binary::NotElf if found.node.kind != Kind::File => return refused("cannot read file data"),
-            Binary::NotElf => {
+            Binary::NotElf | Binary::Script { .. } => {
                 return refused(if found.node.size < 64 { "file too short" } else { "invalid ELF header" });
             }
             Binary::OtherClass => return Err(Tried::Skipped("a 32-bit file")),

@@ -155,3 +155,16 @@ fn scripts_past_the_limits_are_unknown_and_nothing_is_ever_run() {
     }
     assert!(!witness.exists());
 }
+
+#[test]
+fn an_entrypoint_costs_no_second_read_of_its_layer() {
+    let image = dormant_aws()
+        .program("/srv/tools/start", "#!/bin/sh\n. /srv/lib/paths.sh\nexec /srv/serve")
+        .file("/srv/lib/paths.sh", EXPORT);
+    let run = image
+        .program("/srv/serve", "#!/usr/bin/python3\n")
+        .set("Entrypoint", vec!["/srv/tools/start"])
+        .lint(&["--launch", "shell"])
+        .exits(0);
+    assert!(!run.stderr.contains("again"), "{}", run.stderr);
+}

@@ -12,6 +12,8 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::Summary;
+use super::keep::KEEP;
+use crate::base::path;
 use markers::Markers;
 use window::Window;
 
@@ -21,6 +23,10 @@ const START: u64 = 4096;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Binary {
     NotElf,
+    /// It starts with `#!`.
+    Script {
+        for_shell: bool,
+    },
     /// 32-bit. Our loaders pass over it.
     OtherClass,
     /// The loader refuses it, in words like these. The machine is known when the header could be read.
@@ -87,6 +93,16 @@ pub struct Import {
     pub deferrable: bool,
 }
 
+pub fn is_shell(program: &str) -> bool {
+    KEEP.shells.iter().any(|shell| shell == path::file_name(program))
+}
+
+/// By its `#!` line, which may go through `env`.
+pub fn is_shell_script(start: &[u8]) -> bool {
+    let line = start.strip_prefix(b"#!").and_then(|rest| rest.split(|&byte| byte == b'\n').next());
+    String::from_utf8_lossy(line.unwrap_or_default()).split_whitespace().take(3).any(is_shell)
+}
+
 pub fn symbol_hash(name: &[u8]) -> u64 {
     xxh3_64(name)
 }
@@ -149,7 +165,9 @@ impl Summariser {
     pub fn summarise(&mut self, data: &mut dyn BufRead, size: u64, extra: &[Range<u64>]) -> io::Result<Summary> {
         let magic = goblin::elf64::header::ELFMAG;
         let first = data.fill_buf()?;
-        if size < 4 || !magic.starts_with(&first[..first.len().min(4)]) {
+        if first.starts_with(b"#!") {
+            return Ok(Summary::Known(Binary::Script { for_shell: is_shell_script(first) }));
+        } else if size < 4 || !magic.starts_with(&first[..first.len().min(4)]) {
             return Ok(Summary::Known(Binary::NotElf));
         }
         let mut start = Vec::new();

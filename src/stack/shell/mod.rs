@@ -14,12 +14,12 @@ use std::collections::HashSet;
 
 use super::{Launch, Site, Start};
 use crate::base::path;
-use crate::base::text::{UNKNOWN, from_name};
+use crate::base::text::UNKNOWN;
+use crate::index::elf::{Binary, is_shell};
 use state::{Flow, State, States};
 
 const DEPTH_LIMIT: usize = 60;
 const STEP_LIMIT: usize = 50_000;
-const SHELLS: [&str; 5] = ["sh", "bash", "dash", "ash", "zsh"];
 
 pub struct Shell<'a> {
     site: &'a Site,
@@ -139,7 +139,7 @@ impl<'a> Shell<'a> {
             }
             let rest = &words[at + 1..];
             let operand = rest.iter().position(|word| !word.starts_with('-') && word != "pipefail");
-            let states = match (SHELLS.contains(&path::file_name(word)), operand) {
+            let states = match (is_shell(word), operand) {
                 (true, Some(operand)) if rest[operand].contains(UNKNOWN) => break,
                 (true, Some(operand))
                     if rest[..operand].iter().any(|flags| !flags.starts_with("--") && flags.contains('c')) =>
@@ -178,10 +178,7 @@ impl<'a> Shell<'a> {
         let candidates: Vec<String> =
             if command.contains('/') { vec![state.absolute(command)] } else { search.collect() };
         let found = candidates.into_iter().filter(|file| !file.contains(UNKNOWN)).find(|file| files.exists(file))?;
-        let is_runnable_text =
-            files.resolve(&found).is_ok_and(|it| it.node.owner.mode & 0o111 != 0) && files.elf(&found).is_none();
-        let bytes = is_runnable_text.then(|| files.doubting(|| files.read(&found)).0)??;
-        let first_line = from_name(bytes.strip_prefix(b"#!")?.split(|&byte| byte == b'\n').next()?);
-        first_line.split_whitespace().any(|word| SHELLS.contains(&path::file_name(word))).then_some(found)
+        let binary = files.binary(&files.resolve(&found).ok()?)?;
+        matches!(binary, Binary::Script { for_shell: true }).then_some(found)
     }
 }
