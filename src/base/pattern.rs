@@ -28,6 +28,7 @@ pub(crate) use string_schema;
 #[serde(try_from = "String")]
 pub struct Glob {
     glob: globset::Glob,
+    literal_length: usize,
     /// Built on first use: most globs in the rule book are settled by their literal ends.
     matcher: OnceLock<GlobMatcher>,
 }
@@ -36,7 +37,11 @@ string_schema!(Glob, "A glob. `*` stops at a slash, and `**` does not.");
 
 impl Glob {
     pub fn new(text: &str) -> Result<Self, globset::Error> {
-        Ok(Self { glob: GlobBuilder::new(text).literal_separator(true).build()?, matcher: OnceLock::new() })
+        Ok(Self {
+            glob: GlobBuilder::new(text).literal_separator(true).build()?,
+            literal_length: text.find(['*', '?', '[', '{', '\\']).unwrap_or(text.len()),
+            matcher: OnceLock::new(),
+        })
     }
 
     pub fn as_str(&self) -> &str {
@@ -45,7 +50,7 @@ impl Glob {
 
     /// The text before the first wildcard.
     pub fn literal_start(&self) -> &str {
-        self.as_str().split(['*', '?', '[', '{', '\\']).next().unwrap_or_default()
+        &self.as_str()[..self.literal_length]
     }
 
     pub fn matches(&self, text: &str) -> bool {

@@ -19,7 +19,8 @@ use crate::source::Source;
 pub struct Fix {
     /// The image to mend
     image: String,
-    /// Write the patched image to a registry, oci:DIR[:TAG], oci-archive:FILE, docker-archive:FILE[:REF] or docker-daemon:REF
+    /// Write the patched image to a registry, oci:DIR[:TAG], oci-archive:FILE, docker-archive:FILE[:REF] or
+    /// docker-daemon:REF
     #[arg(long, short, value_name = "DESTINATION")]
     output: Option<String>,
     /// The patch's form. kubernetes, docker-run and srun need no rebuild, and can only change variables

@@ -28,7 +28,8 @@ impl Lint {
     pub fn run(self) -> Result<Exit> {
         if let Some(word) = self.images.iter().find(|image| Command::has_subcommand(image)) {
             bail!(
-                "{word} is a command, and must come before any option\n  help: write `imglint {word} ...`, or docker://{word} for an image of that name"
+                "{word} is a command, and must come before any option\n  \
+                 help: write `imglint {word} ...`, or docker://{word} for an image of that name"
             );
         }
         let linter = self.common.linter()?;

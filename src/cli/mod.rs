@@ -27,7 +27,8 @@ Exit codes: 0, nothing at or above --fail-on; 1, findings; 2, the job could not 
 
 /// Predicts what the loader and NCCL will do in a GPU container image, without running it
 #[derive(Parser)]
-#[command(name = "imglint", version, after_help = IMAGE_FORMS, args_conflicts_with_subcommands = true, subcommand_negates_reqs = true, arg_required_else_help = true)]
+#[command(name = "imglint", version, after_help = IMAGE_FORMS, arg_required_else_help = true)]
+#[command(args_conflicts_with_subcommands = true, subcommand_negates_reqs = true)]
 struct Cli {
     #[command(subcommand)]
     command: Option<Command>,

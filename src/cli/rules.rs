@@ -37,7 +37,16 @@ impl Rules {
             ListFormat::Text => print(&if self.targets { target_list(&policy) } else { rule_list(&policy) })?,
             ListFormat::Markdown => print_exactly(&rule_manual(&policy))?,
             ListFormat::Json => {
-                let rules = policy.enabled().map(|rule| json!({ "id": rule.id(), "severity": rule.severity, "summary": rule.summary, "why": rule.why, "remedy": rule.remedy, "sources": rule.sources }));
+                let rules = policy.enabled().map(|rule| {
+                    json!({
+                        "id": rule.id(),
+                        "severity": rule.severity,
+                        "summary": rule.summary,
+                        "why": rule.why,
+                        "remedy": rule.remedy,
+                        "sources": rule.sources,
+                    })
+                });
                 print_json(&json!({ "schema": SCHEMA, "rules": rules.collect::<Value>() }))?;
             }
         }

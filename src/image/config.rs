@@ -87,7 +87,8 @@ impl Config {
     }
 }
 
-/// The Dockerfile line behind a history entry, without the builder's wrapping. That drops build arguments, which may be secrets.
+/// The Dockerfile line behind a history entry, without the builder's wrapping. That drops build arguments, which may be
+/// secrets.
 fn as_instruction(created_by: &str) -> String {
     let text = created_by.trim_end_matches("# buildkit").split_whitespace().collect::<Vec<_>>().join(" ");
     let wrapped = text.starts_with(['|', '/']) || text.starts_with("RUN |") || text.starts_with("RUN /");

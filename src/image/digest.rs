@@ -49,7 +49,8 @@ impl Digest {
             return Ok(());
         }
         Err(io::Error::other(format!(
-            "its content does not match its digest: expected {self}, found {found}\n  help: it was altered or damaged; pull or copy the image again"
+            "its content does not match its digest: expected {self}, found {found}\n  \
+             help: it was altered or damaged; pull or copy the image again"
         )))
     }
 }

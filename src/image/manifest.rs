@@ -41,7 +41,8 @@ impl Document {
             serde_json::from_slice(bytes).context("not a supported image: its manifest is not JSON")?;
         if json.get("fsLayers").is_some() {
             bail!(
-                "not a supported image: it has a schema 1 manifest\n  help: push it again with a current Docker or skopeo"
+                "not a supported image: it has a schema 1 manifest\n  \
+                 help: push it again with a current Docker or skopeo"
             );
         }
         if let Some(entries) = json.get_mut("manifests") {

@@ -62,7 +62,8 @@ impl Image {
         let (listed, expected) = (blobs.len(), config.diff_ids.len());
         ensure!(
             listed == expected,
-            "the manifest lists {listed} layers and the config {expected}\n  help: the image is malformed; build or copy it again"
+            "the manifest lists {listed} layers and the config {expected}\n  \
+             help: the image is malformed; build or copy it again"
         );
         let mut steps = config.layer_steps.clone().into_iter();
         Ok(Self {

@@ -98,7 +98,8 @@ impl FromStr for Reference {
     fn from_str(text: &str) -> Result<Self> {
         let invalid = |cause: &dyn fmt::Display| {
             anyhow!(
-                "not an image reference ({cause}), and no such file\n  help: write HOST/PATH:TAG, oci:FOLDER[:TAG], oci-archive:FILE, docker-archive:FILE or docker-daemon:NAME"
+                "not an image reference ({cause}), and no such file\n  \
+                 help: write HOST/PATH:TAG, oci:FOLDER[:TAG], oci-archive:FILE, docker-archive:FILE or docker-daemon:NAME"
             )
         };
         // The host is split off here because oci-spec takes neither IPv6 literals nor upper-case names.

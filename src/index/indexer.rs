@@ -59,7 +59,8 @@ impl Indexer {
         self.read_all(store, &wishes)
     }
 
-    /// Indexes a blob of a stream on the chance that it is a layer. If it is one and this fails, reading it again reports why.
+    /// Indexes a blob of a stream on the chance that it is a layer. If it is one and this fails, reading it again
+    /// reports why.
     pub fn passing(&self, claimed: Option<&Blob>, reader: &mut (dyn Read + Send)) {
         match claimed {
             Some(blob) if self.lookup(&blob.digest).is_some() => {}

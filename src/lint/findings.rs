@@ -16,7 +16,8 @@ struct Gathered {
     certain: BTreeSet<usize>,
 }
 
-/// `contexts` are the direct start, then the ways through the shell. Returns the findings, and those that they absorbed.
+/// `contexts` are the direct start, then the ways through the shell. Returns the findings, and those that they
+/// absorbed.
 pub fn gather(
     contexts: &[Context],
     start: Option<Start>,

@@ -1,8 +1,9 @@
 //! Judging one image at one place, under each way that it can start.
 
+use std::cell::OnceCell;
 use std::rc::Rc;
 
-use super::{Linter, Subject, findings};
+use super::{Column, Linter, Subject, findings};
 use crate::policy::{Context, Finding, Variants};
 use crate::stack::{Inventory, Launch, Outcome, Site, Stack, Start};
 use crate::target::{CacheState, Place};
@@ -26,6 +27,7 @@ pub struct Judgement {
     pub findings: Vec<Finding>,
     /// Findings that became evidence of others.
     pub absorbed: Vec<Finding>,
+    pub(super) table: OnceCell<Vec<Column>>,
 }
 
 impl Judgement {
@@ -71,8 +73,15 @@ impl Linter {
     fn judge_site(&self, subject: &Subject, site: Site, fixes: usize) -> Judgement {
         let runs = self.runs(subject, &site);
         let reported = usize::from(self.start == Some(Start::Shell));
-        let mut judgement =
-            Judgement { site, inferred: None, runs, reported, findings: Vec::new(), absorbed: Vec::new() };
+        let mut judgement = Judgement {
+            site,
+            inferred: None,
+            runs,
+            reported,
+            findings: Vec::new(),
+            absorbed: Vec::new(),
+            table: OnceCell::new(),
+        };
         (judgement.findings, judgement.absorbed) = self.findings(subject, &judgement, &|_| fixes);
         judgement
     }

@@ -15,6 +15,7 @@ pub use judge::Judgement;
 pub use options::{CacheOptions, LintOptions, PolicyOptions};
 pub use table::Column;
 
+use crate::base::path::clean;
 use crate::base::progress::Progress;
 use crate::image::{Image, PlatformChoice};
 use crate::index::Indexer;
@@ -125,7 +126,7 @@ impl Linter {
         Ok(Self {
             rules,
             settings: options.registry_settings(&progress),
-            env: options.launch_env()?,
+            env: options.launch_env(&progress)?,
             start: options.launch,
             user: options.user.clone(),
             mounts: options.launch_mounts()?,
@@ -149,8 +150,8 @@ impl Linter {
         )
     }
 
-    /// Runs `work` on the image's tree. If that asks for content which the indexes lack, the layers are read for all of it
-    /// at once, and `work` runs again.
+    /// Runs `work` on the image's tree. If that asks for content which the indexes lack, the layers are read for all of
+    /// it at once, and `work` runs again.
     pub fn examine<T>(&self, source: &Source, image: &Image, work: impl Fn(&Subject) -> Result<T>) -> Result<T> {
         let blobs: Vec<_> = image.layers.iter().map(|layer| &layer.blob).collect();
         let (machine, bindings) =
@@ -182,7 +183,7 @@ impl Linter {
             // The runtime will refuse such a name unless the launch gives another.
             None => User::resolve(&image.config.user, &files).unwrap_or_else(User::stranger),
         };
-        files.working_folder = crate::base::path::clean(&image.config.working_dir);
+        files.working_folder = clean(&image.config.working_dir);
         Ok(files)
     }
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 
+use crate::base::path;
 use crate::base::progress::Progress;
 use crate::base::toml_file::read_text;
 use crate::image::PlatformChoice;
@@ -84,7 +85,8 @@ pub struct LintOptions {
     #[arg(long, value_name = "HOST", help_heading = "Registry")]
     pub plain_http: Vec<String>,
     /// Retry a connection that is silent for this long [default: 60]
-    #[arg(long, value_name = "SECONDS", value_parser = clap::value_parser!(u64).range(1..=3600), help_heading = "Registry")]
+    #[arg(long, value_name = "SECONDS", help_heading = "Registry")]
+    #[arg(value_parser = clap::value_parser!(u64).range(1..=3600))]
     pub idle_timeout: Option<u64>,
 }
 
@@ -100,7 +102,7 @@ impl LintOptions {
     }
 
     /// The files, then the flags.
-    pub(super) fn launch_env(&self) -> Result<Vec<(String, String)>> {
+    pub(super) fn launch_env(&self, progress: &Progress) -> Result<Vec<(String, String)>> {
         let mut env = Vec::new();
         for file in &self.env_file {
             for (at, line) in read_text(file)?
@@ -109,7 +111,18 @@ impl LintOptions {
                 .enumerate()
                 .filter(|(_, line)| !line.is_empty() && !line.starts_with('#'))
             {
-                env.extend(assignment(line).with_context(|| format!("{}:{}", file.display(), at + 1))?);
+                let place = format!("{}:{}", file.display(), at + 1);
+                ensure!(
+                    !line.contains('\r'),
+                    "{place}: its lines end in carriage returns alone; save it with LF or CRLF"
+                );
+                // Compose and enroot would strip these, so the user may have meant either.
+                if line.contains("=\"") || line.contains("='") || line.contains(" #") || line.ends_with([' ', '\t']) {
+                    progress.warn(&format!(
+                        "{place}: quotes, comments and trailing blanks stay in the value, as with docker run"
+                    ));
+                }
+                env.extend(assignment(line).context(place)?);
             }
         }
         for setting in &self.env {
@@ -122,7 +135,7 @@ impl LintOptions {
         let mount = |text: &String| {
             let spec = text.strip_suffix(":ro").or(text.strip_suffix(":rw")).unwrap_or(text);
             let Some((source, at)) =
-                spec.rsplit_once(':').filter(|(_, at)| at.starts_with('/') && crate::base::path::clean(at) != "/")
+                spec.rsplit_once(':').filter(|(_, at)| at.starts_with('/') && path::clean(at) != "/")
             else {
                 bail!("--mount {text}: expected FOLDER:PATH, where PATH is absolute and below /");
             };

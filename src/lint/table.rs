@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use super::{Linter, Subject};
+use super::{Judgement, Linter, Subject};
 use crate::policy::Readiness;
 use crate::stack::{Site, Stack};
 use crate::target::{Fabric, Target};
@@ -18,6 +18,11 @@ pub struct Column {
 }
 
 impl Linter {
+    /// For the stacks that are shown. It is worked out once.
+    pub fn table<'j>(&self, subject: &Subject, judgement: &'j Judgement) -> &'j [Column] {
+        judgement.table.get_or_init(|| self.readiness(subject, &judgement.site, &judgement.reported().stacks))
+    }
+
     pub fn readiness(&self, subject: &Subject, site: &Site, stacks: &[Stack]) -> Vec<Column> {
         let targets = &self.rules.policy.targets;
         let column = |target: &Target, fabric: &Fabric| {

@@ -184,7 +184,8 @@ impl Process {
         in_variable.chain(in_file).filter(|name| !name.is_empty()).take(OBJECT_LIMIT).map(str::to_owned).collect()
     }
 
-    /// Loads what the new objects need, then checks their versions and symbols. It goes on past a missing library, as ldd does.
+    /// Loads what the new objects need, then checks their versions and symbols. It goes on past a missing library, as
+    /// ldd does.
     fn link(&mut self, roots: &[usize], first_new: usize, mode: Mode) -> Vec<Fault> {
         let mut faults = Vec::new();
         let mut next = first_new;

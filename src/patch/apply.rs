@@ -52,7 +52,8 @@ pub fn apply<'a>(base: &Subject<'a>, supplied: &[Supplied], steps: &[Step]) -> R
     Ok(Patched { subject, overlay, edits, ldconfig: rerun })
 }
 
-/// A layer that names a path through a symlink would replace that symlink with a folder, so only real paths are written.
+/// A layer that names a path through a symlink would replace that symlink with a folder, so only real paths are
+/// written.
 fn destination(files: &Files, path: &str) -> Result<String, String> {
     let real =
         files.real_destination(path).filter(|real| real != "/" && !real.contains("/.wh.") && !real.contains('\0'));

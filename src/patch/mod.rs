@@ -4,6 +4,7 @@ mod apply;
 mod dockerfile;
 mod launcher;
 mod layer;
+mod outcome;
 mod output;
 mod planner;
 mod proof;

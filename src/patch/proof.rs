@@ -65,7 +65,8 @@ impl<'a> Snapshot<'a> {
         self.own().map(|judgement| Rc::clone(&judgement.site.inventory)).collect()
     }
 
-    /// Each judgement in which the cause still shows. A finding that is only possible counts: a guess may go either way.
+    /// Each judgement in which the cause still shows. A finding that is only possible counts: a guess may go either
+    /// way.
     pub fn showing(&self, wanted: &Cause) -> impl Iterator<Item = (&Judgement, &Finding)> {
         let wanted = wanted.clone();
         let all = self.places.iter().flatten().flat_map(|judgement| {

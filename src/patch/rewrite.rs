@@ -86,7 +86,12 @@ impl NewImage<'_> {
                     image.layers.len()
                 );
                 // CRI-O and Podman refuse an OCI layer type in a Docker manifest.
-                let mut descriptor = json!({ "mediaType": if is_docker { types::IMAGE_DOCKER_LAYER_GZIP_MEDIA_TYPE } else { types::IMAGE_LAYER_GZIP_MEDIA_TYPE } });
+                let media_type = if is_docker {
+                    types::IMAGE_DOCKER_LAYER_GZIP_MEDIA_TYPE
+                } else {
+                    types::IMAGE_LAYER_GZIP_MEDIA_TYPE
+                };
+                let mut descriptor = json!({ "mediaType": media_type });
                 point_at(&mut descriptor, &self.add_own(Arc::clone(&layer.gzip)));
                 push(&mut manifest["layers"], descriptor);
             }
@@ -212,14 +217,16 @@ impl NewImage<'_> {
                 Compression::Gzip => types::IMAGE_LAYER_GZIP_MEDIA_TYPE,
                 Compression::Zstd => ZSTD_LAYER,
                 other => anyhow::bail!(
-                    "layer {} is stored as {other:?}, which no manifest can describe\n  help: load the archive and save it again",
+                    "layer {} is stored as {other:?}, which no manifest can describe\n  \
+                     help: load the archive and save it again",
                     blob.digest
                 ),
             };
             layers.push(json!({ "mediaType": media_type, "digest": blob.digest.as_str(), "size": blob.size }));
             self.add_base(blob);
         }
-        let config = json!({ "mediaType": types::IMAGE_CONFIG_MEDIA_TYPE, "digest": Digest::of(&image.raw_config).as_str(), "size": image.raw_config.len() });
+        let mut config = json!({ "mediaType": types::IMAGE_CONFIG_MEDIA_TYPE });
+        point_at(&mut config, &Blob::new(Digest::of(&image.raw_config), image.raw_config.len() as u64));
         Ok(json!({ "schemaVersion": 2, "mediaType": types::OCI_IMAGE_MEDIA_TYPE, "config": config, "layers": layers }))
     }
 }

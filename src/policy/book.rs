@@ -11,13 +11,16 @@ use toml::Spanned;
 use super::advisory::Advisory;
 use super::check::Check;
 use super::{Rule, SCHEMA};
+use crate::base::path::clean;
 use crate::base::text::unknown_name;
 use crate::base::toml_file::TomlFile;
 use crate::stack::Component;
 use crate::target::{Pin, Target, Targets};
 
 macro_rules! built_in {
-    ($($name:literal),*) => { [$((concat!("rules/", $name, ".toml"), include_str!(concat!("../../rules/", $name, ".toml")))),*] };
+    ($($name:literal),*) => {
+        [$((concat!("rules/", $name, ".toml"), include_str!(concat!("../../rules/", $name, ".toml")))),*]
+    };
 }
 
 const BUILT_IN: [(&str, &str); 10] = built_in!(
@@ -76,7 +79,8 @@ pub(super) fn parse_versioned<T: serde::de::DeserializeOwned>(file: &TomlFile) -
 }
 
 impl Policy {
-    /// The built-in files, then those at `paths`. A folder stands for its `.toml` files. Returns each path's targets too.
+    /// The built-in files, then those at `paths`. A folder stands for its `.toml` files. Returns each path's targets
+    /// too.
     pub fn load(paths: &[PathBuf]) -> Result<(Self, Vec<Vec<String>>)> {
         let mut files = Vec::new();
         for (name, text) in BUILT_IN {
@@ -91,6 +95,8 @@ impl Policy {
                 if seen.iter().all(|(known, _)| *known != real) {
                     let file = TomlFile::read(&path)?;
                     let parsed: RuleFile = parse_versioned(&file)?;
+                    let is_empty = parsed.rule.is_empty() && parsed.target.is_empty() && parsed.advisory.is_empty();
+                    ensure!(!is_empty, "{} holds no [[rule]], [[target]] or [[advisory]]", file.name);
                     seen.push((
                         real.clone(),
                         parsed.target.iter().map(|target| target.name.get_ref().clone()).collect(),
@@ -150,6 +156,7 @@ impl Policy {
                 !id.is_empty() && id.chars().all(is_plain),
                 at(&rule.id, format!("the id {id:?} must be letters, digits and hyphens"))
             );
+            ensure!(!rule.summary.trim().is_empty(), at(&rule.id, "the rule needs a summary".into()));
             let taken = self.rules.iter().chain(&rules).any(|known: &Arc<Rule>| known.id() == id);
             ensure!(
                 !taken,
@@ -168,7 +175,7 @@ impl Policy {
                 .fix
                 .iter()
                 .filter_map(super::Action::path)
-                .find(|path| !path.starts_with('/') || crate::base::path::clean(path) == "/")
+                .find(|path| !path.starts_with('/') || clean(path) == "/")
             {
                 return Err(at(&rule.id, format!("the fix's path {path:?} must be absolute, and below /")));
             }

@@ -4,6 +4,8 @@ use std::cell::{Cell, OnceCell};
 use std::rc::Rc;
 
 use super::{Action, Policy};
+use crate::base::path;
+use crate::base::text::shortened;
 use crate::image::Image;
 use crate::loader::{Environment, Mode, Process};
 use crate::rootfs::{Files, User};
@@ -94,7 +96,7 @@ impl<'a> Context<'a> {
     /// `NCCL_NET=efa  (ENV)`
     pub fn quote(&self, name: &str, setting: &Setting) -> String {
         let source = setting.line.as_ref().map_or_else(|| self.launch.source(name).to_owned(), |line| line.place());
-        format!("{name}={}  ({source})", crate::base::text::shortened(&setting.value, 160))
+        format!("{name}={}  ({source})", shortened(&setting.value, 160))
     }
 
     pub fn quote_env(&self, name: &str) -> String {
@@ -116,7 +118,7 @@ impl<'a> Context<'a> {
         let in_wheel = python
             .into_iter()
             .flat_map(|python| &python.libraries)
-            .filter(|library| Component::may_be(crate::base::path::file_name(library)));
+            .filter(|library| Component::may_be(path::file_name(library)));
         let in_wheel = in_wheel
             .filter_map(|library| self.files().real_path(library))
             .find_map(|real| self.site.inventory.of(&component.name).find(|installed| installed.path == real));

@@ -1,6 +1,7 @@
 //! One cell of the readiness table: how a stack would do on a fabric.
 
-use super::check::fabric::{lacks_libfabric_provider, verbs_fault};
+use super::check::libfabric::lacks_libfabric_provider;
+use super::check::verbs::verbs_fault;
 use crate::stack::{NET_NAME, Outcome, Stack};
 use crate::target::Fabric;
 

@@ -69,11 +69,13 @@ impl Session {
         match &self.credentials {
             Some(Credentials { origin, .. }) => {
                 anyhow!(
-                    "access denied with the credentials from {origin}: {refusal}\n  help: check the name and your rights to it, or run `docker login {host}` again"
+                    "access denied with the credentials from {origin}: {refusal}\n  \
+                     help: check the name and your rights to it, or run `docker login {host}` again"
                 )
             }
             None => anyhow!(
-                "access denied, and no credentials were found: {refusal}\n  help: check the name; a private image needs `docker login {host}`"
+                "access denied, and no credentials were found: {refusal}\n  \
+                 help: check the name; a private image needs `docker login {host}`"
             ),
         }
     }

@@ -3,6 +3,7 @@
 use std::fs;
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -22,6 +23,16 @@ pub struct Settings {
     pub progress: Progress,
 }
 
+/// CI containers often have no CA store, and companies have their own, so both are trusted.
+static USUAL_ROOTS: LazyLock<Vec<Certificate>> = LazyLock::new(|| {
+    // One malformed root in the system's store would fail the whole client.
+    let mut store = rustls::RootCertStore::empty();
+    let system =
+        rustls_native_certs::load_native_certs().certs.into_iter().filter(|root| store.add(root.clone()).is_ok());
+    let usual = webpki_root_certs::TLS_SERVER_ROOT_CERTS.iter().cloned().chain(system);
+    usual.filter_map(|root| Certificate::from_der(&root).ok()).collect()
+});
+
 pub fn is_loopback(url: &Url) -> bool {
     let host = url.host_str().unwrap_or_default();
     host == "localhost" || host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
@@ -36,12 +47,7 @@ pub fn client(host: &str, loopback: bool, settings: &Settings) -> Result<Client>
     if loopback {
         builder = builder.no_proxy();
     }
-    // CI containers often have no CA store, and companies have their own: trust both.
-    let mut store = rustls::RootCertStore::empty();
-    let system =
-        rustls_native_certs::load_native_certs().certs.into_iter().filter(|root| store.add(root.clone()).is_ok());
-    let usual = webpki_root_certs::TLS_SERVER_ROOT_CERTS.iter().cloned().chain(system);
-    let mut roots: Vec<Certificate> = usual.filter_map(|root| Certificate::from_der(&root).ok()).collect();
+    let mut roots = USUAL_ROOTS.clone();
     let mut ca_files = settings.ca_files.clone();
     for file in certs_d(host) {
         match file.extension().and_then(|extension| extension.to_str()) {

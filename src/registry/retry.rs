@@ -34,11 +34,13 @@ impl From<reqwest::Error> for Failure {
         let cause = Error::from(error.without_url()).root_cause().to_string();
         if cause.contains("certificate") {
             Self::Final(anyhow!(
-                "cannot trust {host}: {cause}\n  help: for a private CA, pass --ca-file or put it in /etc/docker/certs.d/{host}/"
+                "cannot trust {host}: {cause}\n  \
+                 help: for a private CA, pass --ca-file or put it in /etc/docker/certs.d/{host}/"
             ))
         } else if unreached && !timed_out && (cause.contains("lookup") || cause.contains("corrupt message")) {
             Self::Final(anyhow!(
-                "cannot reach {host}: {cause}\n  help: check the host's name and HTTPS_PROXY; a registry without TLS needs --plain-http {host}"
+                "cannot reach {host}: {cause}\n  \
+                 help: check the host's name and HTTPS_PROXY; a registry without TLS needs --plain-http {host}"
             ))
         } else {
             Self::Passing {

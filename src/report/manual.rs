@@ -72,7 +72,8 @@ pub fn explanation(rule: &Rule) -> String {
 pub fn rule_manual(policy: &Policy) -> String {
     // Names such as OFI_NCCL_* and $NAME must not turn into emphasis or formulas.
     let escaped = |text: &str| text.replace('*', "\\*").replace('$', "\\$").replace('|', "\\|").replace('<', "&lt;");
-    let mut text = "# Rules\n\n<!-- Generated from rules/ by `imglint rules --format markdown`. -->\n\n| Rule | Severity | Reports |\n|---|---|---|\n".to_owned();
+    let mut text = "# Rules\n\n<!-- Generated from rules/ by `imglint rules --format markdown`. -->\n\n".to_owned();
+    text += "| Rule | Severity | Reports |\n|---|---|---|\n";
     for rule in &policy.rules {
         let _ =
             writeln!(text, "| [`{0}`](#{0}) | {1} | {2} |", rule.id(), rule.severity.word(), escaped(&rule.summary));

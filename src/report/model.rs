@@ -190,7 +190,7 @@ impl ImageReport {
     ) -> Self {
         let (run, mut findings) = (judgement.reported(), judgement.findings.clone());
         let waived = linter.rules.waivers.apply(name, &mut findings, used_waivers);
-        let columns = linter.readiness(subject, &judgement.site, &run.stacks);
+        let columns = linter.table(subject, judgement);
         Self {
             reference: name.to_owned(),
             digest: subject.image.digest.to_string(),
@@ -198,14 +198,17 @@ impl ImageReport {
             target: judgement.site.place.label(),
             target_reason: judgement.inferred.clone(),
             launch: run.launch.start.word(),
-            stacks: run.stacks.iter().enumerate().map(|(at, stack)| Stack::new(stack, &columns, at)).collect(),
+            stacks: run.stacks.iter().enumerate().map(|(at, stack)| Stack::new(stack, columns, at)).collect(),
             findings: findings.iter().map(Finding::from).collect(),
             waived: waived
                 .into_iter()
                 .map(|(finding, reason)| Finding { waiver_reason: Some(reason), ..Finding::from(&finding) })
                 .collect(),
             baselined: Vec::new(),
-            columns: columns.into_iter().map(|column| (column.target, column.title, column.is_judged)).collect(),
+            columns: columns
+                .iter()
+                .map(|column| (column.target.clone(), column.title.clone(), column.is_judged))
+                .collect(),
         }
     }
 }

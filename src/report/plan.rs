@@ -57,7 +57,8 @@ pub fn plan_summary(title: &str, plan: &Plan) -> String {
         );
     }
     if plan.readiness.iter().any(ReadinessChange::is_worse) {
-        page.spans(&[(DIM, "If the image must serve such a fabric too, name it with another --target, or set the variables in the job.")]);
+        let advice = "To keep such a fabric, name it with another --target, or set the variables in the job.";
+        page.spans(&[(DIM, advice)]);
     }
     plan.mounts.iter().for_each(|mount| page.line(&format!("The proof rests on the node mounting {mount}.")));
     for (finding, refusal) in &plan.remaining {
@@ -112,5 +113,6 @@ pub fn plans_as_json(reference: &str, patched: &[(&Image, &Plan)], written: Opti
             "remaining": remaining.collect::<Value>(),
         })
     };
-    json!({ "schema": super::SCHEMA, "images": patched.iter().map(image).collect::<Value>(), "written": written.map(Digest::as_str) })
+    let images: Value = patched.iter().map(image).collect();
+    json!({ "schema": super::SCHEMA, "images": images, "written": written.map(Digest::as_str) })
 }

@@ -9,7 +9,7 @@ use super::page::{BAD, BOLD, DIM, GOOD, PLAIN, Page};
 use crate::base::path;
 use crate::base::text::nearest;
 use crate::lint::Judgement;
-use crate::loader::{Load, Mode, Process, Request, Tried, Via};
+use crate::loader::{Fault, Load, Mode, Process, Request, Step, Tried, Via};
 use crate::stack::{Installed, Site, Stack};
 
 #[derive(Serialize)]
@@ -126,8 +126,7 @@ fn load_in(stack: &Stack, library: &str) -> Load {
             .map(|object| (Rc::clone(&objects[object].request), Some(object)));
         let (request, object) = first
             .or_else(|| objects.iter().flat_map(|object| &object.needs).find(|(request, _)| is_it(request)).cloned())?;
-        let faults =
-            if object.is_none() { vec![crate::loader::Fault::Unloadable(Rc::clone(&request))] } else { Vec::new() };
+        let faults = if object.is_none() { vec![Fault::Unloadable(Rc::clone(&request))] } else { Vec::new() };
         Some(Load { process: load.process.clone(), request, object, faults })
     };
     let asked = || stack.running().open(library, stack.nccl.as_ref().map_or(0, |nccl| nccl.object), Mode::Local);
@@ -140,7 +139,7 @@ fn load_in(stack: &Stack, library: &str) -> Load {
 
 fn answer(site: &Site, name: &str, load: &Load) -> Answer {
     let (files, request, found) = (site.files(), &load.request, load.found());
-    let place = |step: &crate::loader::Step| Place {
+    let place = |step: &Step| Place {
         via: step.via.to_string(),
         path: step.path.clone(),
         result: if step.path.is_empty() { "no entry".into() } else { step.result.to_string() },

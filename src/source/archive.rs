@@ -157,7 +157,8 @@ fn seeking(open: impl Fn() -> Result<File> + Send + Sync + 'static) -> Reopen {
 fn note(entry: &tar::Entry<impl Read>, members: &mut HashMap<String, Member>) -> Result<Option<String>> {
     ensure!(
         members.len() < MEMBER_LIMIT,
-        "not an image archive: it has more than {MEMBER_LIMIT} members\n  help: make one with `docker save`, not `docker export`"
+        "not an image archive: it has more than {MEMBER_LIMIT} members\n  \
+         help: make one with `docker save`, not `docker export`"
     );
     let name = path::clean(&text::from_name(&entry.path_bytes()));
     let target = text::from_name(&entry.link_name_bytes().unwrap_or_default());

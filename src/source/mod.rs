@@ -17,7 +17,7 @@ use anyhow::{Result, bail, ensure};
 pub use daemon::engines;
 pub use layout::NAME_ANNOTATION;
 
-use crate::image::{Blob, Image, Location, Platform, PlatformChoice, read_document};
+use crate::image::{Blob, Digest, Image, Location, Platform, PlatformChoice, read_document};
 use crate::registry::Settings;
 use archive::Archive;
 use folder::Folder;
@@ -54,7 +54,8 @@ pub trait Store: Send + Sync {
     }
 }
 
-/// Is handed each blob of a stream that cannot be rewound, as it passes. The `Blob` is given where its name tells its digest.
+/// Is handed each blob of a stream that cannot be rewound, as it passes. The `Blob` is given where its name tells its
+/// digest.
 pub type Passing<'a> = &'a (dyn Fn(Option<&Blob>, &mut (dyn Read + Send)) + Sync);
 
 pub struct Request<'a> {
@@ -117,16 +118,15 @@ fn local(
     prefer_docker: bool,
     request: &Request,
 ) -> Result<(Arc<dyn Store>, Chosen)> {
-    let chosen = match (
-        store.member_size(docker_archive::MANIFEST).is_some(),
-        store.member_size(layout::INDEX).is_some(),
-    ) {
-        (true, has_index) if prefer_docker || !has_index => docker_archive::choose(&*store, name, request)?,
-        (_, true) => layout::choose(&*store, name, request)?,
-        _ => bail!(
-            "not an image: it holds neither index.json nor manifest.json\n  help: make one with `docker save` (not `docker export`) or `skopeo copy`"
-        ),
-    };
+    let chosen =
+        match (store.member_size(docker_archive::MANIFEST).is_some(), store.member_size(layout::INDEX).is_some()) {
+            (true, has_index) if prefer_docker || !has_index => docker_archive::choose(&*store, name, request)?,
+            (_, true) => layout::choose(&*store, name, request)?,
+            _ => bail!(
+                "not an image: it holds neither index.json nor manifest.json\n  \
+             help: make one with `docker save` (not `docker export`) or `skopeo copy`"
+            ),
+        };
     for blob in chosen.images.iter().flat_map(|image| &image.layers).map(|layer| &layer.blob) {
         let help = "help: save or copy the image again";
         match store.member_size(&blob.member) {
@@ -142,6 +142,6 @@ fn local(
 
 /// A small file of a layout or archive, by name.
 fn read_member(store: &dyn Store, member: &str) -> Result<Vec<u8>> {
-    let unnamed = Blob::new(crate::image::Digest::of(&[]), 0);
+    let unnamed = Blob::new(Digest::of(&[]), 0);
     read_document(store.open(&Blob { member: member.to_owned(), ..unnamed })?)
 }

@@ -40,6 +40,8 @@ pub struct Component {
     pub floors: Vec<Floor>,
     opens: Vec<Opens>,
     features: BTreeMap<String, Vec<String>>,
+    /// Releases that lack the markers of their features.
+    unmarked: Option<Range>,
     /// An extension module that links it belongs to the stack.
     pub brings_modules: bool,
     /// Its releases share a SONAME and differ in symbols, so another copy is no stand-in for a wheel's.
@@ -241,6 +243,10 @@ impl Installed {
     /// False when the version is not known.
     pub fn is(&self, range: &Range) -> bool {
         self.version.as_ref().is_some_and(|version| range.contains(version))
+    }
+
+    pub fn shows_features(&self) -> bool {
+        !self.component.unmarked.as_ref().is_some_and(|range| self.is(range))
     }
 
     pub fn has_feature(&self, feature: &str) -> bool {

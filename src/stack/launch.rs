@@ -6,6 +6,7 @@ use super::Site;
 use super::shell::Shell;
 use super::variables::is_relevant;
 use crate::base::path;
+use crate::base::text::UNKNOWN;
 use crate::image::Config;
 use crate::loader::{Environment, LIBRARY_PATH};
 use crate::target::DriverPlacement;
@@ -90,7 +91,7 @@ impl Launch {
     /// For each relevant variable whose value cannot be known, the line that made it so.
     pub fn unknown_values(&self) -> impl Iterator<Item = String> {
         self.relevant()
-            .filter(|(_, value)| value.contains(crate::base::text::UNKNOWN))
+            .filter(|(_, value)| value.contains(UNKNOWN))
             .map(|(name, _)| format!("{} gives {name} a value that is not in the image", self.source(name)))
     }
 

@@ -165,7 +165,8 @@ fn communicates(files: &Files, library: &str) -> bool {
         && files.elf(library).is_some_and(|(_, elf)| elf.shared && elf.needed.iter().any(tracked))
 }
 
-/// For `<prefix>/lib/python3.X/site-packages`. Debian's interpreter in `/usr` also owns the `dist-packages` in `/usr/local`.
+/// For `<prefix>/lib/python3.X/site-packages`. Debian's interpreter in `/usr` also owns the `dist-packages` in
+/// `/usr/local`.
 fn prefix_of(site: &str) -> Option<&str> {
     let (python, lib) = (path::parent(site), path::parent(path::parent(site)));
     let prefix = (path::file_name(python).starts_with("python3") && ["lib", "lib64"].contains(&path::file_name(lib)))

@@ -41,7 +41,8 @@ impl<'a> Ucc<'a> {
         Some(Self { load, lines, fault, env })
     }
 
-    /// The environment is applied first and the file on top. A line is dropped only for the very same name in the environment.
+    /// The environment is applied first and the file on top. A line is dropped only for the very same name in the
+    /// environment.
     pub fn setting(&self, name: &str, prefix: &str) -> Option<(String, Setting)> {
         let prefixed = format!("{prefix}{name}");
         let in_file = |name: &str| {

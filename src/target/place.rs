@@ -95,7 +95,8 @@ fn fact<'a, T: Clone + 'a>(
     for (remove, (other, _)) in stated {
         ensure!(
             remove != nearest || other == name,
-            "one place cannot have both {name} and {other} as its {what}\n  help: repeat --target to judge several places"
+            "one place cannot have both {name} and {other} as its {what}\n  \
+             help: repeat --target to judge several places"
         );
     }
     Ok(Some(value.clone()))

@@ -136,6 +136,7 @@ fn a_wrong_file_refuses_with_its_line_and_the_nearest_name() {
     for (text, parts) in rules {
         sandbox.lint(&name, &["--rules", &sandbox.write("rules.toml", text)]).refuses(&parts).says(&["rules.toml:"]);
     }
+    sandbox.lint(&name, &["--rules", &sandbox.write("empty.toml", "")]).refuses(&["empty.toml holds no [[rule]]"]);
     let configs = [
         ("target = ['aws-efa']", [":1:", "target =", "\"targets\""]),
         ("\ntargets = ['aws-efa,enrot']", [":2:", "enrot", "\"enroot\""]),

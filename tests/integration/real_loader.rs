@@ -134,7 +134,8 @@ impl Root {
         self.compile(source, output, &flags);
     }
 
-    /// Puts copies of one library in some folders, among things that are no good. `needs` are the files to link it with.
+    /// Puts copies of one library in some folders, among things that are no good. `needs` are the files to link it
+    /// with.
     fn scatter(&mut self, name: &str, source: &str, needs: &[String], version: Option<&str>) {
         for _ in 0..self.random.usize(2..5) {
             let subfolder = self.pick(&["", "", "", "", "", "", "", "", "/glibc-hwcaps/x86-64-v2", "/tls", "/x86_64"]);
@@ -339,7 +340,8 @@ fn our_cache_lists_as_the_real_ldconfigs_does() {
             let path = format!("{}{subfolder}/{}", root.pick(&FOLDERS), root.pick(&names));
             let place = root.place(&path);
             match root.random.u8(..10) {
-                // Links lead to files that ldconfig leaves alone. Otherwise its result depends on the order of the folder.
+                // Links lead to files that ldconfig leaves alone. Otherwise its result depends on the order of the
+                // folder.
                 0..3 => {
                     let target = format!("/store/{}", root.random.u8(..6));
                     fs::write(root.place(&target), Lib::new(root.pick(&sonames)).bytes()).unwrap();

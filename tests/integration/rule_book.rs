@@ -1,6 +1,7 @@
 //! Each built-in rule, with an image that has its fault and a healthy twin.
 //!
-//! Where a finding offers a fix, the harness applies it, and expects the finding gone and a second fix to change nothing.
+//! Where a finding offers a fix, the harness applies it, and expects the finding gone and a second fix to change
+//! nothing.
 
 use std::collections::BTreeSet;
 
@@ -226,6 +227,7 @@ fn loading() -> Vec<Case> {
                 .file("/etc/nccl.conf", "NCCL_DEBUG=INFO\n")
                 .file("/etc/environment", format!("LD_LIBRARY_PATH=\"{OFI}:{EFA}\"\n")),
         ),
+        case("stack-unknown", "", cuda_base().lib("/opt/nccl/libnccl.so.2", nccl("2.29.7")), cuda_base()),
         case(
             "stack-unknown",
             "",
@@ -283,6 +285,8 @@ fn variables() -> Vec<Case> {
         setting("variable-fatal", "", aws(), "OFI_NCCL_DISABLE_DMABUF", ["yes", "true"]),
         renamed("variable-misspelt", base(), ["NCCL_SOCKET_NTHREAD", "NCCL_SOCKET_NTHREADS"]),
         renamed("variable-misspelt", base(), ["NCLL_BUFFSIZE", "NCCL_VERSION"]),
+        renamed("variable-misspelt", base(), ["NCCL_CHANNELS_MIN", "NCCL_INSTALL_DIR"]),
+        renamed("variable-misspelt", base(), ["NCCL_NCHANNELS_MIN", "NCCL_MIN_NCHANNELS"]),
         renamed("variable-not-read", base(), ["NCCL_AGG_CHANNEL_SIZE", "NCCL_BUFFSIZE"]),
         renamed("variable-not-read", aws(), ["OFI_NCCL_DOMAIN_PER_THREAD", "OFI_NCCL_CQ_SIZE"]),
         case(

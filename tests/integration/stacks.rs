@@ -101,6 +101,7 @@ fn a_lost_plugin_and_nccl_net_are_both_reported() {
         .lint(&[])
         .has_faults(&["nccl-plugin-unreachable", "nccl-net-unavailable"]);
     assert_eq!(run.stack("system")["outcome"], "fails");
+    assert_eq!(run.finding("nccl-net-unavailable")["fix"], json!(null));
 }
 
 #[test]
@@ -248,6 +249,9 @@ fn the_users_own_launch_is_judged() {
     sandbox
         .lint(&dormant, &["--env-file", &sandbox.write("shell.env", "A=1\nexport B=2\n")])
         .refuses(&["shell.env:2", "export"]);
+    sandbox
+        .lint(&dormant, &["--env-file", &sandbox.write("compose.env", "A=\"1\"\n")])
+        .says(&["compose.env:1: quotes"]);
     sandbox.lint(&dormant, &["--user", "nobody-here"]).refuses(&["no user or group"]);
 
     sandbox.write("host/ofi-nccl/lib/libnccl-net.so", ofi("libnccl-net.so", "1.21.1").bytes());

@@ -79,7 +79,8 @@ impl Destination {
             base_name: from_registry
                 .map(|reference| Reference { digest: None, ..reference.clone() }.to_string())
                 .or(source.recorded_name.clone()),
-            // skopeo and Podman take only OCI types from a layout. One that has Docker's already is evidently read by other tools.
+            // skopeo and Podman take only OCI types from a layout. One that has Docker's already is evidently read by
+            // other tools.
             as_oci: from_registry.is_some()
                 && matches!(self.location, Location::Layout { .. } | Location::OciArchive { .. }),
             left_out: 0,

@@ -12,7 +12,8 @@ use crate::policy::evidence::{describe_fault, how_found};
 use crate::policy::{Context, Detail};
 use crate::rootfs::User;
 
-/// A file, folder or link of the image itself. With the path alone, it must exist. Of several that a glob matches, one must pass.
+/// A file, folder or link of the image itself. With the path alone, it must exist. Of several that a glob matches, one
+/// must pass.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct FileIs {

@@ -5,6 +5,7 @@ use serde::Deserialize;
 
 use super::Verdict;
 use crate::base::path;
+use crate::base::text::UNKNOWN;
 use crate::loader::{LIBRARY_PATH, Load, Mode, Via, conf_entries};
 use crate::policy::evidence::{how_found, trace};
 use crate::policy::{Action, Context, Cure, Detail, Evidence, Fix};
@@ -112,10 +113,8 @@ fn baked_in(context: &Context) -> Option<Detail> {
     let listed = on_path
         .chain(conf_entries(files).into_iter().map(|entry| entry.folder))
         .chain(site.loader.libc(None).default_folders.clone());
-    let searched: Vec<String> = listed
-        .filter(|folder| !folder.contains(crate::base::text::UNKNOWN))
-        .filter_map(|folder| files.real_path(&folder))
-        .collect();
+    let searched: Vec<String> =
+        listed.filter(|folder| !folder.contains(UNKNOWN)).filter_map(|folder| files.real_path(&folder)).collect();
     let is_own = |library: &&Installed| {
         !library.is_from_host() && site.ground.files.exists(&library.path) && kind_of(library) == Driver::NotBakedIn
     };

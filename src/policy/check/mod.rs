@@ -2,7 +2,7 @@
 
 mod content;
 mod driver;
-pub(super) mod fabric;
+pub(super) mod libfabric;
 mod loading;
 pub(super) mod net_plugin;
 mod plugin;
@@ -10,6 +10,7 @@ mod setting;
 mod starting;
 mod ucc;
 mod variables;
+pub(super) mod verbs;
 mod versions;
 
 use std::ops::Range;
@@ -18,7 +19,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{Context, Detail};
-use crate::stack::PluginKind;
+use crate::base::pattern::Glob;
+use crate::stack::{Component, PluginKind};
 use crate::target::Targets;
 
 const NESTING_LIMIT: usize = 16;
@@ -105,7 +107,7 @@ pub enum Check {
     Symbol(content::Symbols),
     Component(versions::ComponentIs),
     /// The stack's name matches this glob.
-    Stack(crate::base::pattern::Glob),
+    Stack(Glob),
     /// What NCCL selects.
     Outcome(setting::OutcomeIs),
     // The analyses behind the built-in rules.
@@ -113,7 +115,8 @@ pub enum Check {
     Plugin(plugin::PluginCheck),
     /// A plugin of this kind that a variable names must open.
     NamedPlugin(PluginKind),
-    Fabric(fabric::FabricCheck),
+    Libfabric(libfabric::Libfabric),
+    Verbs(verbs::Verbs),
     /// A process holds one build of this component.
     SingleBuild(#[schemars(with = "String")] toml::Spanned<String>),
     Loading(loading::Loading),
@@ -150,8 +153,9 @@ impl Check {
             Self::NetPlugin(check) => check.verdict(context),
             Self::Plugin(check) => check.verdict(context),
             Self::NamedPlugin(kind) => Verdict::faults(plugin::named_and_lost(context, *kind)),
-            Self::Fabric(check) => check.verdict(context),
-            Self::SingleBuild(component) => Verdict::faults(fabric::mixed_builds(context, component.get_ref())),
+            Self::Libfabric(check) => check.verdict(context),
+            Self::Verbs(check) => check.verdict(context),
+            Self::SingleBuild(component) => Verdict::faults(verbs::mixed_builds(context, component.get_ref())),
             Self::Loading(check) => check.verdict(context),
             Self::Versions(check) => check.verdict(context),
             Self::Variables(check) => check.verdict(context),
@@ -187,7 +191,7 @@ impl Check {
                 Err((None, "`env-path` needs `contains`, `starts-with` or `lacks`".into()))
             }
             Self::Component(versions::ComponentIs { name, .. }) | Self::SingleBuild(name) => {
-                crate::stack::Component::named(name.get_ref()).map(drop).map_err(|unknown| (Some(name.span()), unknown))
+                Component::named(name.get_ref()).map(drop).map_err(|unknown| (Some(name.span()), unknown))
             }
             _ => self.children().iter().try_for_each(|check| check.validate(targets, depth + 1)),
         }

@@ -341,7 +341,7 @@ impl Case<'_> {
             Refusal::NotAskedFor if self.required.is_some() && self.stack.net.has_builtin => {
                 let detail = about(&format!(": {NET_NAME} passes over the plugin"))
                     .line(self.context.quote(NET_NAME, self.stack.settings.values.get(NET_NAME)?));
-                Some((NetPlugin::Selected, detail.cure(super::plugin::net_name_cure(self.stack))))
+                Some((NetPlugin::Selected, detail.cure(super::plugin::net_name_cure(self.context, self.stack))))
             }
             // These have ids of their own: `variable-fatal` and `nccl-net-unavailable`.
             Refusal::NotAskedFor | Refusal::Settings(_) => None,

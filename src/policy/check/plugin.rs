@@ -8,7 +8,7 @@ use crate::base::path;
 use crate::base::text::listed;
 use crate::loader::{LIBRARY_PATH, Load};
 use crate::policy::evidence::{describe_fault, how_found, installed_in};
-use crate::policy::{Action, Context, Cure, Detail, Fix};
+use crate::policy::{Action, Context, Cure, Detail, Fix, Severity};
 use crate::stack::{Installed, NET_NAME, Nccl, PluginKind, Refusal, Stack};
 
 #[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
@@ -63,17 +63,23 @@ fn net_unavailable(context: &Context, stack: &Stack) -> Option<Detail> {
         "NCCL will refuse to start: {NET_NAME} asks for {:?}, and no network of that name is there",
         setting.value
     );
-    Some(Detail::new(NET_NAME, message).line(context.quote(NET_NAME, setting)).line(offered).cure(net_name_cure(stack)))
+    Some(
+        Detail::new(NET_NAME, message)
+            .line(context.quote(NET_NAME, setting))
+            .line(offered)
+            .cure(net_name_cure(context, stack)),
+    )
 }
 
 /// Naming the plugin keeps what the setting was for: an error in place of a silent fallback.
-pub fn net_name_cure(stack: &Stack) -> Cure {
-    let name = stack.net.plugin().and_then(|plugin| plugin.names.iter().find(|name| !name.contains('*')));
-    let unset = stack
-        .settings
-        .values
-        .get(NET_NAME)
-        .map(|setting| Fix { is_unsafe: true, ..Fix::new([setting.change(NET_NAME, None)]) });
+pub fn net_name_cure(context: &Context, stack: &Stack) -> Cure {
+    let fabric = context.fabric();
+    let plugin = stack.net.plugin().filter(|plugin| fabric.is_none_or(|fabric| plugin.serves(fabric) == Some(true)));
+    let name = plugin.and_then(|plugin| plugin.names.iter().find(|name| !name.contains('*')));
+    // Where the fabric's plugin is lost, that is what needs mending. Unsetting the name would only hide it.
+    let may_unset = plugin.is_some() || fabric.is_none_or(|fabric| fabric.built_in);
+    let setting = stack.settings.values.get(NET_NAME).filter(|_| may_unset);
+    let unset = setting.map(|setting| Fix { is_unsafe: true, ..Fix::new([setting.change(NET_NAME, None)]) });
     Cure::Ready(name.map(|name| Fix::new([Action::set(NET_NAME, name)])).into_iter().chain(unset).collect())
 }
 
@@ -185,7 +191,7 @@ pub fn named_and_lost(context: &Context, kind: PluginKind) -> Option<Option<Deta
     if falls_back {
         detail = detail
             .line(format!("NCCL takes the net plugin's own {} instead", kind.word()))
-            .at_most(crate::policy::Severity::Note, true);
+            .at_most(Severity::Note, true);
     }
     let folders =
         context.site.inventory.paths_named(&failed.request.name).iter().map(|file| path::parent(file).to_owned());

@@ -13,7 +13,8 @@ use crate::target::{PLATFORMS, Target, Targets};
 
 const NONE: &str = "none";
 
-/// Where the image is judged for. Every fact that is given must hold. `none` stands for one that the target leaves open.
+/// Where the image is judged for. Every fact that is given must hold. `none` stands for one that the target leaves
+/// open.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct TargetIs {

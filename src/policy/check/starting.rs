@@ -8,6 +8,7 @@ use crate::base::path;
 use crate::base::pattern::Glob;
 use crate::base::text::listed;
 use crate::loader::{CACHE_FILE, Environment, Fault, Load, Process, Via};
+use crate::policy::evidence::installed_in;
 use crate::policy::{Action, Context, Cure, Detail, Evidence, Fix, Severity};
 use crate::rootfs::{Miss, User};
 use crate::stack::variables::VARIABLES;
@@ -39,6 +40,17 @@ impl Starting {
             Self::Readable => Verdict::faults(context.stack().map(|stack| unreadable(context, stack))),
             Self::SettingsSurviveSsh => {
                 Verdict::faults(context.files().exists("/usr/sbin/sshd").then(|| lost_over_ssh(context)))
+            }
+            Self::Decidable if context.stacks.is_empty() && context.doubts.is_empty() => {
+                let libraries = context.site.inventory.installed.iter();
+                match libraries.filter(|it| it.component.collectives.is_some()).min_by_key(|it| it.path.len()) {
+                    Some(nccl) => {
+                        let message =
+                            "the image has NCCL, and neither a plain program nor a Python environment finds it";
+                        Verdict::Unknown(Detail::new("", message).lines([installed_in(context.site, nccl)]))
+                    }
+                    None => Verdict::Pass(Vec::new()),
+                }
             }
             Self::Decidable => {
                 let doubts: Vec<_> = context
@@ -102,7 +114,8 @@ fn stale_cache(context: &Context) -> Option<Detail> {
             .iter()
             .any(|entry| entry.key == name && context.files().real_path(&entry.path).as_ref() == Some(file))
     };
-    // Where ldconfig runs again, the conf files get their way. That hurts only if the shipped cache had more than they say.
+    // Where ldconfig runs again, the conf files get their way. That hurts only if the shipped cache had more than they
+    // say.
     let is_lost = !is_shipped && shipped.as_ref().is_some_and(|file| !listed_now(file));
     let is_off_target = is_shipped && rebuilt.is_some();
     let message = match (is_lost, is_shipped) {

@@ -7,8 +7,8 @@ use super::Verdict;
 use crate::base::path;
 use crate::policy::evidence::describe_fault;
 use crate::policy::{Action, Context, Cure, Detail, Fix, Severity};
-use crate::stack::Setting;
 use crate::stack::ucc::{MPI_PREFIX, Ucc, list_allows, tune_wants};
+use crate::stack::{Setting, Stack};
 
 const ENABLE: &str = "OMPI_MCA_coll_ucc_enable";
 /// The first is the list that counts. It inherits from the second.
@@ -135,7 +135,7 @@ fn excluded(context: &Context, ucc: &Ucc, wish: &Wish) -> Option<Detail> {
 fn unloadable(context: &Context, ucc: &Ucc, wish: &Wish) -> Option<Detail> {
     let load = if ucc.load.is_ok() { ucc.open_transport(&wish.transport)? } else { ucc.load.clone() };
     // A framework may have loaded what the module lacks, such as its wheel's NCCL.
-    let loads_in = |stack: &crate::stack::Stack| {
+    let loads_in = |stack: &Stack| {
         Ucc::find(context.site, &stack.process, context.env())
             .and_then(|ucc| ucc.open_transport(&wish.transport))
             .is_some_and(|load| load.is_ok())

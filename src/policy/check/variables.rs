@@ -6,6 +6,7 @@ use serde::Deserialize;
 use super::Verdict;
 use crate::base::pattern::Glob;
 use crate::base::text::{UNKNOWN, nearest};
+use crate::base::version::Range;
 use crate::policy::{Action, Context, Cure, Detail, Fix, Severity};
 use crate::stack::variables::{Effect, VARIABLES, ValueType, is_relevant};
 use crate::stack::{Installed, Setting, Settings, Stack};
@@ -52,14 +53,15 @@ fn is_plain(name: &str) -> bool {
 }
 
 /// The component that reads it, its type, and in which releases.
-fn known(name: &str) -> Option<(&'static str, ValueType, &'static crate::base::version::Range)> {
+fn known(name: &str) -> Option<(&'static str, ValueType, &'static Range)> {
     VARIABLES
         .read
         .iter()
         .find_map(|(component, names)| names.get(name).map(|(kind, releases)| (component.as_str(), *kind, releases)))
 }
 
-/// Whether a library in the image holds the name. That covers releases newer than our lists, and frameworks' own variables.
+/// Whether a library in the image holds the name. That covers releases newer than our lists, and frameworks' own
+/// variables.
 fn is_in_a_binary(context: &Context, name: &str) -> bool {
     let loaded = context.stacks.iter().flat_map(Stack::objects).map(|object| &object.elf);
     context
@@ -86,10 +88,21 @@ fn misspelt(context: &Context, name: &str, setting: &Setting) -> Option<Detail> 
     {
         return None;
     }
-    let (near, edits) = nearest(&upper, VARIABLES.read.values().flat_map(|names| names.keys()).map(String::as_str))?;
+    let names = || VARIABLES.read.values().flat_map(|names| names.keys()).map(String::as_str);
+    let (near, edits) = nearest(&upper, names())?;
+    // A word that was left out or moved is a near miss too, as in NCCL_IFNAME.
+    let has_its_words = |known: &&str| {
+        let is_as_long = known.split('_').count().checked_sub(upper.split('_').count()).is_some_and(|more| more <= 1);
+        is_as_long && upper.split('_').all(|word| known.split('_').any(|its| its == word))
+    };
+    let reworded = || names().filter(has_its_words).min_by_key(|known| known.len()).filter(|_| upper.contains("NCCL_"));
+    let Some(near) = Some(near).filter(|_| edits <= 1 + usize::from(name.len() > 12)).or_else(reworded) else {
+        let detail =
+            Detail::new(name, format!("no NCCL library in the image reads {name}")).at_most(Severity::Note, true);
+        return (name.starts_with("NCCL_") || name.starts_with("OFI_NCCL_")).then_some(detail);
+    };
     let rename = Fix::new([setting.change(name, None), setting.change(near, Some(&setting.value))]);
-    let detail = Detail::new(name, format!("nothing reads {name}; the nearest name is {near}"));
-    (edits <= 1 + usize::from(name.len() > 12)).then(|| detail.cure(Cure::Ready(vec![rename])))
+    Some(Detail::new(name, format!("nothing reads {name}; the nearest name is {near}")).cure(Cure::Ready(vec![rename])))
 }
 
 /// Quiet as long as one stack reads it: images hold several releases.

@@ -205,7 +205,8 @@ fn too_old(context: &Context, pin: &Pin, gpu: &str) -> Option<Detail> {
     Some(Detail::new(&pin.component, message).at(&copy.path).lines([copy.evidence]).cure(Cure::Version(pin.clone())))
 }
 
-/// One finding for a component, however many advisories apply. It has no cure: an advisory alone never changes a version.
+/// One finding for a component, however many advisories apply. It has no cure: an advisory alone never changes a
+/// version.
 fn advisories(context: &Context, component: &Component) -> Option<Detail> {
     let mut known =
         context.policy.advisories.iter().filter(|advisory| *advisory.component.get_ref() == component.name).peekable();

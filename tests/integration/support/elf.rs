@@ -1,4 +1,5 @@
-//! Writes tiny shared libraries that have dynamic tables and no code. The same call gives the same bytes on any machine.
+//! Writes tiny shared libraries that have dynamic tables and no code. The same call gives the same bytes on any
+//! machine.
 
 pub const ARM64: u16 = 183;
 

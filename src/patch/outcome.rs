@@ -1,0 +1,200 @@
+//! Putting proved steps together as a plan, with what they change and what they leave.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::{Result, anyhow};
+
+use super::apply::apply;
+use super::layer::ThinLayer;
+use super::planner::State;
+use super::proof::{Cause, Snapshot, cause};
+use super::{Install, Plan, Planner, ReadinessChange, Refusal, Step, Supplied};
+use crate::lint::Subject;
+use crate::loader::{Environment, PRELOAD};
+use crate::policy::{Action, Finding, Fix};
+use crate::stack::{Nccl, Site, Stack};
+use crate::target::{DriverPlacement, Place};
+
+const INSTALL_FOLDER: &str = "/opt/imglint/pinned";
+
+impl Planner<'_> {
+    pub(super) fn readiness(&self, before: &Snapshot, after: &Subject) -> Vec<ReadinessChange> {
+        let mut changes: Vec<ReadinessChange> = Vec::new();
+        for old in before.own() {
+            let site = Site::new(&after.ground, &old.site.place, old.site.cache, Some(old.site.inventory.clone()));
+            let stacks = site.stacks(&self.linter.described_launch(after, &site).env);
+            let columns =
+                self.linter.table(&before.subject, old).iter().zip(self.linter.readiness(after, &site, &stacks));
+            for (was, is) in columns {
+                for (stack, &before) in old.reported().stacks.iter().zip(&was.cells) {
+                    let after = stacks.iter().position(|it| it.name == stack.name).map_or(before, |at| is.cells[at]);
+                    if after != before
+                        && !changes.iter().any(|known| known.stack == stack.name && known.fabric == was.title)
+                    {
+                        changes.push(ReadinessChange {
+                            stack: stack.name.clone(),
+                            fabric: was.title.clone(),
+                            before,
+                            after,
+                        });
+                    }
+                }
+            }
+        }
+        changes
+    }
+
+    pub(super) fn finish(
+        &self,
+        base: &Subject,
+        places: &[Place],
+        mut supplied: Vec<Supplied>,
+        state: &State,
+        refusals: &BTreeMap<Cause, Refusal>,
+    ) -> Result<Plan> {
+        let loaded: Vec<&str> = state
+            .snapshot
+            .own()
+            .flat_map(|judgement| &judgement.runs)
+            .flat_map(|run| &run.stacks)
+            .flat_map(Stack::objects)
+            .map(|it| it.path.as_str())
+            .collect();
+        let offered = supplied.len();
+        supplied.retain(|file| {
+            file.changes.iter().any(|(path, _)| {
+                base.ground.files.real_destination(path).is_some_and(|real| loaded.contains(&real.as_str()))
+            })
+        });
+        let patched = apply(base, &supplied, &state.steps).map_err(|why| anyhow!(why))?;
+        // An unused file must not shape the verdict: without it, a plugin is missing and not just unreachable.
+        let fresh =
+            (supplied.len() != offered).then(|| Snapshot::take(self.linter, patched.subject.clone(), places, None));
+        let after = fresh.as_ref().unwrap_or(&state.snapshot);
+        let before = Snapshot {
+            subject: base.clone(),
+            places: places
+                .iter()
+                .map(|place| vec![self.linter.judge_under(base, place, place.runtime.cache, None)])
+                .collect(),
+        };
+        let mut remaining: Vec<(Finding, Refusal)> = Vec::new();
+        for finding in self.open_findings(after) {
+            if !remaining.iter().any(|(known, _)| known.message == finding.message) {
+                remaining.push((finding.clone(), refusals.get(&cause(&finding)).cloned().unwrap_or(Refusal::NoFix)));
+            }
+        }
+        let (old, mut new): (Environment, Environment) =
+            (base.env.iter().cloned().collect(), patched.subject.env.iter().cloned().collect());
+        let mut steps = state.steps.clone();
+        let install = self.install(after, &mut remaining, &mut steps);
+        steps[state.steps.len()..].iter().for_each(|step| new = step.fix.applied_to(&new));
+        let mut variables: Vec<(String, Option<String>)> = Vec::new();
+        for name in steps.iter().flat_map(|step| &step.fix.actions).filter_map(Action::variable) {
+            if old.get(name) != new.get(name) && variables.iter().all(|(known, _)| known != name) {
+                variables.push((name.to_owned(), new.get(name).cloned()));
+            }
+        }
+        let files = patched.overlay.changes().clone();
+        let host_folders = |place: &Place| {
+            let driver =
+                if let DriverPlacement::Mounted(folder) = &place.runtime.driver { Some(folder.clone()) } else { None };
+            place
+                .mounts
+                .iter()
+                .cloned()
+                .chain(driver.filter(|folder| !place.mounts.iter().any(|mount| folder.starts_with(mount))))
+                .collect::<Vec<_>>()
+        };
+        let is_named = |mount: &String| {
+            steps.iter().flat_map(|step| &step.fix.actions).any(|action| action.to_string().contains(mount.as_str()))
+        };
+        Ok(Plan {
+            layer: (!files.is_empty() && !self.for_dockerfile)
+                .then(|| ThinLayer::build(&*base.ground.files.tree, &files))
+                .transpose()?,
+            readiness: self.readiness(&before, &after.subject),
+            loads: changed_loads(&before, after),
+            mounts: places
+                .iter()
+                .flat_map(host_folders)
+                .filter(is_named)
+                .collect::<BTreeSet<_>>()
+                .into_iter()
+                .collect(),
+            edits: patched.edits,
+            ldconfig: patched.ldconfig,
+            steps,
+            variables,
+            files,
+            supplied,
+            install,
+            remaining,
+        })
+    }
+
+    /// With no copy of the pinned NCCL at hand, a Dockerfile can still fetch one.
+    fn install(
+        &self,
+        after: &Snapshot,
+        remaining: &mut Vec<(Finding, Refusal)>,
+        steps: &mut Vec<Step>,
+    ) -> Option<Install> {
+        let judgement = after.own().next()?;
+        let nccl = &judgement.reported().stacks.iter().find_map(|stack| stack.nccl.as_ref())?.installed;
+        let pin = self.linter.rules.policy.pins.iter().find(|pin| pin.component == nccl.component.name)?;
+        let is_broken_pin = |(finding, refusal): &(Finding, Refusal)| {
+            finding.rule.id() == "version-pin" && finding.subject == pin.component && *refusal == Refusal::NoFix
+        };
+        let first = remaining.iter().position(is_broken_pin).filter(|_| {
+            self.for_dockerfile && !judgement.site.inventory.of(&pin.component).any(|copy| copy.is(&pin.range))
+        })?;
+        let framework = judgement.reported().stacks.iter().find_map(|stack| stack.framework_cuda());
+        let package = nccl
+            .component
+            .collectives
+            .as_ref()?
+            .pip
+            .as_ref()?
+            .replace("{cuda}", &framework.or_else(|| Nccl::cuda(&nccl.elf))?.major().to_string());
+        if !self.allow_unsafe {
+            remaining
+                .iter_mut()
+                .filter(|left| is_broken_pin(left))
+                .for_each(|(_, refusal)| *refusal = Refusal::NeedsUnsafe);
+            return None;
+        }
+        let library = format!("{INSTALL_FOLDER}/nvidia/nccl/lib/{}", nccl.component.library.as_ref()?);
+        let finding = &remaining[first].0;
+        steps.push(Step {
+            rule: finding.rule.id().to_owned(),
+            message: finding.message.clone(),
+            fix: Fix::new([Action::prepend(PRELOAD, std::slice::from_ref(&library))]),
+        });
+        remaining.retain(|left| !is_broken_pin(left));
+        Some(Install {
+            requirement: format!("{package}{}", pin.range.for_pip()),
+            folder: INSTALL_FOLDER.into(),
+            library,
+        })
+    }
+}
+
+fn changed_loads(before: &Snapshot, after: &Snapshot) -> Vec<(String, String, String)> {
+    let describe = |stack: &Stack| match (&stack.nccl, stack.net.selected()) {
+        (Some(nccl), Some(plugin)) => format!("{} with {}", nccl.installed, plugin.title()),
+        (Some(nccl), None) if stack.root.is_ok() => format!("{} with no plugin", nccl.installed),
+        _ => "does not load".to_owned(),
+    };
+    let stacks = before.own().zip(after.own()).flat_map(|(old, new)| {
+        old.reported()
+            .stacks
+            .iter()
+            .filter_map(|stack| Some((stack, new.reported().stacks.iter().find(|it| it.name == stack.name)?)))
+    });
+    let changes: BTreeSet<_> = stacks
+        .map(|(old, new)| (old.name.clone(), describe(old), describe(new)))
+        .filter(|(_, was, is)| was != is)
+        .collect();
+    changes.into_iter().collect()
+}

@@ -1,0 +1,156 @@
+//! Checks on the libfabric that the plugin gets.
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::Verdict;
+use crate::base::path;
+use crate::loader::Mode;
+use crate::policy::evidence::{describe_fault, how_found, installed_in};
+use crate::policy::{Action, Context, Cure, Detail, Fix, Severity};
+use crate::stack::{Installed, Plugin, Settings, Stack};
+use crate::target::Fabric;
+
+const LIBFABRIC: &str = "libfabric";
+const PROVIDER_LIST: &str = "FI_PROVIDER";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Libfabric {
+    /// The plugin gets the libfabric that was installed for it.
+    Own,
+    /// That libfabric has CUDA support.
+    HasCuda,
+    /// It has the fabric's provider.
+    HasProvider,
+    /// `FI_PROVIDER` allows that provider.
+    ProviderAllowed,
+}
+
+impl Libfabric {
+    pub fn verdict(self, context: &Context) -> Verdict {
+        let Some((fabric, (stack, _))) = context.fabric().and_then(|fabric| Some((fabric, context.running()?))) else {
+            return Verdict::NotApplicable;
+        };
+        let plugin = stack.net.selected().filter(|plugin| plugin.serves(fabric) == Some(true));
+        let libfabric = || Some((plugin?, plugin?.dependency(LIBFABRIC)?, fabric.libfabric_provider.as_deref()?));
+        Verdict::faults(match self {
+            Self::Own => libfabric().map(|(plugin, loaded, _)| shadowed(context, plugin, &loaded, fabric)),
+            Self::HasCuda => libfabric().map(|(plugin, loaded, _)| without_cuda(context, stack, plugin, &loaded)),
+            Self::HasProvider => libfabric().map(|(plugin, loaded, name)| {
+                let detail = Detail::new(
+                    name,
+                    format!("{loaded} has no {name} provider, so the plugin cannot use {}", fabric.title),
+                )
+                .at(&loaded.path);
+                let others = context
+                    .site
+                    .inventory
+                    .of(LIBFABRIC)
+                    .filter(|other| other.has_feature(name))
+                    .map(|other| other.path.clone());
+                // Sites mount their own libfabric for fabrics that have no verbs provider.
+                let detail = detail
+                    .line(loaded_as(context, plugin, &loaded))
+                    .cure(Cure::Prefer(others.collect()))
+                    .at_most(Severity::Warning, fabric.verbs_providers.is_empty());
+                (!has_provider(plugin, &loaded, &stack.settings, name)).then_some(detail)
+            }),
+            Self::ProviderAllowed => libfabric().map(|(_, loaded, name)| {
+                let setting = stack.settings.values.get(PROVIDER_LIST).filter(|_| !allows(&stack.settings, name))?;
+                let detail = Detail::new(
+                    PROVIDER_LIST,
+                    format!("{PROVIDER_LIST} leaves out {name}, so the plugin cannot use {}", fabric.title),
+                );
+                Some(
+                    detail
+                        .at(&loaded.path)
+                        .line(context.quote(PROVIDER_LIST, setting))
+                        .cure(Cure::Ready(vec![Fix::new([Action::set(PROVIDER_LIST, name)])])),
+                )
+            }),
+        })
+    }
+}
+
+fn loaded_as(context: &Context, plugin: &Plugin, loaded: &Installed) -> String {
+    let object = plugin.load.closure().find(|object| object.path == loaded.path);
+    format!(
+        "the plugin gets {}",
+        object.map_or_else(|| loaded.path.clone(), |object| how_found(context.site, &object.request, &loaded.path))
+    )
+}
+
+/// The libfabric that came with the plugin's family, if the image has it.
+pub fn companion<'a>(context: &Context<'a>, plugin: &Installed) -> Option<&'a Installed> {
+    let prefix = plugin.component.plugin.as_ref()?.companions.as_ref()?;
+    context
+        .site
+        .inventory
+        .of(LIBFABRIC)
+        .find(|other| path::is_within(&other.path, prefix) && other.elf.machine == plugin.elf.machine)
+}
+
+fn shadowed(context: &Context, plugin: &Plugin, loaded: &Installed, fabric: &Fabric) -> Option<Detail> {
+    let own = companion(context, plugin.installed.as_ref()?)
+        .filter(|own| own.has_feature(fabric.libfabric_provider.as_deref().unwrap_or_default()))?;
+    let is_distributions = plugin
+        .load
+        .process
+        .libc
+        .default_folders
+        .iter()
+        .any(|folder| context.files().real_path(folder).as_deref() == Some(path::parent(&loaded.path)));
+    let detail = Detail::new(LIBFABRIC, format!("the distribution's {loaded} loads ahead of Amazon's"))
+        .at(&loaded.path)
+        .line(loaded_as(context, plugin, loaded));
+    is_distributions.then(|| detail.lines([installed_in(context.site, own)]).cure(Cure::Prefer(vec![own.path.clone()])))
+}
+
+fn without_cuda(context: &Context, stack: &Stack, plugin: &Plugin, loaded: &Installed) -> Option<Detail> {
+    // RCCL has no use for it, and older releases lack the string that shows it.
+    stack.nccl.as_ref().filter(|nccl| nccl.installed.component.name == "nccl" && loaded.shows_features())?;
+    let detail =
+        |message: String| Detail::new(LIBFABRIC, message).at(&loaded.path).line(loaded_as(context, plugin, loaded));
+    if !loaded.has_feature("cuda") {
+        return Some(detail(format!("{loaded} was built without CUDA support, so GPUDirect RDMA is off")));
+    }
+    let (name, process) = (loaded.opens()?, &plugin.load.process);
+    let load =
+        Some(process.open(name, process.objects.iter().position(|object| object.path == loaded.path)?, Mode::Local))
+            .filter(|load| !load.is_ok())?;
+    Some(
+        detail(format!("{loaded} cannot open {name}, so its CUDA support is off"))
+            .lines(describe_fault(context.site, &load))
+            .cure(Cure::BareName { name: name.to_owned() }),
+    )
+}
+
+/// Built in, or loadable as `lib<name>-fi.so`.
+fn has_provider(plugin: &Plugin, libfabric: &Installed, settings: &Settings, name: &str) -> bool {
+    let file = format!("lib{name}-fi.so");
+    let mut places = match settings.get("FI_PROVIDER_PATH") {
+        Some(list) => list
+            .trim_start_matches('@')
+            .split(':')
+            .map(|entry| entry.strip_prefix('+').map_or_else(|| path::join(entry, &file), str::to_owned))
+            .collect(),
+        None => vec![file.clone(), format!("{}/libfabric/{file}", path::parent(&libfabric.path))],
+    };
+    places.retain(|place| place.ends_with(&file));
+    libfabric.has_feature(name) || places.iter().any(|place| plugin.load.process.open(place, 0, Mode::Local).is_ok())
+}
+
+/// A leading `^` turns the whole list into exclusions.
+fn allows(settings: &Settings, provider: &str) -> bool {
+    let names = |list: &str| list.split([',', ';']).any(|name| name.eq_ignore_ascii_case(provider));
+    settings
+        .get(PROVIDER_LIST)
+        .filter(|list| !list.is_empty())
+        .is_none_or(|list| list.strip_prefix('^').map_or_else(|| names(list), |excluded| !names(excluded)))
+}
+
+pub fn lacks_libfabric_provider(plugin: &Plugin, settings: &Settings, fabric: &Fabric) -> bool {
+    let both = fabric.libfabric_provider.as_ref().zip(plugin.dependency(LIBFABRIC));
+    both.is_some_and(|(name, libfabric)| !has_provider(plugin, &libfabric, settings, name) || !allows(settings, name))
+}
