@@ -12,12 +12,9 @@ use super::{Run, Sandbox};
 pub fn skip(what_is_missing: &str) -> bool {
     assert!(std::env::var_os("CI").is_none(), "CI needs {what_is_missing}");
     // Straight to the stream, which the test harness does not capture.
-    writeln!(
-        std::io::stderr(),
-        "skipped {}: it needs {what_is_missing}",
-        std::thread::current().name().unwrap_or_default()
-    )
-    .unwrap();
+    let mut uncaptured = std::io::stderr();
+    writeln!(uncaptured, "skipped {}: it needs {what_is_missing}", std::thread::current().name().unwrap_or_default())
+        .unwrap();
     true
 }
 
