@@ -61,8 +61,12 @@ enum PatchFormat {
 
 impl Fix {
     pub fn run(self) -> Result<Exit> {
-        let launcher = [None, Some(Launcher::Kubernetes), Some(Launcher::Docker), Some(Launcher::Srun), None]
-            [self.format as usize];
+        let launcher = match self.format {
+            PatchFormat::Kubernetes => Some(Launcher::Kubernetes),
+            PatchFormat::DockerRun => Some(Launcher::Docker),
+            PatchFormat::Srun => Some(Launcher::Srun),
+            PatchFormat::Dockerfile | PatchFormat::Json => None,
+        };
         ensure!(
             launcher.is_none() || self.output.is_none(),
             "--output writes an image, and this --format gives settings in place of one"

@@ -92,29 +92,22 @@ fn describe_verbs(context: &Context, fabric: &Fabric, fault: VerbsFault) -> (Ver
     let absent = detail(format!("libibverbs has no {name} provider"))
         .at(&verbs)
         .line(format!("libibverbs is {}", context.files().with_origin(&verbs)));
+    let stem = format!("lib{name}-rdmav");
+    let mut copies = site.inventory.paths_starting(&stem);
     let load = match failure {
         Provider::Fails(load) => load,
         Provider::NotNamed { folder } => {
             let file =
                 Action::WriteFile { path: format!("{folder}/{name}.driver"), content: format!("driver {name}\n") };
-            return (
-                Verbs::ProviderPresent,
-                absent.line(format!("no file in {folder} says \"driver {name}\"")).cure(Cure::Ready(
-                    site.inventory
-                        .paths_starting(&format!("lib{name}-rdmav"))
-                        .take(1)
-                        .map(|_| Fix::new([file.clone()]))
-                        .collect(),
-                )),
-            );
+            // Naming a provider helps only if the image has it.
+            let fixes = if copies.next().is_some() { vec![Fix::new([file])] } else { Vec::new() };
+            let detail = absent.line(format!("no file in {folder} says \"driver {name}\""));
+            return (Verbs::ProviderPresent, detail.cure(Cure::Ready(fixes)));
         }
         Provider::Loads(_) => return (Verbs::ProviderPresent, absent),
     };
     let wanted = path::file_name(&load.request.name);
-    let other_abi = site
-        .inventory
-        .paths_starting(&format!("lib{name}-rdmav"))
-        .find(|other| path::file_name(other) != wanted && context.files().exists(other));
+    let other_abi = copies.find(|other| path::file_name(other) != wanted && context.files().exists(other));
     if other_abi.is_none() && !load.faults.iter().any(|fault| matches!(fault, Fault::Version { .. })) {
         return (Verbs::ProviderPresent, absent.lines(describe_fault(site, &load)));
     }

@@ -11,18 +11,23 @@ const OWN_FOLDER: &str = "/opt/imglint/lib";
 const OWN_CONF: &str = "/etc/ld.so.conf.d/000-imglint.conf";
 
 /// The same kind of process under another environment, before NCCL opens a plugin.
-pub fn process_under(context: &Context, env: &Environment) -> Process {
+fn process_under(context: &Context, env: &Environment) -> Process {
     let replayed = context.stack().and_then(|stack| context.site.replay(stack, env)).filter(|stack| stack.root.is_ok());
     let program = context.stack().and_then(|stack| stack.python.as_ref()?.interpreter.as_deref());
     replayed.map_or_else(|| Process::start(&context.site.loader, program, env).process, |stack| stack.process)
+}
+
+/// How `name` loads with the folders of these copies at the front of the search path.
+pub fn load_with(context: &Context, name: &str, copies: &[String]) -> Load {
+    let env = Fix::new([Action::prepend(LIBRARY_PATH, &folders(copies))]).applied_to(context.env());
+    process_under(context, &env).open(name, 0, Mode::Local)
 }
 
 /// The copies in the image that must come first for `name` to load, by the names that they are asked for under.
 pub fn needed_copies(context: &Context, name: &str, mut copies: Vec<String>) -> Option<Vec<String>> {
     let (files, machine) = (context.files(), context.site.ground.machine);
     for _ in 0..ROUNDS {
-        let env = Fix::new([Action::prepend(LIBRARY_PATH, &folders(&copies))]).applied_to(context.env());
-        let load: Load = process_under(context, &env).open(name, 0, Mode::Local);
+        let load = load_with(context, name, &copies);
         let Some(fault) = load.faults.first() else { return Some(copies) };
         let (names, version, symbol) = match fault {
             Fault::Unloadable(request) => (vec![request.name.clone()], None, None),

@@ -2,9 +2,9 @@
 
 use std::cmp::Reverse;
 
-use super::library::{folders, in_conf, linked, moved, needed_copies, on_path, process_under, under_own_names};
+use super::library::{folders, in_conf, linked, load_with, moved, needed_copies, on_path, under_own_names};
 use crate::base::path;
-use crate::loader::{LIBRARY_PATH, Mode};
+
 use crate::policy::check::libfabric::companion;
 use crate::policy::check::net_plugin::plugins_for;
 use crate::policy::{Action, Context, Fix};
@@ -58,11 +58,7 @@ impl<'a> PluginWays<'a> {
         let mut copies = needed_copies(context, &plugin.path, Vec::new())?;
         // It may load with the distribution's libfabric, and still should get its own.
         if let Some(own) = companion(context, plugin) {
-            let load = process_under(
-                context,
-                &Fix::new([Action::prepend(LIBRARY_PATH, &folders(&copies))]).applied_to(context.env()),
-            )
-            .open(&plugin.path, 0, Mode::Local);
+            let load = load_with(context, &plugin.path, &copies);
             let alias = context
                 .site
                 .inventory
