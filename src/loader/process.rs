@@ -79,6 +79,11 @@ impl Load {
     pub fn closure(&self) -> impl Iterator<Item = &Object> {
         self.process.closure(self.object).into_iter().map(|object| &*self.process.objects[object])
     }
+
+    /// The dependency whose own need this fault is about. `None` when it is about the file itself.
+    pub fn dependency_in_need(&self, fault: &Fault) -> Option<&Object> {
+        self.closure().skip(1).find(|object| object.path == fault.object())
+    }
 }
 
 /// What a search ends with, unless it finds nothing.

@@ -108,7 +108,7 @@ pub fn describe_fault(site: &Site, load: &Load) -> Vec<Evidence> {
         Fault::Symbols { .. } => {}
     }
     // The dependency that is in need may itself be the wrong copy.
-    if let Some(dependency) = load.closure().skip(1).find(|object| object.path == fault.object()) {
+    if let Some(dependency) = load.dependency_in_need(fault) {
         let rivals = other_copies(&dependency.request.name, Some(dependency.path.clone()));
         lines.extend((!rivals.is_empty()).then(|| how(dependency)).into_iter().chain(rivals));
     }

@@ -60,7 +60,7 @@ pub fn needed_copies(context: &Context, name: &str, mut copies: Vec<String>) -> 
         };
         let named = |name: &String| context.site.inventory.paths_named(name);
         // If nothing has what a dependency lacks, another copy of that dependency may not need it.
-        let dependency = load.closure().skip(1).find(|object| object.path == fault.object());
+        let dependency = load.dependency_in_need(fault);
         let rivals = dependency.into_iter().flat_map(|object| {
             named(&object.request.name)
                 .iter()
