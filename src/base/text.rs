@@ -43,7 +43,9 @@ pub fn printable(text: &str) -> String {
             shown.push(character);
         }
     }
-    shown
+    // GitHub's runner takes `::` at a line's start for a command, and `##[` anywhere.
+    let shown = shown.replace("##[", "##\\u{5b}");
+    if shown.trim_start().starts_with("::") { shown.replacen(':', "\\u{3a}", 1) } else { shown }
 }
 
 pub fn shortened(text: &str, most: usize) -> String {
@@ -103,5 +105,6 @@ mod tests {
     #[test]
     fn escapes_and_line_breaks_are_shown_not_obeyed() {
         assert_eq!(printable("a\x1b[2J\nb\u{202e}é"), "a\\u{1b}[2J\\nb\\u{202e}é");
+        assert_eq!(printable(" ::add-mask::x ##[error]"), " \\u{3a}:add-mask::x ##\\u{5b}error]");
     }
 }

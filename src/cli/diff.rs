@@ -38,10 +38,7 @@ impl Diff {
             before.iter().zip(&after).map(|(before, after)| Difference::between(before, after)).collect();
         print_entries(self.format, "differences", &differences, Difference::text)?;
         Ok(Exit::findings_if(
-            differences
-                .iter()
-                .flat_map(|it| &it.new_findings)
-                .any(|finding| finding.fails(linter.rules.fail_on, linter.rules.fail_on_unknown)),
+            differences.iter().flat_map(|it| &it.new_findings).any(|finding| finding.fails(&linter.rules)),
         ))
     }
 }

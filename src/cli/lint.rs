@@ -5,18 +5,21 @@ use std::path::PathBuf;
 use anyhow::{Result, bail};
 use clap::{Args, Subcommand};
 
-use super::{Command, Common, Exit, Format, complain, print, print_json};
+use super::output::Outputs;
+use super::{Command, Common, Exit};
 use crate::lint::LintOptions;
-use crate::report::{self, Baseline, Report};
+use crate::report::{Baseline, Dockerfile, Report};
 
 #[derive(Args)]
 pub struct Lint {
     /// The images to judge
     #[arg(required = true, value_name = "IMAGE")]
     images: Vec<String>,
-    /// The report's form
-    #[arg(long, value_enum, default_value_t)]
-    format: Format,
+    #[command(flatten)]
+    outputs: Outputs,
+    /// The Dockerfile that built the image. Each finding is then placed at its line
+    #[arg(long, value_name = "FILE")]
+    dockerfile: Option<PathBuf>,
     /// An earlier JSON report. Only findings that it lacks fail the run
     #[arg(long, value_name = "FILE")]
     baseline: Option<PathBuf>,
@@ -34,19 +37,14 @@ impl Lint {
         }
         let linter = self.common.linter()?;
         let baseline = self.baseline.as_deref().map(Baseline::read).transpose()?;
+        let dockerfile = self.dockerfile.as_deref().map(Dockerfile::read).transpose()?;
+        self.outputs.check()?;
         let mut report = Report::of(&linter, &self.images);
-        baseline.iter().for_each(|baseline| report.images.iter_mut().for_each(|image| baseline.apply(image)));
-        match self.format {
-            _ if report.images.is_empty() => {}
-            Format::Text => print(&report::text(&report, &repeated_options(&self.common.options)))?,
-            Format::Json => print_json(&report)?,
+        for image in &mut report.images {
+            dockerfile.iter().for_each(|dockerfile| dockerfile.locate(&mut image.findings));
+            baseline.iter().for_each(|baseline| baseline.apply(image));
         }
-        let failing = report
-            .images
-            .iter()
-            .flat_map(|image| &image.findings)
-            .any(|finding| finding.fails(linter.rules.fail_on, linter.rules.fail_on_unknown));
-        Ok(report.errors.iter().map(|error| complain(&error.message)).fold(Exit::findings_if(failing), Exit::max))
+        self.outputs.deliver(&report, &linter.rules, &repeated_options(&self.common.options))
     }
 }
 

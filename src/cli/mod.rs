@@ -5,6 +5,7 @@ mod diff;
 mod fix;
 mod inspect;
 mod lint;
+mod output;
 mod rules;
 mod why;
 

@@ -1,6 +1,6 @@
 //! Putting search traces and load faults into a few lines.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::base::path;
 use crate::base::text::listed;
@@ -8,7 +8,7 @@ use crate::loader::{Fault, Load, Object, Request, Step, Tried, Via};
 use crate::stack::{Installed, Site};
 
 /// One line in support of a finding.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Evidence {
     /// Set on the rows of a search trace, where it names the loader's mechanism.

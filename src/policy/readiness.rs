@@ -1,19 +1,24 @@
 //! One cell of the readiness table: how a stack would do on a fabric.
 
+use serde::{Deserialize, Serialize};
+
 use super::check::libfabric::lacks_libfabric_provider;
 use super::check::verbs::verbs_fault;
 use crate::stack::{NET_NAME, Outcome, Stack};
 use crate::target::Fabric;
 
 /// Worst first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum Readiness {
     Fails,
     TcpFallback,
     WrongPlugin,
     Unknown,
     Ready,
+    #[serde(rename(serialize = "ready"))]
     ReadyWithPlugin,
+    #[serde(rename(serialize = "ready"))]
     ReadyWithHostPlugin,
 }
 
@@ -57,11 +62,6 @@ impl Readiness {
 
     pub fn is_ready(self) -> bool {
         self >= Self::Ready
-    }
-
-    /// For JSON.
-    pub fn key(self) -> &'static str {
-        ["fails", "tcp-fallback", "wrong-plugin", "unknown", "ready", "ready", "ready"][self as usize]
     }
 
     pub fn words(self) -> &'static str {

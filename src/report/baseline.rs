@@ -34,7 +34,7 @@ struct KnownFinding {
 }
 
 /// The name without its tag or digest, which change with every build.
-fn repository(reference: &str) -> &str {
+pub(super) fn repository(reference: &str) -> &str {
     let name = reference.split('@').next().unwrap_or(reference);
     name.rsplit_once(':')
         .filter(|(start, tag)| !tag.contains('/') && !start.ends_with("archive") && *start != "oci")

@@ -2,20 +2,34 @@
 
 mod baseline;
 mod diff;
+mod dockerfile;
+mod github;
+mod html;
 mod inspect;
+mod junit;
 mod manual;
+mod markdown;
 mod model;
 mod page;
 mod plan;
+mod sarif;
+mod section;
 mod text;
+mod trace;
 mod why;
 
 pub use baseline::Baseline;
 pub use diff::Difference;
+pub use dockerfile::Dockerfile;
+pub use github::github;
+pub use html::html;
 pub use inspect::Inspection;
+pub use junit::junit;
 pub use manual::{explanation, rule_list, rule_manual, target_list};
+pub use markdown::markdown;
 pub use model::{Finding, ImageReport, Library, Outcome, Report, Stack};
 pub use plan::{plan_summary, plans_as_json};
+pub use sarif::sarif;
 pub use text::text;
 pub use why::Why;
 

@@ -3,34 +3,43 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result};
-use serde::Serialize;
+use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
 
 use super::SCHEMA;
-use crate::lint::{Column, Judgement, Linter, Subject};
-use crate::policy::{self, Evidence, FailOn, Readiness, Severity};
-use crate::stack::{self, Installed};
+use super::trace::Traces;
+use crate::base::text::printable;
+use crate::lint::{Column, Judgement, Linter, Rules, Subject};
+use crate::policy::{self, Evidence, Readiness, Severity};
+use crate::stack::{self, Installed, Start};
 
 /// What a lint found.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Report {
     /// The version of the JSON format.
     pub schema: u32,
     /// One for each image, platform and place.
     pub images: Vec<ImageReport>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) errors: Vec<Unread>,
 }
 
 /// An input that could not be judged.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Unread {
     pub reference: String,
     pub message: String,
 }
 
+impl Unread {
+    pub fn one_line(&self) -> String {
+        printable(&self.message.replace("\n  ", "; "))
+    }
+}
+
 /// One platform's image at one place.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct ImageReport {
     /// The image as it was named.
@@ -43,19 +52,29 @@ pub struct ImageReport {
     pub target: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) target_reason: Option<String>,
-    pub(crate) launch: &'static str,
+    pub(crate) launch: Start,
     /// What each kind of process loads.
     pub stacks: Vec<Stack>,
     /// Worst first.
     pub findings: Vec<Finding>,
     pub(crate) waived: Vec<Finding>,
     pub(crate) baselined: Vec<Finding>,
+    pub(crate) fabrics: Vec<FabricColumn>,
     #[serde(skip)]
-    pub(crate) columns: Vec<(String, String, bool)>,
+    pub(crate) traces: Traces,
+}
+
+/// A column of the readiness table.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct FabricColumn {
+    pub target: String,
+    pub title: String,
+    /// It is the fabric that the findings are about.
+    pub judged: bool,
 }
 
 /// What one kind of process loads.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Stack {
     /// `system`, or a Python environment's prefix.
@@ -66,13 +85,12 @@ pub struct Stack {
     pub outcome: Outcome,
     /// Set when the outcome is [`Outcome::Plugin`].
     pub plugin: Option<Library>,
-    pub(crate) readiness: serde_json::Map<String, serde_json::Value>,
-    #[serde(skip)]
-    pub(crate) cells: Vec<Readiness>,
+    /// By target, in the order of the image's `fabrics`.
+    pub(crate) readiness: IndexMap<String, Readiness>,
 }
 
 /// A file that loads.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Library {
     /// `None` when it cannot be read.
@@ -84,7 +102,7 @@ pub struct Library {
 }
 
 /// What NCCL selects, supposing that a plugin which loads and accepts its settings finds its device.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Outcome {
@@ -99,7 +117,7 @@ pub enum Outcome {
 }
 
 /// One cause, however many stacks it shows in.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Finding {
     /// The rule's id.
@@ -114,7 +132,7 @@ pub struct Finding {
     pub stacks: Vec<String>,
     /// The file that it is about.
     pub path: Option<String>,
-    pub(crate) launch: Option<&'static str>,
+    pub(crate) launch: Option<Start>,
     /// Why imglint says so.
     pub evidence: Vec<Evidence>,
     pub(crate) fix: Option<Proposal>,
@@ -124,10 +142,30 @@ pub struct Finding {
     pub(crate) defined_at: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) waiver_reason: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) location: Option<Line>,
+    #[serde(skip)]
+    pub(crate) leads: Leads,
+}
+
+/// A line of a Dockerfile or a manifest.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Line {
+    pub file: String,
+    pub line: usize,
+}
+
+/// What may lead from a finding to the line behind it.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Leads {
+    /// Its subject, which may be a variable, and the variables that its fix changes.
+    pub variables: Vec<String>,
+    /// The build step that made its file.
+    pub step: Option<String>,
 }
 
 /// What `imglint fix` will try first.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Proposal {
     pub actions: Vec<String>,
     #[serde(rename = "unsafe")]
@@ -191,24 +229,27 @@ impl ImageReport {
         let (run, mut findings) = (judgement.reported(), judgement.findings.clone());
         let waived = linter.rules.waivers.apply(name, &mut findings, used_waivers);
         let columns = linter.table(subject, judgement);
+        let fabric = |column: &Column| FabricColumn {
+            target: column.target.clone(),
+            title: column.title.clone(),
+            judged: column.is_judged,
+        };
         Self {
             reference: name.to_owned(),
             digest: subject.image.digest.to_string(),
             platform: subject.image.platform.to_string(),
             target: judgement.site.place.label(),
             target_reason: judgement.inferred.clone(),
-            launch: run.launch.start.word(),
+            launch: run.launch.start,
             stacks: run.stacks.iter().enumerate().map(|(at, stack)| Stack::new(stack, columns, at)).collect(),
-            findings: findings.iter().map(Finding::from).collect(),
+            findings: findings.iter().map(|finding| Finding::in_image(finding, subject)).collect(),
             waived: waived
                 .into_iter()
                 .map(|(finding, reason)| Finding { waiver_reason: Some(reason), ..Finding::from(&finding) })
                 .collect(),
             baselined: Vec::new(),
-            columns: columns
-                .iter()
-                .map(|column| (column.target.clone(), column.title.clone(), column.is_judged))
-                .collect(),
+            fabrics: columns.iter().map(fabric).collect(),
+            traces: Traces::of(subject, judgement),
         }
     }
 }
@@ -227,9 +268,12 @@ impl Stack {
             nccl: stack.nccl.as_ref().map(|nccl| Library::new(&nccl.installed.path, Some(&nccl.installed))),
             outcome,
             plugin: plugin.map(|plugin| Library::new(&plugin.path, plugin.installed.as_ref())),
-            readiness: columns.iter().map(|column| (column.target.clone(), column.cells[at].key().into())).collect(),
-            cells: columns.iter().map(|column| column.cells[at]).collect(),
+            readiness: columns.iter().map(|column| (column.target.clone(), column.cells[at])).collect(),
         }
+    }
+
+    pub(crate) fn nccl_version(&self) -> &str {
+        self.nccl.as_ref().map_or("none", |nccl| nccl.version.as_deref().unwrap_or("unknown"))
     }
 }
 
@@ -253,18 +297,28 @@ impl Finding {
             unknown: finding.unknown,
             stacks: finding.stacks.clone(),
             path: finding.path.clone(),
-            launch: finding.only_under.map(stack::Start::word),
+            launch: finding.only_under,
             evidence: finding.evidence.clone(),
             fix: finding.fixes.first().filter(|_| finding.severity > Severity::Note).map(proposal),
             remedy: finding.rule.remedy.clone(),
             fingerprint: finding.fingerprint(),
             defined_at: finding.rule.place.clone(),
             waiver_reason: None,
+            location: None,
+            leads: Leads::default(),
         }
     }
 
-    pub(crate) fn fails(&self, fail_on: FailOn, fail_on_unknown: bool) -> bool {
-        fail_on.fails(self.severity) || self.unknown && fail_on_unknown
+    fn in_image(finding: &policy::Finding, subject: &Subject) -> Self {
+        let changed = finding.fixes.iter().take(1).flat_map(|fix| &fix.actions).filter_map(policy::Action::variable);
+        let variables = [finding.subject.as_str()].into_iter().chain(changed).map(str::to_owned).collect();
+        let layer = finding.path.as_ref().and_then(|path| subject.ground.files.tree.layer(path));
+        let step = layer.and_then(|layer| subject.image.layers.get(layer)?.step.clone());
+        Self { leads: Leads { variables, step }, ..Self::from(finding) }
+    }
+
+    pub(crate) fn fails(&self, rules: &Rules) -> bool {
+        rules.fail_on.fails(self.severity) || self.unknown && rules.fail_on_unknown
     }
 
     pub(crate) fn word(&self) -> &'static str {

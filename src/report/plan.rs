@@ -96,7 +96,7 @@ pub fn plans_as_json(reference: &str, patched: &[(&Image, &Plan)], written: Opti
             json!({ "rule": step.rule, "message": step.message, "actions": actions })
         });
         let readiness = plan.readiness.iter().map(|it| {
-            let (before, after) = (it.before.key(), it.after.key());
+            let (before, after) = (it.before, it.after);
             json!({ "stack": it.stack, "fabric": it.fabric, "before": before, "after": after, "worse": it.is_worse() })
         });
         let remaining = plan.remaining.iter().map(

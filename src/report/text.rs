@@ -1,9 +1,12 @@
 //! The report for people: the answer first, then the evidence, then the cure.
 
+use super::model::FabricColumn;
 use super::page::{BAD, BOLD, DIM, GOOD, PLAIN, Page};
-use super::{Finding, ImageReport, Report, Stack};
-use crate::base::text::{counted, listed};
+use super::section::{Mood, NO_STACK};
+use super::{Finding, ImageReport, Report};
+use crate::base::text::listed;
 use crate::policy::{Readiness, Severity};
+use crate::stack::Start;
 
 /// `options` are the flags of this run, quoted, which the `fix` command that it suggests needs too.
 pub fn text(report: &Report, options: &str) -> String {
@@ -24,16 +27,17 @@ pub fn text(report: &Report, options: &str) -> String {
 
 pub(super) fn header(page: &mut Page, image: &ImageReport) {
     page.gap();
-    let launch = if image.launch == "direct" { "" } else { ", shell start" };
+    let launch = if image.launch == Start::Direct { "" } else { ", shell start" };
     let rest = format!("  {}  {}…  target {}{launch}", image.platform, &image.digest[..19], image.target);
     page.spans(&[(BOLD, &image.reference), (PLAIN, &rest)]);
-    if let Some(reason) = &image.target_reason {
-        page.spans(&[(DIM, reason)]);
-    }
+    image.remarks().iter().for_each(|remark| page.spans(&[(DIM, remark)]));
 }
 
 fn finding(page: &mut Page, finding: &Finding, stacks: usize) {
     page.heading("", finding.severity, finding.word(), &finding.rule, &finding.message);
+    if let Some(at) = &finding.location {
+        page.spans(&[(DIM, "  --> "), (PLAIN, &format!("{}:{}", at.file, at.line))]);
+    }
     if stacks > 1 && !finding.stacks.is_empty() && finding.stacks.len() != stacks {
         page.line(&format!("  in {}", listed(&finding.stacks, 3)));
     }
@@ -56,62 +60,25 @@ fn finding(page: &mut Page, finding: &Finding, stacks: usize) {
     }
 }
 
-/// Stacks that come out alike share a row, so that twenty venvs fit on one screen.
 fn table(page: &mut Page, image: &ImageReport) {
-    if image.stacks.is_empty() {
-        return page.line("No stack: neither a plain program nor a Python environment finds an NCCL in this image.");
-    }
-    let version = |stack: &Stack| {
-        stack.nccl.as_ref().map_or("none", |nccl| nccl.version.as_deref().unwrap_or("unknown")).to_owned()
+    let Some(table) = image.table() else { return page.line(NO_STACK) };
+    let style = |mood| match mood {
+        Mood::Good => GOOD,
+        Mood::Bad => BAD,
+        Mood::Plain => PLAIN,
     };
-    let mut groups: Vec<Vec<&Stack>> = Vec::new();
-    for stack in &image.stacks {
-        match groups.iter_mut().find(|group| {
-            image.stacks.len() > 4 && version(group[0]) == version(stack) && group[0].cells == stack.cells
-        }) {
-            Some(group) => group.push(stack),
-            None => groups.push(vec![stack]),
-        }
-    }
-    let library = image
-        .stacks
-        .iter()
-        .find_map(|stack| stack.nccl.as_ref()?.component.as_deref())
-        .unwrap_or("nccl")
-        .to_uppercase();
-    let titles =
-        ["stack".to_owned(), library].into_iter().chain(image.columns.iter().map(|(_, title, _)| title.clone()));
-    let mut rows = vec![titles.map(|title| (BOLD, title)).collect()];
-    for group in groups {
-        let cell = |(cell, (_, _, is_judged)): (&Readiness, &(String, String, bool))| {
-            (
-                if cell.is_ready() {
-                    GOOD
-                } else if *is_judged {
-                    BAD
-                } else {
-                    PLAIN
-                },
-                cell.words().to_owned(),
-            )
-        };
-        let names = [listed(group.iter().map(|stack| &stack.name), 1), version(group[0])].map(|text| (PLAIN, text));
-        rows.push(names.into_iter().chain(group[0].cells.iter().zip(&image.columns).map(cell)).collect());
-    }
+    let mut rows = vec![table.titles.into_iter().map(|title| (BOLD, title)).collect()];
+    rows.extend(table.rows.into_iter().map(|row| row.into_iter().map(|(mood, text)| (style(mood), text)).collect()));
     page.table("", &rows);
-    let is_unready = |at: usize| {
-        image.stacks.iter().any(|stack| {
-            !stack.cells[at].is_ready()
-                && stack.cells[at] != Readiness::Unknown
-                && stack.outcome != super::Outcome::Fails
-        })
+    let is_unready = |fabric: &FabricColumn| {
+        let stacks = image.stacks.iter().filter(|stack| stack.outcome != super::Outcome::Fails);
+        stacks.filter_map(|stack| stack.readiness.get(&fabric.target)).any(|cell| *cell < Readiness::Unknown)
     };
     let others: Vec<String> = image
-        .columns
+        .fabrics
         .iter()
-        .enumerate()
-        .filter(|(at, (.., is_judged))| !is_judged && is_unready(*at))
-        .map(|(_, (target, ..))| format!("--target {target}"))
+        .filter(|fabric| !fabric.judged && is_unready(fabric))
+        .map(|fabric| format!("--target {}", fabric.target))
         .collect();
     if !others.is_empty() {
         page.spans(&[(DIM, &format!("for a fabric that is not ready: imglint fix {}", others.join(", or ")))]);
@@ -119,23 +86,9 @@ fn table(page: &mut Page, image: &ImageReport) {
 }
 
 fn summary(page: &mut Page, image: &ImageReport, options: &str) {
-    let count = |word: &str| image.findings.iter().filter(|finding| finding.word() == word).count();
-    let mut parts: Vec<String> = ["error", "warning", "note", "unknown"]
-        .into_iter()
-        .filter(|word| count(word) > 0)
-        .map(|word| counted(count(word), word))
-        .collect();
-    if parts.is_empty() {
-        parts.push("no findings".into());
-    }
-    parts.extend(
-        [(image.waived.len(), "waived"), (image.baselined.len(), "in the baseline")]
-            .iter()
-            .filter(|(count, _)| *count > 0)
-            .map(|(count, what)| format!("{count} {what}")),
-    );
+    let mut parts = image.section().tally();
     let fixes: Vec<_> = image.findings.iter().filter_map(|finding| finding.fix.as_ref()).collect();
-    let serious = count("error") + count("warning");
+    let serious = image.findings.iter().filter(|finding| finding.severity > Severity::Note).count();
     if !fixes.is_empty() {
         let share =
             if fixes.len() == serious && parts.len() == 1 { String::new() } else { format!("{} ", fixes.len()) };

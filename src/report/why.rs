@@ -24,34 +24,34 @@ pub struct Why {
     stacks: Vec<Answer>,
 }
 
-#[derive(Serialize, PartialEq)]
-struct Answer {
-    name: String,
-    requester: String,
-    path: Option<String>,
-    component: Option<String>,
-    origin: Option<String>,
+#[derive(Clone, Debug, Serialize)]
+pub struct Answer {
+    pub name: String,
+    pub requester: String,
+    pub path: Option<String>,
+    pub component: Option<String>,
+    pub origin: Option<String>,
     /// Why it does not load.
-    faults: Vec<String>,
-    tried: Vec<Place>,
-    lost: Vec<Loser>,
+    pub faults: Vec<String>,
+    pub tried: Vec<Place>,
+    pub lost: Vec<Loser>,
     dependencies: Vec<Dependency>,
 }
 
-#[derive(Serialize, PartialEq)]
-struct Place {
-    via: String,
-    path: String,
-    result: String,
+#[derive(Clone, Debug, Serialize)]
+pub struct Place {
+    pub via: String,
+    pub path: String,
+    pub result: String,
 }
 
-#[derive(Serialize, PartialEq)]
-struct Loser {
-    path: String,
-    reason: String,
+#[derive(Clone, Debug, Serialize)]
+pub struct Loser {
+    pub path: String,
+    pub reason: String,
 }
 
-#[derive(Serialize, PartialEq)]
+#[derive(Clone, Debug, Serialize)]
 struct Dependency {
     /// 0 for the library's own.
     depth: usize,
@@ -104,7 +104,7 @@ impl Why {
 }
 
 /// The search that the stack really makes for this name. If it makes none, the one that NCCL would.
-fn load_in(stack: &Stack, library: &str) -> Load {
+pub(super) fn load_in(stack: &Stack, library: &str) -> Load {
     let loads = || {
         stack
             .net
@@ -137,7 +137,7 @@ fn load_in(stack: &Stack, library: &str) -> Load {
         .unwrap_or_else(asked)
 }
 
-fn answer(site: &Site, name: &str, load: &Load) -> Answer {
+pub(super) fn answer(site: &Site, name: &str, load: &Load) -> Answer {
     let (files, request, found) = (site.files(), &load.request, load.found());
     let place = |step: &Step| Place {
         via: step.via.to_string(),

@@ -239,9 +239,13 @@ impl Tree for Merged {
     }
 
     fn origin(&self, path: &str) -> Option<String> {
-        let layer = self.slots[self.lookup(path)?].layer;
+        let layer = self.layer(path)?;
         let step = self.steps.get(layer).and_then(Option::as_deref).map(|step| format!(": {}", shortened(step, 48)));
         Some(format!("layer {}{}", layer + 1, step.unwrap_or_default()))
+    }
+
+    fn layer(&self, path: &str) -> Option<usize> {
+        Some(self.slots[self.lookup(path)?].layer)
     }
 
     fn folder_extras(&self, folder: &str) -> FolderExtras {

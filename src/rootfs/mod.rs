@@ -57,6 +57,11 @@ pub trait Tree: Send + Sync {
     /// Where a file came from, such as `layer 5: RUN install-efa.sh`.
     fn origin(&self, path: &str) -> Option<String>;
 
+    /// The layer that put a path there, counting from 0.
+    fn layer(&self, _path: &str) -> Option<usize> {
+        None
+    }
+
     fn folder_extras(&self, _folder: &str) -> FolderExtras {
         FolderExtras::default()
     }

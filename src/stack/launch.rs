@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use serde::{Deserialize, Serialize};
+
 use super::Site;
 use super::shell::Shell;
 use super::variables::is_relevant;
@@ -12,7 +14,8 @@ use crate::loader::{Environment, LIBRARY_PATH};
 use crate::target::DriverPlacement;
 
 /// How the process in a container is started.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "kebab-case")]
 pub enum Start {
     /// The runtime starts the program itself, with the image's ENV
     #[default]

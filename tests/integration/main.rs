@@ -1,6 +1,7 @@
 //! Tests that go through the real binary. They share one crate, because each more costs a link.
 
 mod cache;
+mod ci_formats;
 mod fix;
 mod fix_output;
 mod layers;

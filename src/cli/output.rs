@@ -1,0 +1,102 @@
+//! `--format`: a report in any number of forms, and the exit code, which depends on none of them.
+
+use std::fs;
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use anyhow::{Context, Result, ensure};
+use clap::{Args, ValueEnum};
+
+use super::{Exit, complain, print, print_exactly};
+use crate::lint::Rules;
+use crate::report::{self, Report};
+
+#[derive(Args)]
+pub struct Outputs {
+    /// text, json, sarif, junit, github, markdown or html. With =FILE it goes there, and can be repeated [default:
+    /// text]
+    #[arg(long = "format", value_name = "FORMAT[=FILE]")]
+    formats: Vec<Output>,
+}
+
+#[derive(Clone)]
+struct Output {
+    form: Form,
+    file: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Form {
+    Text,
+    Json,
+    Sarif,
+    Junit,
+    Github,
+    Markdown,
+    Html,
+}
+
+impl FromStr for Output {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (name, file) = text.split_once('=').map_or((text, None), |(name, file)| (name, Some(file)));
+        let form = Form::from_str(name, true)
+            .map_err(|_| "the formats are text, json, sarif, junit, github, markdown and html".to_owned())?;
+        if file == Some("") {
+            return Err("a file's name must follow the =".into());
+        }
+        Ok(Self { form, file: file.filter(|file| *file != "-").map(PathBuf::from) })
+    }
+}
+
+impl Outputs {
+    /// Before the work, which may take long.
+    pub fn check(&self) -> Result<()> {
+        for (at, output) in self.formats.iter().enumerate() {
+            ensure!(
+                self.formats[..at].iter().all(|earlier| earlier.file != output.file),
+                "two formats would go to {}\n  help: give each its own file, as in --format sarif=imglint.sarif",
+                output.file.as_ref().map_or("stdout".into(), |file| file.to_string_lossy())
+            );
+            if let Some(folder) = output.file.as_ref().and_then(|file| file.parent()) {
+                fs::create_dir_all(folder).with_context(|| format!("cannot make the folder {}", folder.display()))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// `options` are those that the `fix` command in the text needs too.
+    pub fn deliver(&self, report: &Report, rules: &Rules, options: &str) -> Result<Exit> {
+        let render = |form: Form| -> Result<String> {
+            Ok(match form {
+                Form::Text => report::text(report, options),
+                Form::Json => serde_json::to_string_pretty(report)? + "\n",
+                Form::Sarif => serde_json::to_string_pretty(&report::sarif(report, &rules.policy))? + "\n",
+                Form::Junit => report::junit(report, rules)?,
+                Form::Github => report::github(report),
+                Form::Markdown => report::markdown(report),
+                Form::Html => report::html(report)?,
+            })
+        };
+        let sections = report.sections();
+        let mut exit =
+            Exit::findings_if(sections.iter().flat_map(|it| it.findings).any(|finding| finding.fails(rules)));
+        match self.formats.iter().find(|output| output.file.is_none()).map_or(Form::Text, |output| output.form) {
+            Form::Text | Form::Json if sections.is_empty() && !report.errors.is_empty() => {}
+            Form::Text => print(&render(Form::Text)?)?,
+            form => print_exactly(&render(form)?)?,
+        }
+        for (form, file) in self.formats.iter().filter_map(|output| Some((output.form, output.file.as_ref()?))) {
+            let mut text = render(form)?;
+            if form == Form::Text {
+                text = anstream::adapter::strip_str(&text).to_string();
+                text.extend(report.errors.iter().map(|error| format!("\nerror: {}\n", error.one_line())));
+            }
+            if let Err(error) = fs::write(file, text) {
+                exit = complain(&format!("cannot write {}: {error}", file.display()));
+            }
+        }
+        Ok(report.errors.iter().map(|error| complain(&error.message)).fold(exit, Exit::max))
+    }
+}

@@ -1,0 +1,60 @@
+//! JUnit XML: a suite for each thing judged, and a case for each finding.
+
+use std::collections::HashMap;
+
+use anyhow::Result;
+use quick_junit::{NonSuccessKind, TestCase, TestCaseStatus, TestSuite};
+
+use super::Report;
+use super::section::Section;
+use crate::base::text::printable;
+use crate::lint::Rules;
+
+/// A case fails when its finding fails the run, so that the test report and the exit code agree.
+pub fn junit(report: &Report, rules: &Rules) -> Result<String> {
+    let mut whole = quick_junit::Report::new("imglint");
+    whole.add_test_suites(report.sections().iter().map(|section| suite(section, rules)));
+    for error in &report.errors {
+        let mut status = TestCaseStatus::non_success(NonSuccessKind::Error);
+        status.set_message(error.one_line());
+        let (name, mut case) = (printable(&error.reference), TestCase::new("can be read", status));
+        case.set_classname(&name);
+        let mut suite = TestSuite::new(name);
+        suite.add_test_case(case);
+        whole.add_test_suite(suite);
+    }
+    Ok(whole.to_string()?)
+}
+
+fn suite(section: &Section, rules: &Rules) -> TestSuite {
+    let (mut suite, mut seen) = (TestSuite::new(section.title()), HashMap::<&str, usize>::new());
+    let live = section.findings.iter().map(|finding| (finding, false));
+    for (finding, is_aside) in live.chain(section.waived.iter().chain(section.baselined).map(|finding| (finding, true)))
+    {
+        let mut status = match () {
+            () if !is_aside && finding.fails(rules) => TestCaseStatus::non_success(NonSuccessKind::Failure),
+            () if is_aside || finding.unknown => TestCaseStatus::skipped(),
+            () => TestCaseStatus::success(),
+        };
+        let lines = finding.lines();
+        status.set_type(finding.word()).set_message(&lines[0]).set_description(lines.join("\n"));
+        // GitLab drops all but the first of the cases that share a name.
+        let name = match *seen.entry(&finding.rule).and_modify(|count| *count += 1).or_insert(1) {
+            1 => finding.rule.clone(),
+            count => format!("{} ({count})", finding.rule),
+        };
+        let passes = matches!(status, TestCaseStatus::Success { .. });
+        let mut case = TestCase::new(name, status);
+        case.set_classname(section.title());
+        if passes {
+            case.set_system_out(format!("{}: {}", finding.word(), lines.join("\n")));
+        }
+        suite.add_test_case(case);
+    }
+    if section.findings.is_empty() {
+        let mut case = TestCase::new("no findings", TestCaseStatus::success());
+        case.set_classname(section.title());
+        suite.add_test_case(case);
+    }
+    suite
+}

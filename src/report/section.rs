@@ -1,0 +1,145 @@
+//! What all formats show alike: a report as titled sections, a finding as plain lines, and the readiness table.
+
+use super::baseline::repository;
+use super::{Finding, ImageReport, Report, Stack};
+use crate::base::text::{counted, listed, printable};
+use crate::policy::{Readiness, Severity};
+
+pub const NO_STACK: &str = "No stack: neither a plain program nor a Python environment finds an NCCL in this image.";
+
+/// One thing that was judged, at one place.
+pub struct Section<'a> {
+    pub name: String,
+    /// Its platform and target.
+    pub about: String,
+    /// It stays the same from one build to the next.
+    pub identity: String,
+    pub findings: &'a [Finding],
+    pub waived: &'a [Finding],
+    pub baselined: &'a [Finding],
+    pub image: Option<&'a ImageReport>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Mood {
+    Plain,
+    Good,
+    Bad,
+}
+
+pub struct Table {
+    pub titles: Vec<String>,
+    pub rows: Vec<Vec<(Mood, String)>>,
+}
+
+impl Report {
+    pub(crate) fn sections(&self) -> Vec<Section<'_>> {
+        self.images.iter().map(ImageReport::section).collect()
+    }
+}
+
+impl Section<'_> {
+    pub fn title(&self) -> String {
+        printable(&format!("{} ({})", self.name, self.about))
+    }
+
+    /// `2 errors`, `1 waived`
+    pub fn tally(&self) -> Vec<String> {
+        let count = |word: &str| self.findings.iter().filter(|finding| finding.word() == word).count();
+        let mut parts: Vec<String> = ["error", "warning", "note", "unknown"]
+            .into_iter()
+            .filter(|word| count(word) > 0)
+            .map(|word| counted(count(word), word))
+            .collect();
+        if parts.is_empty() {
+            parts.push("no findings".into());
+        }
+        let aside = [(self.waived.len(), "waived"), (self.baselined.len(), "in the baseline")];
+        parts.extend(aside.iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!("{count} {what}")));
+        parts
+    }
+
+    pub fn table(&self) -> Option<Table> {
+        self.image?.table()
+    }
+
+    /// What a reader must know to weigh the findings.
+    pub fn remarks(&self) -> Vec<String> {
+        self.image.map(ImageReport::remarks).unwrap_or_default()
+    }
+}
+
+impl ImageReport {
+    pub(super) fn section(&self) -> Section<'_> {
+        let about = format!("{}, target {}", self.platform, self.target);
+        Section {
+            name: self.reference.clone(),
+            identity: format!("{} {about}", repository(&self.reference)),
+            about,
+            findings: &self.findings,
+            waived: &self.waived,
+            baselined: &self.baselined,
+            image: Some(self),
+        }
+    }
+
+    pub(super) fn remarks(&self) -> Vec<String> {
+        self.target_reason.iter().cloned().collect()
+    }
+
+    /// Stacks that come out alike share a row, so that twenty venvs fit on one screen.
+    pub(super) fn table(&self) -> Option<Table> {
+        let mut groups: Vec<Vec<&Stack>> = Vec::new();
+        for stack in &self.stacks {
+            let is_alike =
+                |other: &Stack| (other.nccl_version(), &other.readiness) == (stack.nccl_version(), &stack.readiness);
+            match groups.iter_mut().find(|group| self.stacks.len() > 4 && is_alike(group[0])) {
+                Some(group) => group.push(stack),
+                None => groups.push(vec![stack]),
+            }
+        }
+        let library = self.stacks.iter().find_map(|stack| stack.nccl.as_ref()?.component.as_deref()).unwrap_or("nccl");
+        let titles = ["stack".to_owned(), library.to_uppercase()];
+        let row = |group: &Vec<&Stack>| {
+            let names = [listed(group.iter().map(|stack| &stack.name), 1), group[0].nccl_version().to_owned()];
+            let cells = self.fabrics.iter().map(|fabric| {
+                let cell = group[0].readiness.get(&fabric.target).copied().unwrap_or(Readiness::Unknown);
+                let mood = match cell {
+                    _ if cell.is_ready() => Mood::Good,
+                    _ if fabric.judged => Mood::Bad,
+                    _ => Mood::Plain,
+                };
+                (mood, cell.words().to_owned())
+            });
+            names.map(|name| (Mood::Plain, name)).into_iter().chain(cells).collect()
+        };
+        (!groups.is_empty()).then(|| Table {
+            titles: titles.into_iter().chain(self.fabrics.iter().map(|fabric| fabric.title.clone())).collect(),
+            rows: groups.iter().map(row).collect(),
+        })
+    }
+}
+
+impl Finding {
+    /// The fix, or else what to do by hand.
+    pub(crate) fn cure(&self) -> Option<String> {
+        match &self.fix {
+            Some(fix) => {
+                Some(format!("fix{}: {}", if fix.is_unsafe { " (--unsafe)" } else { "" }, fix.actions.join("; ")))
+            }
+            None if self.remedy.is_empty() || self.severity == Severity::Note => None,
+            None => Some(format!("help: {}", self.remedy)),
+        }
+    }
+
+    /// The message, the evidence and the cure, as printable lines.
+    pub(crate) fn lines(&self) -> Vec<String> {
+        let stacks = (!self.stacks.is_empty()).then(|| format!("in {}", listed(&self.stacks, 3)));
+        let evidence = self.evidence.iter().map(|line| match &line.label {
+            Some(label) => format!("  {label}: {}", line.text),
+            None => line.text.clone(),
+        });
+        let lines = [self.message.clone()].into_iter().chain(stacks).chain(evidence).chain(self.cure());
+        lines.map(|line| printable(&line)).collect()
+    }
+}

@@ -1,0 +1,52 @@
+//! The searches and layers behind an image's stacks, for the HTML page.
+
+use super::why::{Answer, answer, load_in};
+use crate::base::text::byte_size;
+use crate::image::Layer;
+use crate::lint::{Judgement, Subject};
+use crate::stack::Stack;
+
+#[derive(Clone, Debug, Default)]
+pub struct Traces {
+    /// Each with the name that was asked for.
+    pub searches: Vec<(String, Answer)>,
+    /// Lowest first.
+    pub layers: Vec<LayerRow>,
+}
+
+#[derive(Clone, Debug)]
+pub struct LayerRow {
+    pub digest: String,
+    pub size: String,
+    pub step: String,
+    pub components: Vec<String>,
+}
+
+impl Traces {
+    pub fn of(subject: &Subject, judgement: &Judgement) -> Self {
+        let site = &judgement.site;
+        let searches = |stack: &Stack| {
+            let nccl = stack.nccl.as_ref().and_then(|nccl| nccl.installed.component.library.as_ref());
+            let nccl = nccl.map_or_else(|| stack.root.clone(), |library| load_in(stack, library));
+            let loads =
+                [&nccl].into_iter().chain(&stack.net.failures).chain(stack.net.opened.iter().map(|it| &it.load));
+            loads.map(|load| (load.request.name.clone(), answer(site, &stack.name, load))).collect::<Vec<_>>()
+        };
+        let row = |layer: &Layer| LayerRow {
+            digest: layer.blob.digest.short().to_owned(),
+            size: byte_size(layer.blob.size),
+            step: layer.step.clone().unwrap_or_default(),
+            components: Vec::new(),
+        };
+        let mut layers: Vec<LayerRow> = subject.image.layers.iter().map(row).collect();
+        for installed in site.inventory.installed.iter().filter(|installed| !installed.is_from_host()) {
+            let name = installed.to_string();
+            if let Some(row) = subject.ground.files.tree.layer(&installed.path).and_then(|at| layers.get_mut(at))
+                && !row.components.contains(&name)
+            {
+                row.components.push(name);
+            }
+        }
+        Self { searches: judgement.reported().stacks.iter().flat_map(searches).collect(), layers }
+    }
+}
