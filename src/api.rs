@@ -78,7 +78,7 @@ impl Linter {
 
     /// Judges an image, named as on the command line. An image that cannot be read is an error, and never clean.
     pub fn lint(&self, image: &str) -> Result<Report, Error> {
-        let mut report = Report::of(&self.0, &[image.to_owned()]);
+        let mut report = Report::of(&self.0, &[image.to_owned()], false);
         report.errors.pop().map_or(Ok(report), |unread| Err(Error(anyhow!(unread.message))))
     }
 

@@ -30,6 +30,8 @@ mod loader;
 
 mod stack;
 
+mod workload;
+
 mod policy;
 
 mod lint;
@@ -37,6 +39,10 @@ mod lint;
 mod patch;
 
 mod report;
+
+mod fleet;
+
+mod admission;
 
 mod api;
 

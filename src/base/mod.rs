@@ -1,6 +1,7 @@
 //! Small pieces that every stage shares.
 
 pub mod compression;
+pub mod log;
 pub mod parallel;
 pub mod path;
 pub mod pattern;

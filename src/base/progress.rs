@@ -4,7 +4,9 @@ use std::io::{self, IsTerminal, Read};
 use std::time::{Duration, Instant};
 
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
+use serde_json::json;
 
+use super::log::Log;
 use super::text::{byte_size, printable};
 
 const LINE_INTERVAL: Duration = Duration::from_secs(15);
@@ -18,6 +20,7 @@ pub enum Progress {
     Quiet,
     Lines,
     Bars(MultiProgress),
+    Log(Log),
 }
 
 impl Progress {
@@ -30,19 +33,24 @@ impl Progress {
     }
 
     pub fn say(&self, line: &str) {
-        if !matches!(self, Self::Quiet) {
-            self.print(line);
+        match self {
+            Self::Quiet => {}
+            Self::Log(log) => log.write("info", "progress", json!({ "message": line.trim() })),
+            _ => self.print(line),
         }
     }
 
     pub fn warn(&self, line: &str) {
-        self.print(&format!("warning: {line}"));
+        match self {
+            Self::Log(log) => log.write("warning", "warning", json!({ "message": line })),
+            _ => self.print(&format!("warning: {line}")),
+        }
     }
 
     fn print(&self, line: &str) {
         let print = || anstream::eprintln!("{}", printable(line));
         match self {
-            Self::Silent => {}
+            Self::Silent | Self::Log(_) => {}
             Self::Quiet | Self::Lines => print(),
             Self::Bars(bars) => bars.suspend(print),
         }

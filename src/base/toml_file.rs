@@ -39,6 +39,10 @@ impl TomlFile {
             .map_err(|error| self.error(error.span().unwrap_or_default(), &with_nearest(error.message())))
     }
 
+    pub fn hash_onto(&self, earlier: u64) -> u64 {
+        xxhash_rust::xxh3::xxh3_64_with_seed(self.text.as_bytes(), earlier)
+    }
+
     /// `name:line`
     pub fn place(&self, span: &Range<usize>) -> String {
         format!("{}:{}", self.name, self.text.get(..span.start).unwrap_or_default().matches('\n').count() + 1)

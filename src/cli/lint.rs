@@ -23,6 +23,9 @@ pub struct Lint {
     /// An earlier JSON report. Only findings that it lacks fail the run
     #[arg(long, value_name = "FILE")]
     baseline: Option<PathBuf>,
+    /// Attach the report and the layer indexes to the image, in its registry
+    #[arg(long)]
+    publish: bool,
     #[command(flatten)]
     common: Common,
 }
@@ -39,11 +42,11 @@ impl Lint {
         let baseline = self.baseline.as_deref().map(Baseline::read).transpose()?;
         let dockerfile = self.dockerfile.as_deref().map(Dockerfile::read).transpose()?;
         self.outputs.check()?;
-        let mut report = Report::of(&linter, &self.images);
-        for image in &mut report.images {
-            dockerfile.iter().for_each(|dockerfile| dockerfile.locate(&mut image.findings));
-            baseline.iter().for_each(|baseline| baseline.apply(image));
-        }
+        let mut report = Report::of(&linter, &self.images, self.publish);
+        dockerfile
+            .iter()
+            .for_each(|dockerfile| report.images.iter_mut().for_each(|it| dockerfile.locate(&mut it.findings)));
+        baseline.iter().for_each(|baseline| baseline.apply(&mut report));
         self.outputs.deliver(&report, &linter.rules, &repeated_options(&self.common.options))
     }
 }

@@ -6,7 +6,10 @@ mod fix;
 mod inspect;
 mod lint;
 mod output;
+mod pod;
 mod rules;
+mod scan;
+mod serve;
 mod why;
 
 use std::io::{self, Write};
@@ -50,6 +53,14 @@ enum Command {
     Inspect(inspect::Inspect),
     /// Show what changed between two images in what loads, in settings and in findings
     Diff(diff::Diff),
+    /// Judge each container of Kubernetes manifests as it will really start
+    Pod(pod::Pod),
+    /// Audit repositories, a whole registry or a list of images
+    Scan(scan::Scan),
+    /// Put the reports of a scan's shards together
+    Merge(scan::Merge),
+    /// Run the admission webhook, and judge images as they are pushed
+    Serve(serve::Serve),
     /// List the rules or the targets
     Rules(rules::Rules),
     /// Explain one rule
@@ -104,6 +115,10 @@ pub fn run() -> ExitCode {
         Command::Why(command) => command.run(),
         Command::Inspect(command) => command.run(),
         Command::Diff(command) => command.run(),
+        Command::Pod(command) => command.run(),
+        Command::Scan(command) => command.run(),
+        Command::Merge(command) => command.run(),
+        Command::Serve(command) => command.run(),
         Command::Rules(command) => command.run(),
         Command::Explain(command) => command.run(),
         Command::Schema(command) => command.run(),

@@ -1,6 +1,7 @@
 //! Content digests, and readers that check them.
 
 use std::fmt;
+use std::hash::Hash;
 use std::io::{self, Read};
 use std::str::FromStr;
 
@@ -15,6 +16,13 @@ impl Digest {
     pub fn of(bytes: &[u8]) -> Self {
         let mut hasher = Hasher::default();
         hasher.update(bytes);
+        hasher.digest()
+    }
+
+    /// A key for a value that may be large. It is the same only within one version of imglint.
+    pub fn of_value(value: &impl Hash) -> Self {
+        let mut hasher = Hasher::default();
+        value.hash(&mut hasher);
         hasher.digest()
     }
 
@@ -147,5 +155,15 @@ impl io::Write for Hasher {
 
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
+    }
+}
+
+impl std::hash::Hasher for Hasher {
+    fn write(&mut self, bytes: &[u8]) {
+        self.update(bytes);
+    }
+
+    fn finish(&self) -> u64 {
+        xxhash_rust::xxh3::xxh3_64(self.digest().as_str().as_bytes())
     }
 }

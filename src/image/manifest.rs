@@ -29,6 +29,11 @@ pub fn read_document(reader: impl Read) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
+/// A signature, a chart or the like, which a registry keeps beside its images.
+#[derive(Debug, thiserror::Error)]
+#[error("not a supported image: {0}")]
+pub struct NoImage(pub String);
+
 pub enum Document {
     Index(Vec<ImageIndexEntry>),
     Manifest(Box<OciImageManifest>),
@@ -59,15 +64,13 @@ impl Document {
         let config_type = &manifest.config.media_type;
         let foreign_config =
             ![oci::IMAGE_CONFIG_MEDIA_TYPE, oci::IMAGE_DOCKER_CONFIG_MEDIA_TYPE].contains(&config_type.as_str());
-        let foreign_layer = manifest
-            .layers
-            .iter()
-            .map(|layer| &layer.media_type)
-            .find(|kind| !kind.contains(".tar") || kind.ends_with("+encrypted"));
+        let foreign_layer = manifest.layers.iter().map(|layer| &layer.media_type).find(|kind| !kind.contains(".tar"));
+        let encrypted = manifest.layers.iter().map(|layer| &layer.media_type).find(|kind| kind.ends_with("+encrypted"));
+        encrypted.map_or(Ok(()), |kind| bail!("not a supported image: it has an encrypted layer, of type {kind:?}"))?;
         if let Some(kind) =
             foreign_config.then(|| manifest.artifact_type.as_ref().unwrap_or(config_type)).or(foreign_layer)
         {
-            bail!("not a supported image: it is an artifact of type {kind:?}\n  help: name a container image");
+            bail!(NoImage(format!("it is an artifact of type {kind:?}\n  help: name a container image")));
         }
         ensure!(manifest.layers.len() <= LAYER_LIMIT, "it has more than the limit of {LAYER_LIMIT} layers");
         Ok(())

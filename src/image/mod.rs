@@ -8,7 +8,7 @@ mod reference;
 
 pub use config::Config;
 pub use digest::{Digest, Hasher, Verified};
-pub use manifest::{DOCUMENT_LIMIT, Document, MANIFEST_TYPES, read_document};
+pub use manifest::{DOCUMENT_LIMIT, Document, MANIFEST_TYPES, NoImage, read_document};
 pub use platform::{Platform, PlatformChoice};
 pub use reference::{Location, Reference};
 

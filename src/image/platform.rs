@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Platform {
     pub os: String,
     pub architecture: String,
@@ -41,7 +41,7 @@ impl fmt::Display for Platform {
 }
 
 /// Which images of a multi-platform index to take.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Hash)]
 pub enum PlatformChoice {
     /// linux/amd64, or the only one there is. Never the platform that imglint runs on, which may be a laptop.
     #[default]

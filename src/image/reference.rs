@@ -75,7 +75,7 @@ impl Location {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Reference {
     pub host: String,
     pub repository: String,
@@ -85,6 +85,21 @@ pub struct Reference {
 
 impl Reference {
     pub const DOCKER_HUB: &str = "docker.io";
+
+    /// A registry's host as references spell it, from what a user typed.
+    pub fn host_named(text: &str) -> Result<String> {
+        let host = text.trim_end_matches('/');
+        let reference = format!("{host}/a/b").parse::<Self>().ok().filter(|it| it.repository == "a/b");
+        reference
+            .map(|it| it.host)
+            .ok_or_else(|| anyhow!("write a registry as HOST or HOST:PORT, with no scheme or path"))
+    }
+
+    /// Signatures and referrers are kept under tags such as `sha256-<hex>.sig`.
+    pub fn is_attachment_tag(tag: &str) -> bool {
+        let hex = tag.strip_prefix("sha256-").or(tag.strip_prefix("sha512-")).and_then(|rest| rest.get(..64));
+        hex.is_some_and(|hex| hex.bytes().all(|byte| byte.is_ascii_hexdigit()))
+    }
 
     /// What to ask the registry for. With both, the digest decides.
     pub fn selector(&self) -> &str {

@@ -1,7 +1,7 @@
-//! Layer indexes on disk. One file each, published by rename, so concurrent runs need no lock.
+//! Layer indexes on disk. One file each, published by rename, so readers need no lock.
 
-use std::fs::{self, DirBuilder, File, Permissions};
-use std::io::Write;
+use std::fs::{self, DirBuilder, File, Permissions, TryLockError};
+use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
@@ -16,6 +16,7 @@ use crate::image::Digest;
 /// Raise it when the index's types or their meaning change.
 const FORMAT: u64 = 1;
 const EXTENSION: &str = "index";
+const JOURNAL: &str = "journal";
 const PARTIAL: &str = "partial";
 
 #[derive(Clone, Debug)]
@@ -33,6 +34,17 @@ pub struct CachedLayer {
     pub usable: bool,
     /// Being written, or left by an interrupted run.
     pub partial: bool,
+}
+
+pub struct Claim {
+    path: PathBuf,
+    _locked: File,
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        let _ = fs::remove_file(&self.path);
+    }
 }
 
 impl Cache {
@@ -74,8 +86,7 @@ impl Cache {
     }
 
     pub fn put(&self, digest: &Digest, index: &LayerIndex) -> Result<()> {
-        let folder = self.root.join("layers");
-        DirBuilder::new().recursive(true).mode(if self.private { 0o700 } else { 0o777 }).create(&folder)?;
+        let folder = self.subfolder("layers")?;
         let payload = postcard::to_stdvec(index)?;
         let mut file = tempfile::Builder::new()
             .suffix(&format!(".{PARTIAL}"))
@@ -87,24 +98,60 @@ impl Cache {
         Ok(())
     }
 
+    /// Makes it if need be.
+    fn subfolder(&self, name: &str) -> io::Result<PathBuf> {
+        let folder = self.root.join(name);
+        DirBuilder::new().recursive(true).mode(if self.private { 0o700 } else { 0o777 }).create(&folder)?;
+        Ok(folder)
+    }
+
+    /// Where a scan keeps its results so far.
+    pub fn journal(&self, scan: &Digest) -> io::Result<PathBuf> {
+        Ok(self.subfolder("scans")?.join(format!("{}.{JOURNAL}", scan.hex())))
+    }
+
+    /// Drops the least recently used indexes beyond this size, as far as it can.
+    pub fn trim(&self, most_bytes: u64) {
+        let mut size = 0;
+        for layer in self.list().unwrap_or_default().iter().filter(|layer| !layer.partial) {
+            size += layer.size;
+            if size > most_bytes {
+                let _ = fs::remove_file(&layer.file);
+            }
+        }
+    }
+
+    /// Waits for the sole right to read a layer. That only saves work, so a file system without locks does no harm.
+    pub fn claim(&self, digest: &Digest, before_waiting: impl FnOnce()) -> Option<Claim> {
+        let path = self.subfolder("claims").ok()?.join(digest.hex());
+        let file = File::options().append(true).create(true).open(&path).ok()?;
+        if let Err(TryLockError::WouldBlock) = file.try_lock() {
+            before_waiting();
+            file.lock().ok()?;
+        }
+        Some(Claim { path, _locked: file })
+    }
+
     /// Only files that imglint wrote, most recently used first.
     pub fn list(&self) -> Result<Vec<CachedLayer>> {
-        let folder = self.root.join("layers");
-        if !folder.exists() {
-            return Ok(Vec::new());
-        }
         let describe = |entry: fs::DirEntry| {
             let (file, metadata) = (entry.path(), entry.metadata().ok()?);
-            let extension = file.extension().filter(|extension| *extension == EXTENSION || *extension == PARTIAL)?;
+            let extension = file
+                .extension()
+                .filter(|extension| [EXTENSION, PARTIAL, JOURNAL].iter().any(|known| extension == known))?;
             let (usable, partial) =
-                (entry.file_name().to_string_lossy().ends_with(&Self::suffix()), extension == PARTIAL);
+                (entry.file_name().to_string_lossy().ends_with(&Self::suffix()), extension != EXTENSION);
             Some(CachedLayer { size: metadata.len(), last_used: metadata.modified().ok()?, usable, partial, file })
         };
-        let mut layers: Vec<_> = fs::read_dir(&folder)
-            .with_context(|| format!("cannot read {}", folder.display()))?
-            .flatten()
-            .filter_map(describe)
-            .collect();
+        let mut layers = Vec::new();
+        for folder in ["layers", "scans"].map(|name| self.root.join(name)).iter().filter(|folder| folder.exists()) {
+            layers.extend(
+                fs::read_dir(folder)
+                    .with_context(|| format!("cannot read {}", folder.display()))?
+                    .flatten()
+                    .filter_map(describe),
+            );
+        }
         layers.sort_by_key(|layer| std::cmp::Reverse(layer.last_used));
         Ok(layers)
     }

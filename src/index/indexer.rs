@@ -3,9 +3,10 @@
 use std::collections::HashMap;
 use std::io::{self, Read};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, Once, PoisonError};
+use std::sync::{Arc, Once, OnceLock};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
+use moka::policy::EvictionPolicy;
 
 use super::scan::{is_over_limit, scan};
 use super::{Cache, LayerIndex, Wanted};
@@ -15,48 +16,66 @@ use crate::base::text::{byte_size, counted};
 use crate::image::{Blob, Digest, Hasher, Verified};
 use crate::source::Store;
 
+/// Indexes that no running job holds are dropped beyond this many bytes. The disk still has them.
+const MEMORY: u64 = 192 << 20;
+
 pub struct Indexer {
-    cache: Cache,
+    pub cache: Cache,
     progress: Progress,
-    known: Mutex<HashMap<Digest, Arc<LayerIndex>>>,
+    recent: Recent,
     cache_warning: Once,
+}
+
+/// The indexes that were used last, by digest.
+pub type Recent = moka::sync::Cache<Digest, Arc<LayerIndex>>;
+
+pub fn recent() -> Recent {
+    let weight = |_: &Digest, index: &Arc<LayerIndex>| index.weight().try_into().unwrap_or(u32::MAX);
+    Recent::builder().max_capacity(MEMORY).weigher(weight).eviction_policy(EvictionPolicy::lru()).build()
 }
 
 impl Indexer {
     pub fn new(cache: Cache, progress: Progress) -> Self {
-        Self { cache, progress, known: Mutex::default(), cache_warning: Once::new() }
+        Self { cache, progress, recent: recent(), cache_warning: Once::new() }
     }
 
-    /// One index for each blob, in their order. A blob that occurs twice is read once.
-    pub fn index_all(&self, store: &dyn Store, blobs: &[&Blob]) -> Result<Vec<Arc<LayerIndex>>> {
-        parallel::try_each(blobs, parallel::cores(), |blob| {
-            self.lookup(&blob.digest);
-            Ok(())
-        })?;
+    /// The indexes that need no reading, in the order of the blobs.
+    pub fn cached(&self, blobs: &[&Blob]) -> Vec<Option<Arc<LayerIndex>>> {
+        parallel::map(blobs, parallel::cores(), |blob| self.lookup(&blob.digest))
+    }
+
+    /// Reads the layers for which `known` has no index. A blob that occurs twice is read once.
+    pub fn complete(
+        &self,
+        store: &dyn Store,
+        blobs: &[&Blob],
+        known: Vec<Option<Arc<LayerIndex>>>,
+    ) -> Result<Vec<Arc<LayerIndex>>> {
         let mut missing: Vec<&Blob> =
-            blobs.iter().copied().filter(|blob| !self.known().contains_key(&blob.digest)).collect();
+            blobs.iter().zip(&known).filter(|(_, index)| index.is_none()).map(|(blob, _)| *blob).collect();
         let cached = blobs.len() - missing.len();
         missing.sort_by_key(|blob| (std::cmp::Reverse(blob.size), &blob.digest));
         missing.dedup_by_key(|blob| &blob.digest);
         if !missing.is_empty() {
-            let (verb, size) = (
-                if store.is_remote() { "download" } else { "read" },
-                byte_size(missing.iter().map(|blob| blob.size).sum()),
-            );
+            let verb = if store.repository().is_some() { "download" } else { "read" };
+            let size = byte_size(missing.iter().map(|blob| blob.size).sum());
             self.progress.say(&format!("{size} to {verb} in {} ({cached} cached)", counted(missing.len(), "layer")));
         }
-        self.read_all(store, &missing.into_iter().map(|blob| (blob, Wanted::default())).collect::<Vec<_>>())?;
-        blobs.iter().map(|blob| self.lookup(&blob.digest).context("a layer was not indexed")).collect()
+        let read =
+            self.read_all(store, &missing.into_iter().map(|blob| (blob, Wanted::default())).collect::<Vec<_>>())?;
+        let index = |(blob, known): (&&Blob, Option<_>)| {
+            known.or_else(|| read.get(&blob.digest).cloned()).context("a layer was not indexed")
+        };
+        blobs.iter().zip(known).map(index).collect()
     }
 
     /// Reads layers again, once each, for what their indexes lack.
-    pub fn deepen(&self, store: &dyn Store, mut wishes: Vec<(&Blob, Wanted)>) -> Result<()> {
-        for (blob, wanted) in &mut wishes {
+    pub fn deepen(&self, store: &dyn Store, wishes: &[(&Blob, Wanted)]) -> Result<HashMap<Digest, Arc<LayerIndex>>> {
+        for (blob, wanted) in wishes {
             let first = wanted.contents.iter().chain(wanted.ranges.keys()).next().cloned().unwrap_or_default();
             self.progress.say(&format!("reading layer {} again, for {first}", blob.digest.short()));
-            self.lookup(&blob.digest).inspect(|index| wanted.add(&index.wanted));
         }
-        self.read_all(store, &wishes)
+        self.read_all(store, wishes)
     }
 
     /// Indexes a blob of a stream on the chance that it is a layer. If it is one and this fails, reading it again
@@ -78,54 +97,61 @@ impl Indexer {
         }
     }
 
-    /// Frees the memory of the indexes read so far.
-    pub fn forget(&self) {
-        self.known().clear();
-    }
-
-    fn known(&self) -> MutexGuard<'_, HashMap<Digest, Arc<LayerIndex>>> {
-        self.known.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     fn lookup(&self, digest: &Digest) -> Option<Arc<LayerIndex>> {
-        if let Some(index) = self.known().get(digest) {
-            return Some(Arc::clone(index));
-        }
-        let index = Arc::new(self.cache.get(digest)?);
-        self.known().insert(digest.clone(), Arc::clone(&index));
-        Some(index)
+        self.recent.optionally_get_with_by_ref(digest, || self.cache.get(digest).map(Arc::new))
     }
 
-    fn remember(&self, digest: &Digest, index: LayerIndex) {
+    fn remember(&self, digest: &Digest, index: LayerIndex) -> Arc<LayerIndex> {
         if let Err(error) = self.cache.put(digest, &index) {
             let warning =
                 format!("cannot write the cache in {}: {error}; going on without it", self.cache.folder().display());
             self.cache_warning.call_once(|| self.progress.warn(&warning));
         }
-        self.known().insert(digest.clone(), Arc::new(index));
+        let index = Arc::new(index);
+        self.recent.insert(digest.clone(), Arc::clone(&index));
+        index
     }
 
-    fn read_all(&self, store: &dyn Store, jobs: &[(&Blob, Wanted)]) -> Result<()> {
-        let threads = parallel::cores().clamp(if store.is_remote() { 3 } else { 1 }, 8);
-        let (first_failure, failed) = (Mutex::new(None), AtomicBool::new(false));
-        parallel::try_each(jobs, threads, |(blob, wanted)| {
-            let reader = |opened| Cancellable {
-                reader: self.progress.watch(opened, blob.digest.short(), blob.size),
-                cancelled: &failed,
-            };
-            if let Err(error) = store.open(blob).and_then(|opened| self.read(blob, reader(opened), wanted.clone()))
-                && !failed.swap(true, Ordering::Relaxed)
-            {
-                *first_failure.lock().unwrap_or_else(PoisonError::into_inner) =
-                    Some(error.context(format!("cannot read layer {}", blob.digest)));
+    fn read_all(&self, store: &dyn Store, jobs: &[(&Blob, Wanted)]) -> Result<HashMap<Digest, Arc<LayerIndex>>> {
+        let threads = parallel::cores().clamp(if store.repository().is_some() { 3 } else { 1 }, 8);
+        let (first_failure, failed) = (OnceLock::new(), AtomicBool::new(false));
+        let read =
+            parallel::map(jobs, threads, |(blob, wanted)| match self.read_once(store, blob, wanted.clone(), &failed) {
+                Ok(index) => Some((blob.digest.clone(), index)),
+                Err(error) => {
+                    first_failure.get_or_init(|| error.context(format!("cannot read layer {}", blob.digest)));
+                    failed.store(true, Ordering::Relaxed);
+                    None
+                }
+            });
+        first_failure.into_inner().map_or_else(|| Ok(read.into_iter().flatten().collect()), Err)
+    }
+
+    /// Of all the threads and runs that share the cache, one reads a layer and the others take its index.
+    fn read_once(
+        &self,
+        store: &dyn Store,
+        blob: &Blob,
+        mut wanted: Wanted,
+        cancelled: &AtomicBool,
+    ) -> Result<Arc<LayerIndex>> {
+        ensure!(!cancelled.load(Ordering::Relaxed), "cancelled");
+        let _claim = self.cache.claim(&blob.digest, || {
+            self.progress.say(&format!("  {}: waiting for another job that is reading it", blob.digest.short()));
+        });
+        if let Some(index) = self.cache.get(&blob.digest).map(Arc::new).or_else(|| self.recent.get(&blob.digest)) {
+            if index.wanted.covers(&wanted) {
+                self.recent.insert(blob.digest.clone(), Arc::clone(&index));
+                return Ok(index);
             }
-            Ok(())
-        })?;
-        first_failure.into_inner().unwrap_or_else(PoisonError::into_inner).map_or(Ok(()), Err)
+            wanted.add(&index.wanted);
+        }
+        let reader = self.progress.watch(store.open(blob)?, blob.digest.short(), blob.size);
+        self.read(blob, Cancellable { reader, cancelled }, wanted)
     }
 
     /// Nothing is remembered until the digest has been checked at the blob's true end.
-    fn read(&self, blob: &Blob, reader: impl Read + Send, wanted: Wanted) -> Result<()> {
+    fn read(&self, blob: &Blob, reader: impl Read + Send, wanted: Wanted) -> Result<Arc<LayerIndex>> {
         let index = if blob.digest_is_unpacked {
             let mut hasher = blob.digest.hasher();
             let index = scan(reader, wanted, Some(&mut hasher)).map_err(damaged)?;
@@ -142,8 +168,7 @@ impl Indexer {
                 }
             }
         };
-        self.remember(&blob.digest, index);
-        Ok(())
+        Ok(self.remember(&blob.digest, index))
     }
 }
 

@@ -21,25 +21,25 @@ pub const SCRIPT_LAYER_BUDGET: u64 = 16 << 20;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
-struct Data {
+pub struct Data {
     keep: Vec<String>,
-    shells: Vec<String>,
-    strings: Vec<String>,
-    words: Vec<String>,
-    labelled_tables: String,
+    pub shells: Vec<String>,
+    pub strings: Vec<String>,
+    pub words: Vec<String>,
+    pub labelled_tables: String,
 }
 
 pub struct Keep {
     pub files: GlobSet,
-    pub shells: Vec<String>,
     /// The strings' needles, then the words'.
     pub needles: AhoCorasick,
     pub string_needles: usize,
-    pub labelled_tables: String,
 }
 
+pub static DATA: LazyLock<Data> = LazyLock::new(|| built_in(SOURCE));
+
 pub static KEEP: LazyLock<Keep> = LazyLock::new(|| {
-    let data: Data = built_in(SOURCE);
+    let data = &*DATA;
     let globs = data
         .keep
         .iter()
@@ -51,7 +51,5 @@ pub static KEEP: LazyLock<Keep> = LazyLock::new(|| {
         files: GlobSet::new(globs).expect("valid in rules/index.toml"),
         needles: needles.expect("few and short"),
         string_needles: data.strings.len(),
-        shells: data.shells,
-        labelled_tables: data.labelled_tables,
     }
 });

@@ -1,9 +1,11 @@
 //! One pass over a layer into a small index, and the cache of those.
 
+mod artifact;
 mod cache;
 pub mod elf;
 mod indexer;
 mod keep;
+mod published;
 mod read_ahead;
 mod scan;
 mod tar_stream;
@@ -14,6 +16,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+pub use artifact::{Published, publish};
 pub use cache::{Cache, CachedLayer};
 pub use indexer::Indexer;
 pub use keep::CONTENT_LIMIT;
@@ -90,7 +93,29 @@ pub struct Wanted {
     pub ranges: BTreeMap<String, Vec<Range<u64>>>,
 }
 
+impl LayerIndex {
+    /// Roughly its size in memory.
+    fn weight(&self) -> usize {
+        let content = |content: &Content| {
+            let elf = if let Summary::Known(elf::Binary::Elf(elf)) = &content.summary { elf.weight() } else { 0 };
+            elf + content.bytes.as_ref().map_or(0, |bytes| bytes.len())
+        };
+        let entry = |entry: &Entry| match &entry.kind {
+            EntryKind::File { content: Some(kept), .. } => content(kept),
+            _ => 0,
+        };
+        self.entries.iter().map(|it| size_of::<Entry>() + it.path.len() + entry(it)).sum()
+    }
+}
+
 impl Wanted {
+    pub fn covers(&self, other: &Self) -> bool {
+        let has = |(path, ranges): (&String, &Vec<Range<u64>>)| {
+            ranges.iter().all(|range| self.ranges.get(path).is_some_and(|own| own.contains(range)))
+        };
+        self.contents.is_superset(&other.contents) && other.ranges.iter().all(has)
+    }
+
     pub fn add(&mut self, other: &Self) {
         self.contents.extend(other.contents.iter().cloned());
         for (path, ranges) in &other.ranges {

@@ -16,8 +16,8 @@ use crate::base::compression::decompress;
 use crate::base::path;
 use crate::image::Hasher;
 
-const ENTRY_LIMIT: usize = 5_000_000;
-const METADATA_LIMIT: usize = 1 << 30;
+pub const ENTRY_LIMIT: usize = 5_000_000;
+pub const METADATA_LIMIT: usize = 1 << 30;
 /// A layer may unpack to this much, plus the ratio times its stored size.
 const FREE_EXPANSION: u64 = 4 << 30;
 const EXPANSION_RATIO_LIMIT: u64 = 200;

@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 
 use crate::base::text::listed;
-use crate::policy::{Context, Cure, Evidence, Finding, Severity};
+use crate::policy::{Context, Cure, Evidence, Finding, Severity, Subject};
 use crate::stack::Start;
 
 struct Gathered {
@@ -24,7 +24,7 @@ pub fn gather(
     fixes: &dyn Fn(&Finding) -> usize,
 ) -> (Vec<Finding>, Vec<Finding>) {
     let mut findings = Vec::new();
-    for rule in contexts[0].policy.enabled() {
+    for rule in contexts[0].policy.enabled().filter(|rule| rule.subject == Subject::Image) {
         let (mut gathered, mut places) = (Vec::<Gathered>::new(), HashMap::new());
         for (launch, context) in contexts.iter().enumerate() {
             for mut hit in rule.run(context) {

@@ -22,7 +22,8 @@ pub struct Judgement {
     pub inferred: Option<String>,
     /// The direct start, then each way through the shell, if those differ from it.
     pub runs: Vec<Run>,
-    reported: usize,
+    /// The start that the user described. `None` judges both alike.
+    start: Option<Start>,
     /// Worst first.
     pub findings: Vec<Finding>,
     /// Findings that became evidence of others.
@@ -33,13 +34,13 @@ pub struct Judgement {
 impl Judgement {
     /// The launch whose stacks are shown.
     pub fn reported(&self) -> &Run {
-        &self.runs[self.reported]
+        &self.runs[usize::from(self.start == Some(Start::Shell))]
     }
 }
 
 impl Linter {
-    /// With no fabric named, an image that carries a fabric's plugin is judged for that fabric. `fixes` is how many
-    /// fixes to work out for each finding.
+    /// With no fabric named, an image that carries a fabric's plugin is judged for that fabric, unless it is a pod's.
+    /// `fixes` is how many fixes to work out for each finding.
     pub fn judge(&self, subject: &Subject, place: &Place, fixes: usize) -> Judgement {
         let mut site = Site::new(&subject.ground, place, place.runtime.cache, None);
         let implied = site
@@ -48,10 +49,13 @@ impl Linter {
             .iter()
             .filter(|it| it.is_net_plugin())
             .find_map(|it| Some((it, it.component.plugin.as_ref()?.implies_target.as_ref()?)));
-        let implied = implied.filter(|_| place.fabric.is_none()).and_then(|(plugin, target)| {
-            let place = self.rules.policy.targets.place(&[std::slice::from_ref(target), &place.names].concat()).ok()?;
-            Some((place, format!("judged for {target}, since no fabric was named and the image has {plugin}")))
-        });
+        let implied = implied.filter(|_| place.fabric.is_none() && !subject.ground.invocation.is_pod).and_then(
+            |(plugin, target)| {
+                let place =
+                    self.rules.policy.targets.place(&[std::slice::from_ref(target), &place.names].concat()).ok()?;
+                Some((place, format!("judged for {target}, since no fabric was named and the image has {plugin}")))
+            },
+        );
         let inferred = implied.map(|(place, reason)| {
             site.place = place;
             reason
@@ -71,13 +75,12 @@ impl Linter {
     }
 
     fn judge_site(&self, subject: &Subject, site: Site, fixes: usize) -> Judgement {
-        let runs = self.runs(subject, &site);
-        let reported = usize::from(self.start == Some(Start::Shell));
+        let (runs, start) = runs(subject, &site);
         let mut judgement = Judgement {
             site,
             inferred: None,
             runs,
-            reported,
+            start,
             findings: Vec::new(),
             absorbed: Vec::new(),
             table: OnceCell::new(),
@@ -107,37 +110,45 @@ impl Linter {
             current: 0,
             asked: Rc::default(),
         });
-        findings::gather(&contexts.collect::<Vec<_>>(), self.start, fixes)
+        findings::gather(&contexts.collect::<Vec<_>>(), judgement.start, fixes)
     }
 
     /// The launch whose stacks are shown, without judging anything.
     pub fn described_launch(&self, subject: &Subject, site: &Site) -> Launch {
-        let direct = Launch::direct(site, &subject.env, &self.env);
-        let through_shell = (self.start == Some(Start::Shell))
-            .then(|| direct.through_shell(site, &subject.image.config).into_iter().next());
-        through_shell.flatten().unwrap_or(direct)
+        let (mut launches, start) = launches(subject, site);
+        launches.swap_remove(usize::from(start == Some(Start::Shell)))
     }
+}
 
-    fn runs(&self, subject: &Subject, site: &Site) -> Vec<Run> {
-        let direct = Launch::direct(site, &subject.env, &self.env);
-        let mut launches = direct.through_shell(site, &subject.image.config);
-        if self.start != Some(Start::Shell) && launches.iter().all(|shell| shell.relevant().eq(direct.relevant())) {
-            launches.clear();
+/// The direct start, then the ways through the shell that matter, and which start is the real one.
+fn launches(subject: &Subject, site: &Site) -> (Vec<Launch>, Option<Start>) {
+    let (direct, invocation) = (Launch::direct(site, &subject.env), &site.ground.invocation);
+    let ways = direct.through_shell(site, &subject.image.config);
+    let differs = ways.iter().any(|way| way.relevant().ne(direct.relevant()));
+    let start = match invocation.command {
+        Some(_) if differs || ways.iter().any(|way| !way.opaque.is_empty()) => Some(Start::Shell),
+        Some(_) => Some(Start::Direct),
+        None => invocation.start,
+    };
+    let ways = ways.into_iter().filter(|_| differs || start == Some(Start::Shell));
+    ([direct].into_iter().chain(ways).collect(), start)
+}
+
+fn runs(subject: &Subject, site: &Site) -> (Vec<Run>, Option<Start>) {
+    let (launches, start) = launches(subject, site);
+    let run = |launch: Launch| {
+        let (mut stacks, mut doubts) = site.files().doubting(|| site.stacks(&launch.env));
+        doubts.extend(site.doubts.iter().filter(|_| stacks.is_empty()).cloned());
+        for stack in stacks.iter_mut().filter(|stack| !stack.doubts.is_empty()) {
+            stack.doubts.splice(..0, launch.unknown_values());
         }
-        let run = |launch: Launch| {
-            let (mut stacks, mut doubts) = site.files().doubting(|| site.stacks(&launch.env));
-            doubts.extend(site.doubts.iter().filter(|_| stacks.is_empty()).cloned());
-            for stack in stacks.iter_mut().filter(|stack| !stack.doubts.is_empty()) {
-                stack.doubts.splice(..0, launch.unknown_values());
-            }
-            Run { launch, stacks, doubts }
-        };
-        let mut runs: Vec<Run> = [direct].into_iter().chain(launches).map(run).collect();
-        if let ([_, first, others @ ..], Some(Start::Shell)) = (&mut runs[..], self.start) {
-            doubt_where_ways_differ(first, others);
-        }
-        runs
+        Run { launch, stacks, doubts }
+    };
+    let mut runs: Vec<Run> = launches.into_iter().map(run).collect();
+    if let ([_, first, others @ ..], Some(Start::Shell)) = (&mut runs[..], start) {
+        doubt_where_ways_differ(first, others);
     }
+    (runs, start)
 }
 
 /// One answer is shown for the shell start, so it must hold whichever way the scripts go.

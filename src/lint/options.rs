@@ -9,11 +9,11 @@ use clap::Args;
 use crate::base::path;
 use crate::base::progress::Progress;
 use crate::base::toml_file::read_text;
-use crate::image::PlatformChoice;
+use crate::image::{PlatformChoice, Reference};
 use crate::index::Cache;
 use crate::policy::FailOn;
-use crate::registry::Settings;
-use crate::stack::Start;
+use crate::registry::{Pool, Settings};
+use crate::stack::{Invocation, Mount, Start};
 use crate::target::Pin;
 
 #[derive(Args, Clone, Debug, Default)]
@@ -27,6 +27,16 @@ pub struct PolicyOptions {
     /// Do not look for an imglint.toml
     #[arg(long, conflicts_with = "config", help_heading = "Policy")]
     pub no_config: bool,
+}
+
+#[derive(Args, Clone, Debug, Default)]
+pub struct FailOptions {
+    /// The least severity that gives exit code 1 [default: error]
+    #[arg(long, value_name = "LEVEL", help_heading = "Policy")]
+    pub fail_on: Option<FailOn>,
+    /// Also fail on what cannot be decided from the image
+    #[arg(long, help_heading = "Policy")]
+    pub fail_on_unknown: bool,
 }
 
 #[derive(Args, Clone, Debug, Default)]
@@ -57,12 +67,8 @@ pub struct LintOptions {
     pub pins: Vec<Pin>,
     #[command(flatten)]
     pub policy: PolicyOptions,
-    /// The least severity that gives exit code 1 [default: error]
-    #[arg(long, value_name = "LEVEL", help_heading = "Policy")]
-    pub fail_on: Option<FailOn>,
-    /// Also fail on what cannot be decided from the image
-    #[arg(long, help_heading = "Policy")]
-    pub fail_on_unknown: bool,
+    #[command(flatten)]
+    pub fail: FailOptions,
     /// Set a variable, as docker run -e does
     #[arg(long, value_name = "K=V", help_heading = "Launch")]
     pub env: Vec<String>,
@@ -84,6 +90,10 @@ pub struct LintOptions {
     /// Speak plain HTTP to this HOST[:PORT]. Loopback needs no flag
     #[arg(long, value_name = "HOST", help_heading = "Registry")]
     pub plain_http: Vec<String>,
+    /// Take layer indexes that were published in this registry, in place of reading the layers. Whoever can push there
+    /// can make an image look healthy
+    #[arg(long, value_name = "HOST", value_parser = Reference::host_named, help_heading = "Registry")]
+    pub trust_index: Vec<String>,
     /// Retry a connection that is silent for this long [default: 60]
     #[arg(long, value_name = "SECONDS", help_heading = "Registry")]
     #[arg(value_parser = clap::value_parser!(u64).range(1..=3600))]
@@ -98,11 +108,23 @@ impl LintOptions {
             plain_http: self.plain_http.clone(),
             idle_timeout,
             progress: progress.clone(),
+            credentials: None,
+            pool: Pool::default(),
         }
     }
 
+    pub(super) fn invocation(&self, progress: &Progress) -> Result<Invocation> {
+        Ok(Invocation {
+            env: self.launch_env(progress)?,
+            start: self.launch,
+            user: self.user.clone(),
+            mounts: self.launch_mounts()?,
+            ..Invocation::default()
+        })
+    }
+
     /// The files, then the flags.
-    pub(super) fn launch_env(&self, progress: &Progress) -> Result<Vec<(String, String)>> {
+    fn launch_env(&self, progress: &Progress) -> Result<Vec<(String, String)>> {
         let mut env = Vec::new();
         for file in &self.env_file {
             for (at, line) in read_text(file)?
@@ -131,7 +153,7 @@ impl LintOptions {
         Ok(env)
     }
 
-    pub(super) fn launch_mounts(&self) -> Result<Vec<(PathBuf, String)>> {
+    fn launch_mounts(&self) -> Result<Vec<(String, Mount)>> {
         let mount = |text: &String| {
             let spec = text.strip_suffix(":ro").or(text.strip_suffix(":rw")).unwrap_or(text);
             let Some((source, at)) =
@@ -139,12 +161,10 @@ impl LintOptions {
             else {
                 bail!("--mount {text}: expected FOLDER:PATH, where PATH is absolute and below /");
             };
-            Ok((
-                PathBuf::from(source)
-                    .canonicalize()
-                    .with_context(|| format!("--mount {text}: cannot read {source}"))?,
-                at.to_owned(),
-            ))
+            let source = PathBuf::from(source)
+                .canonicalize()
+                .with_context(|| format!("--mount {text}: cannot read {source}"))?;
+            Ok((at.to_owned(), Mount::Local(source)))
         };
         self.mount.iter().map(mount).collect()
     }

@@ -119,7 +119,7 @@ impl NewImage<'_> {
                 {
                     continue;
                 }
-                None if !self.store.is_remote() && self.store.member_size(&blob.member).is_none() => {
+                None if self.store.repository().is_none() && self.store.member_size(&blob.member).is_none() => {
                     self.left_out += 1;
                     continue;
                 }

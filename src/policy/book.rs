@@ -9,8 +9,8 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use super::advisory::Advisory;
-use super::check::Check;
-use super::{Rule, SCHEMA};
+use super::check::{Check, Verdict};
+use super::{Finding, Rule, SCHEMA, Subject};
 use crate::base::path::clean;
 use crate::base::text::unknown_name;
 use crate::base::toml_file::TomlFile;
@@ -23,7 +23,7 @@ macro_rules! built_in {
     };
 }
 
-const BUILT_IN: [(&str, &str); 10] = built_in!(
+const BUILT_IN: [(&str, &str); 11] = built_in!(
     "targets",
     "book/plugins",
     "book/fabrics",
@@ -32,6 +32,7 @@ const BUILT_IN: [(&str, &str); 10] = built_in!(
     "book/variables",
     "book/ucc",
     "book/driver",
+    "book/pods",
     "book/upkeep",
     "advisories"
 );
@@ -61,6 +62,8 @@ pub struct Policy {
     pub advisories: Vec<Advisory>,
     pub targets: Targets,
     pub pins: Vec<Pin>,
+    /// Of every file that it was loaded from.
+    pub fingerprint: u64,
 }
 
 /// Read first and alone, so that a newer file is refused for its version and not for a key that we do not know.
@@ -118,10 +121,11 @@ impl Policy {
     }
 
     fn add(&mut self, parsed: RuleFile, file: &TomlFile, ids: &[String], is_built_in: bool) -> Result<()> {
+        self.fingerprint = file.hash_onto(self.fingerprint);
         let at = |name: &Spanned<String>, message: String| file.error(name.span(), &message);
-        let validate = |check: &Check, owner: &Spanned<String>| {
+        let validate = |check: &Check, subject: Subject, owner: &Spanned<String>| {
             check
-                .validate(&self.targets, 0)
+                .validate(subject, &self.targets, 0)
                 .map_err(|(span, message)| file.error(span.unwrap_or(owner.span()), &message))
         };
         for target in &parsed.target {
@@ -143,7 +147,7 @@ impl Policy {
         }
         for advisory in &parsed.advisory {
             Component::named(advisory.component.get_ref()).map_err(|unknown| at(&advisory.component, unknown))?;
-            advisory.when.iter().try_for_each(|when| validate(when, &advisory.component))?;
+            advisory.when.iter().try_for_each(|when| validate(when, Subject::Image, &advisory.component))?;
             ensure!(
                 !advisory.when.as_ref().is_some_and(Check::asks_for_advisories),
                 at(&advisory.component, "an advisory cannot depend on advisories".into())
@@ -167,7 +171,7 @@ impl Policy {
                     )
                 )
             );
-            rule.when.iter().chain([&rule.require]).try_for_each(|check| validate(check, &rule.id))?;
+            rule.when.iter().chain([&rule.require]).try_for_each(|check| validate(check, rule.subject, &rule.id))?;
             if let Some(other) = rule.explains.iter().find(|other| !ids.contains(other.get_ref())) {
                 return Err(at(other, unknown_name("rule", other.get_ref(), ids.iter().map(String::as_str))));
             }
@@ -204,6 +208,14 @@ impl Policy {
 
     pub fn enabled(&self) -> impl Iterator<Item = &Arc<Rule>> {
         self.rules.iter().filter(|rule| !self.disabled.iter().any(|id| id == rule.id()))
+    }
+
+    /// Runs the rules of a subject other than `image`. `ask` answers their checks. Worst first.
+    pub fn findings(&self, subject: Subject, ask: &dyn Fn(&Check) -> Verdict) -> Vec<Finding> {
+        let mut findings: Vec<Finding> =
+            self.enabled().filter(|rule| rule.subject == subject).flat_map(|rule| rule.run_once(ask)).collect();
+        findings.sort_by_key(|finding| (std::cmp::Reverse(finding.severity), finding.unknown));
+        findings
     }
 
     /// They replace earlier pins of their components.

@@ -81,6 +81,7 @@ impl ConfigFile {
         self.pins.iter().try_for_each(|pin| {
             Component::named(&pin.get_ref().component).map(drop).map_err(|unknown| self.error(pin, &unknown))
         })?;
+        self.file.iter().for_each(|file| policy.fingerprint = file.hash_onto(policy.fingerprint));
         policy.pin(self.pins.iter().map(|pin| pin.get_ref().clone()).collect())?;
         for id in self.severity.keys().chain(self.waiver.iter().map(|waiver| &waiver.rule)) {
             policy.rule(id.get_ref()).map_err(|unknown| self.error(id, &unknown))?;

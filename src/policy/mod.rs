@@ -15,13 +15,14 @@ mod waiver;
 
 pub use action::{Action, Fix};
 pub use book::{Policy, RuleFile};
+pub use check::pod::{PodContext, as_meant};
 pub use config::{CONFIG_FILE, ConfigFile};
 pub use context::{Context, Variants};
 pub use cure::Cure;
 pub use evidence::Evidence;
 pub use finding::{Detail, Finding, Hit};
 pub use readiness::Readiness;
-pub use rule::{FailOn, Rule, Severity};
+pub use rule::{FailOn, Rule, Severity, Subject};
 pub use waiver::Waivers;
 
 /// The version of the rule, target and config formats.

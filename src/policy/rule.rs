@@ -1,11 +1,13 @@
 //! A rule, and running it.
 
+use std::sync::Arc;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use toml::Spanned;
 
 use super::check::{Check, Verdict};
-use super::{Action, Context, Cure, Detail, Evidence, Fix, Hit};
+use super::{Action, Context, Cure, Detail, Evidence, Finding, Fix, Hit};
 
 /// How much a finding matters.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
@@ -47,11 +49,19 @@ impl FailOn {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Subject {
     #[default]
     Image,
+    /// A container's own spec.
+    Pod,
+}
+
+impl Subject {
+    pub fn word(self) -> &'static str {
+        ["image", "pod"][self as usize]
+    }
 }
 
 #[derive(Debug, Deserialize, JsonSchema)]
@@ -62,8 +72,8 @@ pub struct Rule {
     pub id: Spanned<String>,
     pub severity: Severity,
     /// What is judged.
-    #[serde(default, rename = "subject")]
-    _subject: Subject,
+    #[serde(default)]
+    pub subject: Subject,
     /// One line. It is the finding's message unless the check has a more exact one.
     pub summary: String,
     /// What goes wrong otherwise.
@@ -112,7 +122,8 @@ impl Rule {
         let mut hits = Vec::new();
         for at in 0..context.stacks.len().max(1) {
             let context = context.for_stack(at);
-            let (verdict, mut doubts) = context.site.files().doubting(|| self.verdict(&context));
+            let (verdict, mut doubts) =
+                context.site.files().doubting(|| self.verdict(&|check| check.verdict(&context)));
             let stack = context.stack_if_asked();
             let (details, undecided) = match verdict {
                 Verdict::Fail(details) => {
@@ -142,8 +153,26 @@ impl Rule {
         hits
     }
 
-    fn verdict(&self, context: &Context) -> Verdict {
-        match (self.when.as_ref().map(|when| when.verdict(context)), || self.require.verdict(context)) {
+    /// For a subject that has no stacks.
+    pub(super) fn run_once(self: &Arc<Self>, ask: &dyn Fn(&Check) -> Verdict) -> Vec<Finding> {
+        let (details, unknown) = match self.verdict(ask) {
+            Verdict::Fail(details) => (details, false),
+            Verdict::Unknown(detail) => (vec![detail], true),
+            Verdict::Pass(_) | Verdict::NotApplicable => return Vec::new(),
+        };
+        let finding = |mut detail: Detail| {
+            let fixes = match std::mem::take(&mut detail.cure) {
+                _ if !self.fix.is_empty() => vec![Fix::of_rule(self.fix.clone())],
+                Cure::Ready(fixes) => fixes,
+                _ => Vec::new(),
+            };
+            Finding { fixes, ..Finding::new(self, detail, unknown) }
+        };
+        details.into_iter().map(finding).collect()
+    }
+
+    fn verdict(&self, ask: &dyn Fn(&Check) -> Verdict) -> Verdict {
+        match (self.when.as_ref().map(ask), || ask(&self.require)) {
             (Some(Verdict::Fail(_) | Verdict::NotApplicable), _) => Verdict::NotApplicable,
             (Some(Verdict::Unknown(why)), require) => match require() {
                 Verdict::Fail(_) | Verdict::Unknown(_) => Verdict::Unknown(why),

@@ -1,6 +1,7 @@
 //! Answering a registry's challenge, and keeping the token fresh.
 
 use std::io::Read;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Error, Result, anyhow};
@@ -10,11 +11,14 @@ use reqwest::blocking::{Client, Response};
 use reqwest::header::{HeaderValue, LOCATION, WWW_AUTHENTICATE};
 use serde_json::Value;
 
-use super::connect::is_loopback;
+use super::connect::{Settings, is_loopback};
 use super::credentials::{self, Credentials, Secret};
 use super::retry::{Failure, refusal, settled};
 use crate::base::progress::Progress;
 use crate::image::Reference;
+
+/// Those from a credential program expire, and a pull can outlast them.
+const CREDENTIALS_LAST: Duration = Duration::from_secs(300);
 
 #[derive(Clone)]
 enum Challenge {
@@ -28,14 +32,26 @@ pub struct Session {
     scopes: Vec<String>,
     /// The first one is kept. NGC answers an expired token with another realm, where anonymous renewal dead-ends.
     challenge: Option<Challenge>,
-    credentials: Option<Credentials>,
+    credentials: Option<Arc<Credentials>>,
+    /// When to look for them anew. Never for those that were given.
+    search_at: Option<Instant>,
+    progress: Progress,
     header: Option<HeaderValue>,
     renew_at: Option<Instant>,
 }
 
 impl Session {
-    pub fn new(reference: &Reference, scopes: Vec<String>) -> Self {
-        Self { reference: reference.clone(), scopes, challenge: None, credentials: None, header: None, renew_at: None }
+    pub fn new(reference: &Reference, scopes: Vec<String>, settings: &Settings) -> Self {
+        Self {
+            reference: reference.clone(),
+            scopes,
+            challenge: None,
+            credentials: settings.credentials.clone(),
+            search_at: settings.credentials.is_none().then(Instant::now),
+            progress: settings.progress.clone(),
+            header: None,
+            renew_at: None,
+        }
     }
 
     pub fn header(&mut self, client: &Client) -> Result<Option<HeaderValue>, Failure> {
@@ -46,19 +62,12 @@ impl Session {
     }
 
     /// Gets a new header after `sent` drew a 401, unless another thread has done so meanwhile.
-    pub fn answer(
-        &mut self,
-        client: &Client,
-        refused: &Response,
-        sent: Option<&HeaderValue>,
-        progress: &Progress,
-    ) -> Result<(), Failure> {
+    pub fn answer(&mut self, client: &Client, refused: &Response, sent: Option<&HeaderValue>) -> Result<(), Failure> {
         if self.header.as_ref() != sent {
             return Ok(());
         }
         if self.challenge.is_none() {
             self.challenge = parse_challenge(refused)?;
-            self.credentials = credentials::find(&self.reference, progress)?;
         }
         self.renew(client)
     }
@@ -67,7 +76,8 @@ impl Session {
     pub fn denied(&self, response: Response) -> Error {
         let (host, refusal) = (&self.reference.host, refusal(response));
         match &self.credentials {
-            Some(Credentials { origin, .. }) => {
+            Some(credentials) => {
+                let origin = &credentials.origin;
                 anyhow!(
                     "access denied with the credentials from {origin}: {refusal}\n  \
                      help: check the name and your rights to it, or run `docker login {host}` again"
@@ -81,6 +91,10 @@ impl Session {
     }
 
     fn renew(&mut self, client: &Client) -> Result<(), Failure> {
+        if self.search_at.is_some_and(|time| Instant::now() >= time) {
+            self.credentials = credentials::find(&self.reference, &self.progress)?.map(Arc::new);
+            self.search_at = Some(Instant::now() + CREDENTIALS_LAST);
+        }
         let secret = self.credentials.as_ref().map(|credentials| &credentials.secret);
         let header = match (self.challenge.clone(), secret) {
             (_, Some(Secret::Bearer(token))) => format!("Bearer {token}"),

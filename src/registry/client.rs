@@ -1,14 +1,14 @@
 //! One repository of a registry, and requests to it.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use anyhow::{Context, Error, Result, anyhow};
+use anyhow::{Context, Result, anyhow};
 use reqwest::blocking::{Client, RequestBuilder, Response};
 use reqwest::header::{AUTHORIZATION, LOCATION};
 use reqwest::{Method, StatusCode, Url};
 
 use super::auth::Session;
-use super::connect::{self, Settings};
+use super::connect::{Connection, Settings};
 use super::retry::{Failure, refusal, retrying, settled};
 use crate::image::Reference;
 
@@ -20,7 +20,7 @@ pub struct Repository {
     client: Client,
     /// `…/v2/<repository>/`
     base: Url,
-    session: Mutex<Session>,
+    session: Arc<Mutex<Session>>,
 }
 
 impl Repository {
@@ -38,31 +38,14 @@ impl Repository {
         )
     }
 
-    fn new(reference: &Reference, scopes: Vec<String>, settings: &Settings) -> Result<Self> {
-        let host = if reference.host == Reference::DOCKER_HUB { "registry-1.docker.io" } else { &reference.host };
-        let url = |scheme: &str| Url::parse(&format!("{scheme}://{host}/v2/{}/", reference.repository));
-        let secure = url("https")?;
-        let loopback = connect::is_loopback(&secure);
-        let client = connect::client(&reference.host, loopback, settings)?;
-        // A bad certificate shows that the server does speak TLS, and is no reason to drop it.
-        let speaks_tls = || {
-            let answer = client
-                .get(secure.join("/v2/").unwrap_or(secure.clone()))
-                .timeout(std::time::Duration::from_secs(2))
-                .send();
-            answer.map_or_else(
-                |error| Error::from(error).root_cause().to_string().to_lowercase().contains("certificate"),
-                |_| true,
-            )
-        };
-        let plain = settings.plain_http.contains(&reference.host) || loopback && !speaks_tls();
-        let base = if plain { url("http")? } else { secure };
+    pub(super) fn new(reference: &Reference, scopes: Vec<String>, settings: &Settings) -> Result<Self> {
+        let Connection { client, root } = settings.pool.connection(&reference.host, settings)?;
         Ok(Self {
             reference: reference.clone(),
             settings: settings.clone(),
             client,
-            base,
-            session: Mutex::new(Session::new(reference, scopes)),
+            base: root.join(&format!("./{}/", reference.repository))?,
+            session: settings.pool.session(reference, scopes, settings),
         })
     }
 
@@ -104,7 +87,7 @@ impl Repository {
                 // Two, because a token that another thread just fetched may have expired on the way.
                 StatusCode::UNAUTHORIZED if at_home && logins < 2 => {
                     logins += 1;
-                    self.session().answer(&self.client, &response, header.as_ref(), &self.settings.progress)?;
+                    self.session().answer(&self.client, &response, header.as_ref())?;
                 }
                 // A signed URL has expired. The next try asks the registry for a new one.
                 StatusCode::FORBIDDEN | StatusCode::UNAUTHORIZED

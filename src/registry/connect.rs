@@ -3,14 +3,16 @@
 use std::fs;
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Error, Result, ensure};
 use reqwest::blocking::Client;
 use reqwest::{Certificate, Identity, Url, redirect};
 
+use super::{Credentials, Pool};
 use crate::base::progress::Progress;
+use crate::image::Reference;
 
 #[derive(Clone)]
 pub struct Settings {
@@ -21,6 +23,16 @@ pub struct Settings {
     /// How long a connection may stay silent. A whole request has no time limit: a layer can take an hour.
     pub idle_timeout: Duration,
     pub progress: Progress,
+    /// To use in place of this machine's own, as a pod's pull secret is.
+    pub credentials: Option<Arc<Credentials>>,
+    pub pool: Pool,
+}
+
+#[derive(Clone)]
+pub struct Connection {
+    pub client: Client,
+    /// `https://HOST/v2/`, or the same with `http`.
+    pub root: Url,
 }
 
 /// CI containers often have no CA store, and companies have their own, so both are trusted.
@@ -38,7 +50,25 @@ pub fn is_loopback(url: &Url) -> bool {
     host == "localhost" || host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
 }
 
-pub fn client(host: &str, loopback: bool, settings: &Settings) -> Result<Client> {
+pub fn connect(host: &str, settings: &Settings) -> Result<Connection> {
+    let served_by = if host == Reference::DOCKER_HUB { "registry-1.docker.io" } else { host };
+    let url = |scheme: &str| Url::parse(&format!("{scheme}://{served_by}/v2/"));
+    let secure = url("https")?;
+    let loopback = is_loopback(&secure);
+    let client = client(host, loopback, settings)?;
+    // A bad certificate shows that the server does speak TLS, and is no reason to drop it.
+    let speaks_tls = || {
+        let answer = client.get(secure.clone()).timeout(Duration::from_secs(2)).send();
+        answer.map_or_else(
+            |error| Error::from(error).root_cause().to_string().to_lowercase().contains("certificate"),
+            |_| true,
+        )
+    };
+    let plain = settings.plain_http.iter().any(|plain| plain == host) || loopback && !speaks_tls();
+    Ok(Connection { root: if plain { url("http")? } else { secure }, client })
+}
+
+fn client(host: &str, loopback: bool, settings: &Settings) -> Result<Client> {
     let mut builder = Client::builder()
         .user_agent(concat!("imglint/", env!("CARGO_PKG_VERSION")))
         .redirect(redirect::Policy::none())

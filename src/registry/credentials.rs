@@ -1,32 +1,68 @@
 //! Finding a registry's credentials where Docker and Podman keep them.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::sync::mpsc;
+use std::sync::{LazyLock, mpsc};
 use std::time::Duration;
 use std::{env, thread};
 
 use anyhow::{Result, anyhow, bail};
 use docker_credential::{CredentialRetrievalError as Failure, DockerCredential};
+use serde::Deserialize;
 use serde_json::{Value, json};
 
+use crate::base::pattern::Glob;
 use crate::base::progress::Progress;
-use crate::base::toml_file::read_text;
+use crate::base::toml_file::{built_in, read_text};
 use crate::image::Reference;
 
 const HUB_KEY: &str = "https://index.docker.io/v1/";
 const PROGRAM_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Not `Debug`, so that it cannot end up in a message.
+#[derive(PartialEq, Eq, Hash)]
 pub enum Secret {
     Password { user: String, password: String },
     Identity(String),
     Bearer(String),
 }
 
+#[derive(PartialEq, Eq, Hash)]
 pub struct Credentials {
-    pub secret: Secret,
+    pub(super) secret: Secret,
     /// The file or variable that they came from.
     pub origin: String,
+}
+
+/// A cloud's registries, and the program that turns a workload's identity into a login there.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Cloud {
+    hosts: Vec<Glob>,
+    program: String,
+}
+
+static CLOUDS: LazyLock<BTreeMap<String, Cloud>> =
+    LazyLock::new(|| built_in(include_str!("../../rules/registries.toml")));
+
+impl Credentials {
+    /// `auths` is that part of a Docker config. No other part is read, so a secret cannot name a program to run.
+    pub fn in_pull_secret(auths: &Value, reference: &Reference, origin: &str) -> Result<Option<Self>> {
+        // The kubelet lets a `*` stand for one part of the host's name.
+        let fits = |host: &str| {
+            Glob::new(&host.replace('.', "/")).is_ok_and(|it| it.matches(&reference.host.replace('.', "/")))
+        };
+        let spelt_out = |(key, entry): (&String, &Value)| {
+            let host = key.rsplit("://").next().unwrap_or(key).split('/').next().unwrap_or(key);
+            (
+                if host.contains('*') && fits(host) { key.replacen(host, &reference.host, 1) } else { key.clone() },
+                entry.clone(),
+            )
+        };
+        let auths: Value = auths.as_object().into_iter().flatten().map(spelt_out).collect();
+        let secret = look_up(&json!({ "auths": auths }), reference, origin, &Progress::Silent)?;
+        Ok(secret.map(|secret| Self { secret, origin: origin.to_owned() }))
+    }
 }
 
 pub fn find(reference: &Reference, progress: &Progress) -> Result<Option<Credentials>> {
@@ -53,7 +89,13 @@ pub fn find(reference: &Reference, progress: &Progress) -> Result<Option<Credent
             return Ok(Some(Credentials { secret, origin }));
         }
     }
-    Ok(None)
+    let Some(cloud) = CLOUDS.values().find(|cloud| Glob::any(&cloud.hosts, &reference.host)) else { return Ok(None) };
+    let (origin, folders) = (format!("docker-credential-{}", cloud.program), env::var_os("PATH").unwrap_or_default());
+    if !env::split_paths(&folders).any(|folder| folder.join(&origin).is_file()) {
+        return Ok(None);
+    }
+    let secret = look_up(&json!({ "credsStore": cloud.program }), reference, "rules/registries.toml", progress)?;
+    Ok(secret.map(|secret| Credentials { secret, origin }))
 }
 
 fn files() -> Vec<PathBuf> {

@@ -7,9 +7,15 @@ mod auth;
 mod client;
 mod connect;
 mod credentials;
+mod list;
+mod pool;
 mod pull;
 mod push;
+mod referrers;
 mod retry;
 
 pub use client::Repository;
 pub use connect::Settings;
+pub use credentials::Credentials;
+pub use pool::Pool;
+pub use referrers::Attachment;

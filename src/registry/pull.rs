@@ -10,7 +10,7 @@ use reqwest::{Method, StatusCode};
 
 use super::Repository;
 use super::retry::{self, Failure, retrying};
-use crate::image::{Blob, MANIFEST_TYPES, read_document};
+use crate::image::{Blob, Digest, MANIFEST_TYPES, read_document};
 
 impl Repository {
     /// The bytes as they were received. `selector` is a tag or a digest.
@@ -27,6 +27,17 @@ impl Repository {
                 Err(refused) => Failure::Final(refused),
             })
         })
+    }
+
+    /// The digest that a tag has now. It asks by `HEAD`, which Docker Hub does not count as a pull.
+    pub fn resolve(&self, selector: &str) -> Result<Digest> {
+        let url = self.url(&format!("manifests/{selector}"))?;
+        let response = self.send(&Method::HEAD, &url, |request| request.header(ACCEPT, MANIFEST_TYPES.join(", ")))?;
+        let stated = response.headers().get("docker-content-digest").filter(|_| response.status().is_success());
+        match stated.and_then(|digest| digest.to_str().ok()?.parse().ok()) {
+            Some(digest) => Ok(digest),
+            None => self.manifest(selector).map(|bytes| Digest::of(&bytes)),
+        }
     }
 
     /// The stored bytes, unverified.

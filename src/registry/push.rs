@@ -5,7 +5,7 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use reqwest::blocking::{Body, RequestBuilder};
+use reqwest::blocking::{Body, RequestBuilder, Response};
 use reqwest::header::{CONTENT_LENGTH, CONTENT_TYPE};
 use reqwest::{Method, StatusCode, Url};
 
@@ -62,12 +62,11 @@ impl Repository {
         })
     }
 
-    pub fn put_manifest(&self, selector: &str, media_type: &str, bytes: &[u8]) -> Result<()> {
+    pub fn put_manifest(&self, selector: &str, media_type: &str, bytes: &[u8]) -> Result<Response> {
         let url = self.url(&format!("manifests/{selector}"))?;
         self.successful(
             self.send(&Method::PUT, &url, |request| request.header(CONTENT_TYPE, media_type).body(bytes.to_vec()))?,
         )
-        .map(drop)
     }
 }
 

@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 
-use super::{Finding, ImageReport, SCHEMA};
+use super::{Finding, ImageReport, Report, SCHEMA};
 use crate::base::toml_file::read_text;
 use crate::policy::Severity;
 
@@ -13,6 +13,19 @@ use crate::policy::Severity;
 pub struct Baseline {
     schema: u32,
     images: Vec<KnownImage>,
+    #[serde(default)]
+    pods: Vec<KnownPod>,
+}
+
+#[derive(Deserialize)]
+struct KnownPod {
+    kind: String,
+    name: String,
+    namespace: Option<String>,
+    role: Option<String>,
+    container: String,
+    #[serde(flatten)]
+    image: KnownImage,
 }
 
 #[derive(Deserialize)]
@@ -59,8 +72,19 @@ impl Baseline {
         Ok(baseline)
     }
 
-    /// A finding is new if it is worse than before, or has spread to another stack.
-    pub fn apply(&self, image: &mut ImageReport) {
+    pub fn apply(&self, report: &mut Report) {
+        report.images.iter_mut().for_each(|image| set_aside(&self.known_as(image), image));
+        for pod in &mut report.pods {
+            let is_it = |it: &&KnownPod| {
+                (&it.kind, &it.name, &it.namespace, &it.role, &it.container, &it.image.target)
+                    == (&pod.kind, &pod.name, &pod.namespace, &pod.role, &pod.container, &pod.image.target)
+            };
+            let known: Vec<_> = self.pods.iter().filter(is_it).map(|known| &known.image).collect();
+            set_aside(&known, &mut pod.image);
+        }
+    }
+
+    fn known_as(&self, image: &ImageReport) -> Vec<&KnownImage> {
         let mut known: Vec<&KnownImage> = self
             .images
             .iter()
@@ -77,15 +101,20 @@ impl Baseline {
                 }
             });
         }
-        let is_known = |finding: &Finding| {
-            let alike = || {
-                known
-                    .iter()
-                    .flat_map(|known| known.findings.iter().chain(&known.baselined))
-                    .filter(|old| old.fingerprint == finding.fingerprint && old.severity >= finding.severity)
-            };
-            alike().next().is_some() && finding.stacks.iter().all(|stack| alike().any(|old| old.stacks.contains(stack)))
-        };
-        (image.baselined, image.findings) = std::mem::take(&mut image.findings).into_iter().partition(is_known);
+        known
     }
+}
+
+/// A finding is new if it is worse than before, or has spread to another stack.
+fn set_aside(known: &[&KnownImage], image: &mut ImageReport) {
+    let is_known = |finding: &Finding| {
+        let alike = || {
+            known
+                .iter()
+                .flat_map(|known| known.findings.iter().chain(&known.baselined))
+                .filter(|old| old.fingerprint == finding.fingerprint && old.severity >= finding.severity)
+        };
+        alike().next().is_some() && finding.stacks.iter().all(|stack| alike().any(|old| old.stacks.contains(stack)))
+    };
+    (image.baselined, image.findings) = std::mem::take(&mut image.findings).into_iter().partition(is_known);
 }

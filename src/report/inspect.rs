@@ -117,6 +117,7 @@ impl Inspection {
     pub fn text(inspections: &[Self]) -> String {
         let mut page = Page::default();
         for inspection in inspections {
+            page.gap();
             super::text::header(&mut page, &inspection.image);
             page.gap();
             let mut rows = vec![

@@ -51,7 +51,7 @@ fn suite(section: &Section, rules: &Rules) -> TestSuite {
         }
         suite.add_test_case(case);
     }
-    if section.findings.is_empty() {
+    if section.findings.is_empty() && !section.is_partial {
         let mut case = TestCase::new("no findings", TestCaseStatus::success());
         case.set_classname(section.title());
         suite.add_test_case(case);

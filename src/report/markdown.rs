@@ -8,6 +8,7 @@ use crate::base::text::printable;
 
 pub fn markdown(report: &Report) -> String {
     let mut blocks = vec!["## imglint".to_owned()];
+    blocks.extend(report.fleet_table().map(|it| table(&it)));
     for error in &report.errors {
         blocks.extend([format!("### {}: not judged", code(&error.reference)), fenced(&[error.one_line()])]);
     }

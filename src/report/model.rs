@@ -2,15 +2,18 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 use super::SCHEMA;
+use super::fleet::Fleet;
+use super::pod::PodReport;
 use super::trace::Traces;
 use crate::base::text::printable;
 use crate::lint::{Column, Judgement, Linter, Rules, Subject};
 use crate::policy::{self, Evidence, Readiness, Severity};
+use crate::source::Source;
 use crate::stack::{self, Installed, Start};
 
 /// What a lint found.
@@ -21,8 +24,11 @@ pub struct Report {
     pub schema: u32,
     /// One for each image, platform and place.
     pub images: Vec<ImageReport>,
+    pub(crate) pods: Vec<PodReport>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) errors: Vec<Unread>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) fleet: Option<Fleet>,
 }
 
 /// An input that could not be judged.
@@ -33,6 +39,10 @@ pub(crate) struct Unread {
 }
 
 impl Unread {
+    pub fn new(reference: &str, error: &anyhow::Error) -> Self {
+        Self { reference: reference.to_owned(), message: format!("{error:#}") }
+    }
+
     pub fn one_line(&self) -> String {
         printable(&self.message.replace("\n  ", "; "))
     }
@@ -52,6 +62,8 @@ pub struct ImageReport {
     pub target: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) target_reason: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) published_index: Option<Trusted>,
     pub(crate) launch: Start,
     /// What each kind of process loads.
     pub stacks: Vec<Stack>,
@@ -62,6 +74,13 @@ pub struct ImageReport {
     pub(crate) fabrics: Vec<FabricColumn>,
     #[serde(skip)]
     pub(crate) traces: Traces,
+}
+
+/// Layers that were not read, since a trusted registry had their indexes.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Trusted {
+    pub registry: String,
+    pub layers: usize,
 }
 
 /// A column of the readiness table.
@@ -173,17 +192,18 @@ pub(crate) struct Proposal {
 }
 
 impl Report {
-    pub(crate) fn new(images: Vec<ImageReport>) -> Self {
-        Self { schema: SCHEMA, images, errors: Vec::new() }
+    pub(crate) fn empty() -> Self {
+        Self { schema: SCHEMA, images: Vec::new(), pods: Vec::new(), errors: Vec::new(), fleet: None }
     }
 
     /// Lints each image. One that cannot be read goes into `errors`, and the others are still judged.
-    pub(crate) fn of(linter: &Linter, names: &[String]) -> Self {
-        let (mut report, mut used) = (Self::new(Vec::new()), BTreeSet::new());
+    pub(crate) fn of(linter: &Linter, names: &[String], publish: bool) -> Self {
+        let (mut report, mut used) = (Self::empty(), BTreeSet::new());
         for name in names {
-            match ImageReport::all_of(linter, name, &mut used) {
-                Ok(images) => report.images.extend(images),
-                Err(error) => report.errors.push(Unread { reference: name.clone(), message: format!("{error:#}") }),
+            if let Err(error) =
+                linter.open(name).and_then(|source| report.add(linter, name, &source, publish, &mut used))
+            {
+                report.errors.push(Unread::new(name, &error.context(name.clone())));
             }
         }
         let mut told = BTreeSet::new();
@@ -196,27 +216,61 @@ impl Report {
         }
         report
     }
-}
 
-impl ImageReport {
-    fn all_of(linter: &Linter, name: &str, used_waivers: &mut BTreeSet<usize>) -> Result<Vec<Self>> {
-        let source = linter.open(name).with_context(|| name.to_owned())?;
-        let mut reports = Vec::new();
+    /// Judges each platform of one input. If publishing fails, the findings still stand.
+    pub(crate) fn add(
+        &mut self,
+        linter: &Linter,
+        name: &str,
+        source: &Source,
+        publish: bool,
+        used_waivers: &mut BTreeSet<usize>,
+    ) -> Result<()> {
+        ensure!(!publish || source.store.repository().is_some(), "--publish needs an image in a registry");
         for image in &source.images {
             let judge = |subject: &Subject| {
                 let mut used = BTreeSet::new();
-                let places = linter
-                    .rules
-                    .places
-                    .iter()
-                    .map(|place| Self::new(linter, name, subject, &linter.judge(subject, place, 1), &mut used));
-                Ok((places.collect::<Vec<_>>(), used))
+                let places = linter.rules.places.iter();
+                let reports = places
+                    .map(|place| ImageReport::new(linter, name, subject, &linter.judge(subject, place, 1), &mut used));
+                Ok((reports.collect::<Vec<_>>(), used))
             };
-            let (places, used) = linter.examine(&source, image, judge).with_context(|| name.to_owned())?;
-            reports.extend(places);
+            let (images, used) = linter.examine(source, image, judge)?;
             used_waivers.extend(used);
+            self.images.extend(images.clone());
+            if publish {
+                let report = serde_json::to_vec(&Self { images, ..Self::empty() })?;
+                let (digest, is_new) =
+                    linter.publish(source, image, &report).context("cannot publish its report and index")?;
+                let how = if is_new { "published" } else { "already published" };
+                linter.settings.progress.say(&format!("{how} for {name}, {}: {digest}", image.platform));
+            }
         }
-        Ok(reports)
+        Ok(())
+    }
+}
+
+impl ImageReport {
+    pub(crate) fn without_traces(self) -> Self {
+        Self { traces: Traces::default(), ..self }
+    }
+
+    pub(super) fn blank() -> Self {
+        Self {
+            reference: String::new(),
+            digest: String::new(),
+            platform: String::new(),
+            target: String::new(),
+            target_reason: None,
+            published_index: None,
+            launch: Start::Direct,
+            stacks: Vec::new(),
+            findings: Vec::new(),
+            waived: Vec::new(),
+            baselined: Vec::new(),
+            fabrics: Vec::new(),
+            traces: Traces::default(),
+        }
     }
 
     pub(crate) fn new(
@@ -240,13 +294,13 @@ impl ImageReport {
             platform: subject.image.platform.to_string(),
             target: judgement.site.place.label(),
             target_reason: judgement.inferred.clone(),
+            published_index: subject
+                .trusted
+                .map(|(registry, layers)| Trusted { registry: registry.to_owned(), layers }),
             launch: run.launch.start,
             stacks: run.stacks.iter().enumerate().map(|(at, stack)| Stack::new(stack, columns, at)).collect(),
             findings: findings.iter().map(|finding| Finding::in_image(finding, subject)).collect(),
-            waived: waived
-                .into_iter()
-                .map(|(finding, reason)| Finding { waiver_reason: Some(reason), ..Finding::from(&finding) })
-                .collect(),
+            waived: waived.into_iter().map(Finding::waived).collect(),
             baselined: Vec::new(),
             fabrics: columns.iter().map(fabric).collect(),
             traces: Traces::of(subject, judgement),
@@ -286,6 +340,8 @@ impl Library {
 
 impl Finding {
     pub(crate) fn from(finding: &policy::Finding) -> Self {
+        let changed = finding.fixes.iter().take(1).flat_map(|fix| &fix.actions).filter_map(policy::Action::variable);
+        let variables = [finding.subject.as_str()].into_iter().chain(changed);
         let proposal = |fix: &policy::Fix| Proposal {
             actions: fix.actions.iter().map(ToString::to_string).collect(),
             is_unsafe: fix.is_unsafe,
@@ -305,16 +361,19 @@ impl Finding {
             defined_at: finding.rule.place.clone(),
             waiver_reason: None,
             location: None,
-            leads: Leads::default(),
+            leads: Leads { variables: variables.map(str::to_owned).collect(), step: None },
         }
     }
 
-    fn in_image(finding: &policy::Finding, subject: &Subject) -> Self {
-        let changed = finding.fixes.iter().take(1).flat_map(|fix| &fix.actions).filter_map(policy::Action::variable);
-        let variables = [finding.subject.as_str()].into_iter().chain(changed).map(str::to_owned).collect();
-        let layer = finding.path.as_ref().and_then(|path| subject.ground.files.tree.layer(path));
-        let step = layer.and_then(|layer| subject.image.layers.get(layer)?.step.clone());
-        Self { leads: Leads { variables, step }, ..Self::from(finding) }
+    pub(super) fn waived((finding, reason): (policy::Finding, String)) -> Self {
+        Self { waiver_reason: Some(reason), ..Self::from(&finding) }
+    }
+
+    fn in_image(judged: &policy::Finding, subject: &Subject) -> Self {
+        let mut finding = Self::from(judged);
+        let layer = judged.path.as_ref().and_then(|path| subject.ground.files.tree.layer(path));
+        finding.leads.step = layer.and_then(|layer| subject.image.layers.get(layer)?.step.clone());
+        finding
     }
 
     pub(crate) fn fails(&self, rules: &Rules) -> bool {

@@ -1,6 +1,8 @@
 //! What all formats show alike: a report as titled sections, a finding as plain lines, and the readiness table.
 
 use super::baseline::repository;
+use super::page::{BAD, BOLD, GOOD, PLAIN, Page};
+use super::pod::PodReport;
 use super::{Finding, ImageReport, Report, Stack};
 use crate::base::text::{counted, listed, printable};
 use crate::policy::{Readiness, Severity};
@@ -18,6 +20,8 @@ pub struct Section<'a> {
     pub waived: &'a [Finding],
     pub baselined: &'a [Finding],
     pub image: Option<&'a ImageReport>,
+    /// Part of it could not be judged, so that no findings does not mean clean.
+    pub is_partial: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -32,9 +36,18 @@ pub struct Table {
     pub rows: Vec<Vec<(Mood, String)>>,
 }
 
+impl Table {
+    pub fn print(self, page: &mut Page) {
+        let styled = |(mood, text): (Mood, String)| ([PLAIN, GOOD, BAD][mood as usize], text);
+        let mut rows = vec![self.titles.into_iter().map(|title| (BOLD, title)).collect()];
+        rows.extend(self.rows.into_iter().map(|row| row.into_iter().map(styled).collect()));
+        page.table("", &rows);
+    }
+}
+
 impl Report {
     pub(crate) fn sections(&self) -> Vec<Section<'_>> {
-        self.images.iter().map(ImageReport::section).collect()
+        self.images.iter().map(ImageReport::section).chain(self.pods.iter().map(PodReport::section)).collect()
     }
 }
 
@@ -51,7 +64,9 @@ impl Section<'_> {
             .filter(|word| count(word) > 0)
             .map(|word| counted(count(word), word))
             .collect();
-        if parts.is_empty() {
+        if self.is_partial {
+            parts.insert(0, "image not judged".into());
+        } else if parts.is_empty() {
             parts.push("no findings".into());
         }
         let aside = [(self.waived.len(), "waived"), (self.baselined.len(), "in the baseline")];
@@ -80,11 +95,19 @@ impl ImageReport {
             waived: &self.waived,
             baselined: &self.baselined,
             image: Some(self),
+            is_partial: false,
         }
     }
 
-    pub(super) fn remarks(&self) -> Vec<String> {
-        self.target_reason.iter().cloned().collect()
+    pub(crate) fn remarks(&self) -> Vec<String> {
+        let trusted = self.published_index.iter().map(|it| {
+            format!(
+                "{} not read: the index that was published in {} is taken on trust",
+                counted(it.layers, "layer"),
+                it.registry
+            )
+        });
+        self.target_reason.iter().cloned().chain(trusted).collect()
     }
 
     /// Stacks that come out alike share a row, so that twenty venvs fit on one screen.

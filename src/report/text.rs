@@ -1,8 +1,8 @@
 //! The report for people: the answer first, then the evidence, then the cure.
 
 use super::model::FabricColumn;
-use super::page::{BAD, BOLD, DIM, GOOD, PLAIN, Page};
-use super::section::{Mood, NO_STACK};
+use super::page::{BOLD, DIM, GOOD, PLAIN, Page};
+use super::section::{NO_STACK, Section};
 use super::{Finding, ImageReport, Report};
 use crate::base::text::listed;
 use crate::policy::{Readiness, Severity};
@@ -11,24 +11,45 @@ use crate::stack::Start;
 /// `options` are the flags of this run, quoted, which the `fix` command that it suggests needs too.
 pub fn text(report: &Report, options: &str) -> String {
     let mut page = Page::default();
+    if report.fleet.is_some() {
+        super::fleet::text(report, &mut page);
+        return page.finish();
+    }
     for image in &report.images {
+        page.gap();
         header(&mut page, image);
-        for finding in &image.findings {
-            page.gap();
-            self::finding(&mut page, finding, image.stacks.len());
-        }
+        body(&mut page, &image.section());
+        summary(&mut page, &image.section(), Some(options));
+    }
+    for pod in &report.pods {
+        let section = pod.section();
         page.gap();
-        table(&mut page, image);
-        page.gap();
-        summary(&mut page, image, options);
+        page.spans(&[(BOLD, &section.name), (DIM, &format!("  {}:{}", pod.location.file, pod.location.line))]);
+        section.image.into_iter().for_each(|image| header(&mut page, image));
+        body(&mut page, &section);
+        summary(&mut page, &section, None);
     }
     page.finish()
 }
 
-pub(super) fn header(page: &mut Page, image: &ImageReport) {
+fn body(page: &mut Page, section: &Section) {
+    for finding in section.findings {
+        page.gap();
+        self::finding(page, finding, section.image.map_or(0, |image| image.stacks.len()));
+    }
     page.gap();
+    section.image.into_iter().for_each(|image| table(page, image));
+    page.gap();
+}
+
+pub(super) fn header(page: &mut Page, image: &ImageReport) {
     let launch = if image.launch == Start::Direct { "" } else { ", shell start" };
-    let rest = format!("  {}  {}…  target {}{launch}", image.platform, &image.digest[..19], image.target);
+    let rest = format!(
+        "  {}  {}…  target {}{launch}",
+        image.platform,
+        image.digest.get(..19).unwrap_or_default(),
+        image.target
+    );
     page.spans(&[(BOLD, &image.reference), (PLAIN, &rest)]);
     image.remarks().iter().for_each(|remark| page.spans(&[(DIM, remark)]));
 }
@@ -62,14 +83,7 @@ fn finding(page: &mut Page, finding: &Finding, stacks: usize) {
 
 fn table(page: &mut Page, image: &ImageReport) {
     let Some(table) = image.table() else { return page.line(NO_STACK) };
-    let style = |mood| match mood {
-        Mood::Good => GOOD,
-        Mood::Bad => BAD,
-        Mood::Plain => PLAIN,
-    };
-    let mut rows = vec![table.titles.into_iter().map(|title| (BOLD, title)).collect()];
-    rows.extend(table.rows.into_iter().map(|row| row.into_iter().map(|(mood, text)| (style(mood), text)).collect()));
-    page.table("", &rows);
+    table.print(page);
     let is_unready = |fabric: &FabricColumn| {
         let stacks = image.stacks.iter().filter(|stack| stack.outcome != super::Outcome::Fails);
         stacks.filter_map(|stack| stack.readiness.get(&fabric.target)).any(|cell| *cell < Readiness::Unknown)
@@ -85,18 +99,19 @@ fn table(page: &mut Page, image: &ImageReport) {
     }
 }
 
-fn summary(page: &mut Page, image: &ImageReport, options: &str) {
-    let mut parts = image.section().tally();
-    let fixes: Vec<_> = image.findings.iter().filter_map(|finding| finding.fix.as_ref()).collect();
-    let serious = image.findings.iter().filter(|finding| finding.severity > Severity::Note).count();
-    if !fixes.is_empty() {
+/// With `options`, it ends with the `fix` command.
+fn summary(page: &mut Page, section: &Section, options: Option<&str>) {
+    let mut parts = section.tally();
+    let fixes: Vec<_> = section.findings.iter().filter_map(|finding| finding.fix.as_ref()).collect();
+    let serious = section.findings.iter().filter(|finding| finding.severity > Severity::Note).count();
+    if let Some(options) = options.filter(|_| !fixes.is_empty()) {
         let share =
             if fixes.len() == serious && parts.len() == 1 { String::new() } else { format!("{} ", fixes.len()) };
         let flag = if fixes.iter().any(|fix| fix.is_unsafe) { " --unsafe" } else { "" };
         parts.push(format!(
             "{share}fixable: imglint fix {}{options}{flag}",
-            shlex::try_quote(&image.reference).unwrap_or_default()
+            shlex::try_quote(&section.name).unwrap_or_default()
         ));
     }
-    page.spans(&[(if serious == 0 { GOOD } else { BOLD }, &parts.join(", "))]);
+    page.spans(&[(if serious == 0 && !section.is_partial { GOOD } else { BOLD }, &parts.join(", "))]);
 }

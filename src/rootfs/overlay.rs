@@ -38,12 +38,14 @@ impl FileBody {
 pub struct Overlay {
     below: Arc<dyn Tree>,
     changes: BTreeMap<String, Change>,
+    /// Paths at which something is mounted that we cannot see, and why.
+    unknown: BTreeMap<String, String>,
     origin: &'static str,
 }
 
 impl Overlay {
     pub fn new(below: Arc<dyn Tree>, origin: &'static str) -> Self {
-        Self { below, changes: BTreeMap::new(), origin }
+        Self { below, changes: BTreeMap::new(), unknown: BTreeMap::new(), origin }
     }
 
     /// `path` must be real. Missing folders above it are made.
@@ -54,6 +56,11 @@ impl Overlay {
         }
         self.changes.retain(|changed, _| !path::is_within(changed, path));
         self.changes.insert(path.to_owned(), change);
+    }
+
+    pub fn set_unknown(&mut self, path: &str, reason: &str) {
+        self.set(path, Change::Folder);
+        self.unknown.insert(path.to_owned(), reason.to_owned());
     }
 
     /// Parents first.
@@ -90,7 +97,9 @@ impl Tree for Overlay {
             return self.below.stat(path).filter(|_| self.shows_through(path));
         };
         let (kind, owner, size) = match change {
-            Change::Folder => (Kind::Folder, Ownership::root(0o755), 0),
+            Change::Folder => {
+                (self.unknown.get(path).cloned().map_or(Kind::Folder, Kind::Unknown), Ownership::root(0o755), 0)
+            }
             Change::File { body, owner } => (Kind::File, *owner, body.bytes.len() as u64),
             Change::Symlink(target) => (Kind::Symlink(target.clone()), Ownership::root(0o777), 0),
             Change::Removed => return None,

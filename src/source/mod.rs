@@ -18,7 +18,7 @@ pub use daemon::engines;
 pub use layout::NAME_ANNOTATION;
 
 use crate::image::{Blob, Digest, Image, Location, Platform, PlatformChoice, read_document};
-use crate::registry::Settings;
+use crate::registry::{Repository, Settings};
 use archive::Archive;
 use folder::Folder;
 
@@ -44,8 +44,9 @@ pub trait Store: Send + Sync {
         None
     }
 
-    fn is_remote(&self) -> bool {
-        false
+    /// For an image in a registry.
+    fn repository(&self) -> Option<&Arc<Repository>> {
+        None
     }
 
     /// For a store that can only be read from the start: a temporary copy that can be read in any order.
@@ -85,8 +86,13 @@ struct Chosen {
 }
 
 impl Source {
-    pub fn open(text: &str, request: &Request) -> Result<Self> {
-        let location = Location::source(text)?;
+    /// Of its index, or else of its one image.
+    pub fn digest(&self) -> Digest {
+        let of_image = || self.images.first().map(|image| image.digest.clone());
+        self.raw_index.as_deref().map(Digest::of).or_else(of_image).unwrap_or_else(|| Digest::of(&[]))
+    }
+
+    pub fn open(location: Location, request: &Request) -> Result<Self> {
         let (store, chosen) = match &location {
             Location::Registry(reference) => remote::open(reference, request)?,
             Location::Layout { folder: path, name } | Location::OciArchive { file: path, name } => {

@@ -29,7 +29,7 @@ impl Store for Remote {
         self.0.manifest(blob.digest.as_str())
     }
 
-    fn is_remote(&self) -> bool {
-        true
+    fn repository(&self) -> Option<&Arc<Repository>> {
+        Some(&self.0)
     }
 }

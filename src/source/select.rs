@@ -5,7 +5,9 @@ use oci_client::manifest::{ImageIndexEntry, OciImageManifest};
 
 use super::{Chosen, Request, Store};
 use crate::base::text::listed;
-use crate::image::{Blob, Document, Image, MANIFEST_TYPES, Platform, PlatformChoice, Reference, read_document};
+use crate::image::{
+    Blob, Document, Image, MANIFEST_TYPES, NoImage, Platform, PlatformChoice, Reference, read_document,
+};
 
 const NESTING_LIMIT: usize = 4;
 const ENTRY_LIMIT: usize = 256;
@@ -69,7 +71,7 @@ fn collect(
             .with_context(|| format!("its index lists more than the limit of {ENTRY_LIMIT} images"))?;
         let blob = Blob::described_by(&entry.digest, entry.size)?;
         // `docker save` lists platforms that it never pulled.
-        if !store.is_remote() && store.member_size(&blob.member).is_none() && entries.len() > 1 {
+        if store.repository().is_none() && store.member_size(&blob.member).is_none() && entries.len() > 1 {
             continue;
         }
         match platform_of(entry).filter(|_| !entry.media_type.contains("index") && !entry.media_type.contains("list")) {
@@ -110,7 +112,7 @@ fn image(store: &dyn Store, raw: Vec<u8>, manifest: &OciImageManifest) -> Result
 }
 
 pub fn platforms<T>(mut offered: Vec<(Platform, T)>, request: &Request) -> Result<Vec<T>> {
-    ensure!(!offered.is_empty(), "not a supported image: its index lists no container image");
+    ensure!(!offered.is_empty(), NoImage("its index lists no container image".into()));
     let all = listed(offered.iter().map(|(platform, _)| platform.to_string()), 12);
     let usual = Platform::new("linux", "amd64", None);
     let wanted = match request.platform {

@@ -14,7 +14,9 @@ use crate::loader::{Environment, LIBRARY_PATH};
 use crate::target::DriverPlacement;
 
 /// How the process in a container is started.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, clap::ValueEnum)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, clap::ValueEnum,
+)]
 #[serde(rename_all = "kebab-case")]
 pub enum Start {
     /// The runtime starts the program itself, with the image's ENV
@@ -45,7 +47,8 @@ pub struct Launch {
 impl Launch {
     pub const BY_USER: &str = "the launch's own setting";
 
-    pub fn direct(site: &Site, image_env: &[(String, String)], overrides: &[(String, String)]) -> Self {
+    pub fn direct(site: &Site, image_env: &[(String, String)]) -> Self {
+        let overrides = &site.ground.invocation.env;
         let mut env: Environment = image_env.iter().chain(overrides).cloned().collect();
         env.entry("HOME".into()).or_insert_with(|| site.files().user.home.clone().unwrap_or_else(|| "/".into()));
         if let DriverPlacement::OnPath(folder) = &site.place.runtime.driver {
@@ -62,6 +65,9 @@ impl Launch {
     /// One launch for each way that the scripts can go. The first leaves out all that is undecidable.
     pub fn through_shell(&self, site: &Site, config: &Config) -> Vec<Self> {
         let mut shell = Shell::new(site, self);
+        if let Some(command) = &site.ground.invocation.command {
+            return shell.job_launches(&command.words(config));
+        }
         shell.log_in();
         shell.source_variable("BASH_ENV");
         shell.source_variable("ENV");

@@ -2,6 +2,7 @@
 
 mod component;
 mod inventory;
+mod invocation;
 mod launch;
 mod nccl;
 mod net;
@@ -18,11 +19,13 @@ use std::rc::Rc;
 
 pub use component::{Component, Installed};
 pub use inventory::Inventory;
+pub use invocation::{Command, Invocation, Mount};
 pub use launch::{Launch, Start};
 pub use nccl::{Nccl, PluginKind};
 pub use net::{NET_NAME, Net, Plugin, Refusal};
 pub use python::{Package, Python};
 pub use settings::{ConfigLine, Setting, Settings};
+pub use shell::is_mpi;
 pub use site::{Ground, Site};
 
 use crate::base::version::Version;

@@ -1,15 +1,15 @@
 //! An image at a place: with what the host mounts, its driver, and the cache that a process finds there.
 
-use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use super::{Inventory, Stack};
+use super::invocation::mount_point;
+use super::{Inventory, Invocation, Stack};
 use crate::base::path;
 use crate::index::Ownership;
 use crate::index::elf::{Binary, Elf};
 use crate::loader::{Bindings, Environment, Loader, ldconfig};
-use crate::rootfs::{Change, FileBody, Files, Mounted, Overlay, User};
+use crate::rootfs::{Change, FileBody, Files, Overlay, User};
 use crate::target::{CacheState, DriverPlacement, Machine, PLATFORMS, Place};
 
 const FROM_HOST: &str = "from the host";
@@ -20,8 +20,7 @@ pub struct Ground {
     /// As the user sees them, in the working folder.
     pub files: Files,
     pub machine: &'static Machine,
-    /// Folders of this machine, and where they appear.
-    pub mounts: Vec<(PathBuf, String)>,
+    pub invocation: Rc<Invocation>,
     pub bindings: Rc<Bindings>,
 }
 
@@ -40,15 +39,13 @@ impl Site {
     pub fn new(ground: &Ground, place: &Place, cache: CacheState, inventory: Option<Rc<Inventory>>) -> Self {
         let ((loader, inventory), doubts) = ground.files.doubting(|| {
             let mut files = ground.files.with_tree(Arc::new(with_host_files(ground, place)));
-            for (source, at) in &ground.mounts {
-                match mount_point(&files, at) {
-                    Some(at) => {
-                        files = files.with_tree(Arc::new(Mounted::new(Arc::clone(&files.tree), &at, source.clone())))
-                    }
-                    None => files.doubt(format!("nothing can be mounted at {at}")),
-                }
+            for (at, mount) in &ground.invocation.mounts {
+                files = mount.onto(&files, at);
             }
             let inventory = inventory.unwrap_or_else(|| Rc::new(Inventory::take(&files)));
+            if inventory.installed.iter().any(|it| it.component.collectives.is_some() && !it.is_from_host()) {
+                ground.invocation.doubts.iter().for_each(|doubt| files.doubt(doubt));
+            }
             if cache != CacheState::Shipped {
                 let first = Vec::from_iter((cache == CacheState::DriverFirst).then(|| system_folder(ground)));
                 let mut rebuilt = Overlay::new(Arc::clone(&files.tree), "made by ldconfig at start");
@@ -104,11 +101,6 @@ fn system_folder(ground: &Ground) -> String {
     } else {
         "/usr/lib64".to_owned()
     }
-}
-
-fn mount_point(files: &Files, at: &str) -> Option<String> {
-    let files = files.with_user(User::root());
-    files.real_path(at).or_else(|| files.real_destination(&path::clean(at))).filter(|real| real != "/")
 }
 
 fn with_host_files(ground: &Ground, place: &Place) -> Overlay {

@@ -1,5 +1,6 @@
 //! Facts about where an image will run.
 
+mod kubernetes;
 mod machine;
 mod pin;
 mod place;
@@ -8,6 +9,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use toml::Spanned;
 
+pub use kubernetes::Placement;
 pub use machine::{Machine, PLATFORMS};
 pub use pin::Pin;
 pub use place::{Place, Targets};
@@ -38,6 +40,9 @@ pub struct Target {
     /// Libraries that the host brings.
     #[serde(default)]
     pub library: Vec<HostLibrary>,
+    /// How `pod` and `serve` recognise it.
+    #[serde(default)]
+    kubernetes: kubernetes::Signs,
 }
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::Summary;
-use super::keep::KEEP;
+use super::keep::DATA;
 use crate::base::path;
 use markers::Markers;
 use window::Window;
@@ -94,7 +94,7 @@ pub struct Import {
 }
 
 pub fn is_shell(program: &str) -> bool {
-    KEEP.shells.iter().any(|shell| shell == path::file_name(program))
+    DATA.shells.iter().any(|shell| shell == path::file_name(program))
 }
 
 /// By its `#!` line, which may go through `env`.
@@ -120,6 +120,12 @@ impl Elf {
             from_host: Some(symbol_prefixes.to_vec()),
             ..Self::default()
         }
+    }
+
+    /// Gives a finished summary its fingerprint.
+    pub(super) fn sealed(mut self) -> Binary {
+        self.fingerprint = xxh3_64(&postcard::to_stdvec(&self).unwrap_or_default());
+        Binary::Elf(Arc::new(self))
     }
 
     pub fn exports_with(&self, hash: u64) -> impl Iterator<Item = &Export> {

@@ -3,7 +3,6 @@
 use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::sync::Arc;
 
 use goblin::elf64::dynamic::*;
 use goblin::elf64::header::{self, Header};
@@ -11,13 +10,12 @@ use goblin::elf64::program_header::{PF_X, PT_DYNAMIC, PT_GNU_STACK, PT_INTERP, P
 use goblin::elf64::reloc::{Rela, SIZEOF_RELA, r_sym};
 use goblin::elf64::sym::{SIZEOF_SYM, STB_LOCAL, STB_WEAK, Sym, st_bind};
 use scroll::{LE, Pread};
-use xxhash_rust::xxh3::xxh3_64;
 
 use super::window::Window;
 use super::{Binary, Elf, Export, Import, SymbolVersion, symbol_hash};
 use crate::base::text::from_name;
 use crate::index::Summary;
-use crate::index::keep::KEEP;
+use crate::index::keep::DATA;
 
 /// The most that a second pass keeps of one table.
 const TABLE_LIMIT: u64 = 128 << 20;
@@ -101,8 +99,7 @@ pub fn summarise(header: &Header, window: &Window, markers: Vec<String>) -> Summ
     if tables.fill(&mut elf).is_none() {
         return unread(tables.ranges.into_values().collect(), "its dynamic tables are damaged");
     }
-    elf.fingerprint = xxh3_64(&postcard::to_stdvec(&elf).unwrap_or_default());
-    Summary::Known(Binary::Elf(Arc::new(elf)))
+    Summary::Known(elf.sealed())
 }
 
 fn c_string(bytes: &[u8]) -> Option<&[u8]> {
@@ -177,7 +174,7 @@ impl Tables<'_> {
             if symbol.st_shndx != 0 && st_bind(symbol.st_info) != STB_LOCAL {
                 let name = self.name(symbol.st_name.into())?;
                 elf.exports.push(Export { hash: symbol_hash(name), version });
-                if name.starts_with(KEEP.labelled_tables.as_bytes()) && elf.labels.len() < 64 {
+                if name.starts_with(DATA.labelled_tables.as_bytes()) && elf.labels.len() < 64 {
                     elf.labels.extend(self.label(symbol.st_value).map(|label| (from_name(name), label)));
                 }
             }

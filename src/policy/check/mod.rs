@@ -6,6 +6,7 @@ pub(super) mod libfabric;
 mod loading;
 pub(super) mod net_plugin;
 mod plugin;
+pub(super) mod pod;
 mod setting;
 mod starting;
 mod ucc;
@@ -18,7 +19,7 @@ use std::ops::Range;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Context, Detail};
+use super::{Context, Detail, Subject};
 use crate::base::pattern::Glob;
 use crate::stack::{Component, PluginKind};
 use crate::target::Targets;
@@ -87,7 +88,7 @@ fn joined(details: Vec<Detail>) -> Vec<Detail> {
     worded
 }
 
-/// A question about an image. It passes, fails, does not apply, or cannot be decided.
+/// A question about a rule's subject. It passes, fails, does not apply, or cannot be decided.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub enum Check {
@@ -125,6 +126,11 @@ pub enum Check {
     Ucc(ucc::UccCheck),
     Driver(driver::Driver),
     Starting(starting::Starting),
+    /// For a pod: a variable that it sets itself.
+    PodEnv(setting::ValueIs),
+    /// For a pod: the container asks for a resource that matches this glob.
+    PodResource(Glob),
+    Pod(pod::Pod),
     /// Judged over a whole run, and not for one image.
     Waivers {},
 }
@@ -135,10 +141,7 @@ type Invalid = (Option<Range<usize>>, String);
 impl Check {
     pub fn verdict(&self, context: &Context) -> Verdict {
         match self {
-            Self::All(checks) => Verdict::all(checks.iter().map(|check| check.verdict(context))),
-            Self::Any(checks) => Verdict::all(checks.iter().map(|check| check.verdict(context).negated())).negated(),
-            Self::Not(check) => check.verdict(context).negated(),
-            Self::Target(check) => check.verdict(context),
+            Self::Target(check) => check.verdict(&context.site.place, Some(&context.site.ground.machine.architecture)),
             Self::Env(check) => check.on_env(context),
             Self::Variable(check) => check.on_variable(context),
             Self::Label(check) => check.on_label(context),
@@ -162,7 +165,25 @@ impl Check {
             Self::Ucc(check) => check.verdict(context),
             Self::Driver(check) => check.verdict(context),
             Self::Starting(check) => check.verdict(context),
-            Self::Waivers {} => Verdict::NotApplicable,
+            _ => self.combined(&|inner| inner.verdict(context)),
+        }
+    }
+
+    /// For `all`, `any` and `not`, whatever the subject.
+    fn combined(&self, verdict: &dyn Fn(&Self) -> Verdict) -> Verdict {
+        match self {
+            Self::All(checks) => Verdict::all(checks.iter().map(verdict)),
+            Self::Any(checks) => Verdict::all(checks.iter().map(|check| verdict(check).negated())).negated(),
+            Self::Not(check) => verdict(check).negated(),
+            _ => Verdict::NotApplicable,
+        }
+    }
+
+    fn subjects(&self) -> &'static [Subject] {
+        match self {
+            Self::All(_) | Self::Any(_) | Self::Not(_) | Self::Target(_) => &[Subject::Image, Subject::Pod],
+            Self::PodEnv(_) | Self::PodResource(_) | Self::Pod(_) => &[Subject::Pod],
+            _ => &[Subject::Image],
         }
     }
 
@@ -180,8 +201,12 @@ impl Check {
     }
 
     /// Catches what would otherwise pass or fail in silence.
-    pub fn validate(&self, targets: &Targets, depth: usize) -> Result<(), Invalid> {
+    pub fn validate(&self, subject: Subject, targets: &Targets, depth: usize) -> Result<(), Invalid> {
         match self {
+            _ if !self.subjects().contains(&subject) => {
+                let (own, wanted) = (self.subjects()[0].word(), subject.word());
+                Err((None, format!("its subject is {wanted:?}, and it has a check for the subject {own:?}")))
+            }
             _ if depth > NESTING_LIMIT => Err((None, format!("checks nest deeper than the limit of {NESTING_LIMIT}"))),
             Self::All(checks) | Self::Any(checks) if checks.is_empty() => {
                 Err((None, "`all` and `any` need at least one check".into()))
@@ -193,7 +218,7 @@ impl Check {
             Self::Component(versions::ComponentIs { name, .. }) | Self::SingleBuild(name) => {
                 Component::named(name.get_ref()).map(drop).map_err(|unknown| (Some(name.span()), unknown))
             }
-            _ => self.children().iter().try_for_each(|check| check.validate(targets, depth + 1)),
+            _ => self.children().iter().try_for_each(|check| check.validate(subject, targets, depth + 1)),
         }
     }
 }

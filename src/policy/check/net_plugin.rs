@@ -124,7 +124,9 @@ impl Case<'_> {
             Some(_) if self.available.is_empty() => Some(self.missing()),
             Some(_) => Some(self.unreachable()),
             None if named && self.available.iter().any(is_asked_for) => Some(self.unreachable()),
-            None if self.fabric.is_none() => self.traces().map(|detail| (NetPlugin::Present, detail)),
+            None if self.fabric.is_none() && !self.context.site.ground.invocation.is_pod => {
+                self.traces().map(|detail| (NetPlugin::Present, detail))
+            }
             None => None,
         }
     }

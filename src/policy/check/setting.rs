@@ -9,7 +9,7 @@ use crate::base::pattern::{Glob, Regex};
 use crate::base::text::{UNKNOWN, shortened, unknown_name};
 use crate::policy::{Context, Cure, Detail, Fix};
 use crate::stack::{Launch, Outcome};
-use crate::target::{PLATFORMS, Target, Targets};
+use crate::target::{PLATFORMS, Place, Target, Targets};
 
 const NONE: &str = "none";
 
@@ -42,17 +42,16 @@ impl TargetIs {
         ]
     }
 
-    pub fn verdict(&self, context: &Context) -> Verdict {
-        let place = &context.site.place;
+    pub fn verdict(&self, place: &Place, architecture: Option<&str>) -> Verdict {
         let actual = [
-            place.fabric.as_ref().map(|it| &it.name),
-            place.gpu.as_ref().map(|it| &it.name),
-            place.instance.as_ref().map(|it| &it.name),
+            place.fabric.as_ref().map(|it| it.name.as_str()),
+            place.gpu.as_ref().map(|it| it.name.as_str()),
+            place.instance.as_ref().map(|it| it.name.as_str()),
             Some(&place.runtime.name),
-            Some(&context.site.ground.machine.architecture),
+            architecture,
         ];
         Verdict::all(self.facts().into_iter().zip(actual).filter_map(|((fact, wanted), actual)| {
-            let actual = actual.map_or(NONE, String::as_str);
+            let actual = actual.unwrap_or(NONE);
             Some(Verdict::holds(
                 wanted.as_ref()?.get_ref() == actual,
                 Detail::fact(fact, format!("the target's {fact} is {actual}")),
@@ -125,6 +124,13 @@ impl ValueIs {
         let value = context.image.config.labels.get(&self.name);
         let state = value.map_or_else(|| "is not set".to_owned(), |value| format!("is {:?}", shortened(value, 160)));
         self.judge(value, Detail::fact(&self.name, format!("the label {} {state}", self.name)))
+    }
+
+    pub fn on_list(&self, values: &[(String, String)], owner: &str) -> Verdict {
+        let value = values.iter().rfind(|(name, _)| *name == self.name).map(|(_, value)| value);
+        let state =
+            value.map_or_else(|| "does not set".to_owned(), |value| format!("has {:?} for", shortened(value, 160)));
+        self.judge(value, Detail::fact(&self.name, format!("{owner} {state} {}", self.name)))
     }
 
     fn counts(&self, launch: &Launch) -> bool {

@@ -217,13 +217,20 @@ fn misread_lines(settings: &Settings) -> Vec<Detail> {
     found
 }
 
-fn unexpanded(_: &Context, name: &str, setting: &Setting) -> Option<Detail> {
+/// The first variable that a path refers to.
+pub fn unexpanded_name<'a>(name: &str, value: &'a str) -> Option<&'a str> {
     let is_loaders = |word: &str| name.starts_with("LD_") && ["ORIGIN", "LIB", "PLATFORM"].contains(&word);
-    let words = setting.value.split('$').skip(1).filter_map(|rest| {
+    let words = value.split('$').skip(1).filter_map(|rest| {
         rest.trim_start_matches(['{', '(']).split(|c: char| !c.is_ascii_alphanumeric() && c != '_').next()
     });
-    let word =
-        words.filter(|_| Glob::any(&VARIABLES.paths, name)).find(|word| !word.is_empty() && !is_loaders(word))?;
+    words.filter(|_| Glob::any(&VARIABLES.paths, name)).find(|word| !word.is_empty() && !is_loaders(word))
+}
+
+fn unexpanded(context: &Context, name: &str, setting: &Setting) -> Option<Detail> {
+    let invocation = &context.site.ground.invocation;
+    // A pod's own has a rule that knows how Kubernetes expands.
+    let is_pods = invocation.is_pod && invocation.env.iter().any(|(own, _)| own == name);
+    let word = unexpanded_name(name, &setting.value).filter(|_| !is_pods)?;
     Some(
         Detail::new(name, format!("{name} holds ${word}, which nothing will expand"))
             .at_most(Severity::Note, !is_relevant(name)),

@@ -28,19 +28,32 @@ impl Shell<'_> {
         }
         // Assignments before a command are its own, and outlast it only when it takes the shell's place.
         let lasts = words.first().is_none_or(|name| name == "exec" || name.contains(UNKNOWN));
-        for item in command.prefix.iter().flat_map(|prefix| &prefix.0).filter(|_| lasts) {
-            if let Item::AssignmentWord(assignment, _) = item {
-                let (name, items) = self.assignment(&mut state, assignment);
-                state.set(&name, items, self.place());
-                if !words.is_empty() {
-                    state.export(&name, true);
-                }
-            }
+        if lasts {
+            self.assign_prefix(&mut state, command, !words.is_empty());
+        } else if self.starts_program(&state, &words) {
+            let mut child = state.clone();
+            self.assign_prefix(&mut child, command, true);
+            self.follow_child(&state, child, &words);
         }
         match words.split_first() {
+            Some((name, _)) if name.contains(UNKNOWN) && self.jobs.is_some() => {
+                self.opaque(state, "runs a command that is not known")
+            }
             None => state.with_status(Some(true)),
             Some((name, arguments)) if declares => self.declare(state, name, arguments, declared),
             Some((name, arguments)) => self.call(state, name, arguments),
+        }
+    }
+
+    fn assign_prefix(&mut self, state: &mut State, command: &SimpleCommand, exported: bool) {
+        for item in command.prefix.iter().flat_map(|prefix| &prefix.0) {
+            if let Item::AssignmentWord(assignment, _) = item {
+                let (name, items) = self.assignment(state, assignment);
+                state.set(&name, items, self.place());
+                if exported {
+                    state.export(&name, true);
+                }
+            }
         }
     }
 

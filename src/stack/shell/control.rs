@@ -21,8 +21,14 @@ fn split(states: States, place: &str) -> (States, States) {
 
 impl Shell<'_> {
     pub(super) fn list(&mut self, mut states: States, list: &CompoundList) -> States {
-        // A background job changes nothing here.
-        for item in list.0.iter().filter(|item| matches!(item.1, SeparatorOperator::Sequence)) {
+        for item in &list.0 {
+            if !matches!(item.1, SeparatorOperator::Sequence) {
+                // A background job changes nothing here.
+                for state in states.iter().filter(|state| state.flow == Flow::Running) {
+                    self.watch_for_job(state, &item.0.first.seq);
+                }
+                continue;
+            }
             states = self.each(states, |shell, state| shell.pipeline(state, &item.0.first));
             for next in &item.0.additional {
                 let (succeeded, failed) = split(states, &self.place());
@@ -45,6 +51,7 @@ impl Shell<'_> {
             return vec![state.with_flow(Flow::Replaced)];
         }
         let [command] = &pipeline.seq[..] else {
+            self.watch_for_job(&state, &pipeline.seq);
             state.output.push(UNKNOWN);
             return state.with_status(None);
         };
@@ -67,6 +74,17 @@ impl Shell<'_> {
             .into_iter()
             .map(|state| State { status: state.status.map(|status| status != pipeline.bang), ..state })
             .collect()
+    }
+
+    /// The job may be the first command of a pipeline, or run in the background.
+    fn watch_for_job(&mut self, state: &State, pipeline: &[Command]) {
+        if let ([Command::Simple(first), ..], Some(_)) = (pipeline, &self.jobs) {
+            (self.depth, self.steps) = (self.depth + 1, self.steps + 1);
+            if self.depth <= DEPTH_LIMIT && self.steps <= STEP_LIMIT {
+                self.in_subshell(state, |shell, inner| shell.simple(inner, first));
+            }
+            self.depth -= 1;
+        }
     }
 
     pub(super) fn compound(&mut self, mut state: State, command: &CompoundCommand) -> States {

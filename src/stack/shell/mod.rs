@@ -6,6 +6,7 @@
 mod builtins;
 mod control;
 mod expand;
+mod job;
 mod parse;
 mod state;
 mod test;
@@ -16,6 +17,7 @@ use super::{Launch, Site, Start};
 use crate::base::path;
 use crate::base::text::UNKNOWN;
 use crate::index::elf::{Binary, is_shell};
+pub use job::is_mpi;
 use state::{Flow, State, States};
 
 const DEPTH_LIMIT: usize = 60;
@@ -30,12 +32,14 @@ pub struct Shell<'a> {
     sourced: HashSet<String>,
     depth: usize,
     steps: usize,
+    /// Set when the whole start command is known: the state in which each program that may be the job starts.
+    jobs: Option<Vec<(job::Rank, State)>>,
 }
 
 impl<'a> Shell<'a> {
     pub fn new(site: &'a Site, launch: &Launch) -> Self {
         let states = vec![State::new(launch, &site.files().working_folder)];
-        Self { site, states, file: String::new(), line: 0, sourced: HashSet::new(), depth: 0, steps: 0 }
+        Self { site, states, file: String::new(), line: 0, sourced: HashSet::new(), depth: 0, steps: 0, jobs: None }
     }
 
     /// What a login shell reads.
@@ -127,36 +131,50 @@ impl<'a> Shell<'a> {
 
     /// Replaces the shell with a program. If that is a shell script, or a wrapper around one, it is followed too.
     fn exec(&mut self, mut state: State, words: &[String]) -> States {
-        for (at, word) in words.iter().enumerate().take_while(|(_, word)| !word.contains(UNKNOWN) || word.contains('='))
+        let is_exact = self.jobs.is_some();
+        for (at, word) in
+            words.iter().enumerate().take_while(|(_, word)| !word.contains(UNKNOWN) || word.contains('=') || is_exact)
         {
-            if let Some((name, value)) = word
-                .split_once('=')
-                .filter(|_| words[..at].iter().any(|word| path::file_name(word) == "env") && !word.starts_with('-'))
-            {
+            if let Some((name, value)) = word.split_once('=').filter(|_| job::is_setting(words, at)) {
                 state.set(name, vec![value.to_owned()], self.place());
                 state.export(name, true);
                 continue;
+            } else if is_exact && job::is_interpreter(word) {
+                break;
             }
             let rest = &words[at + 1..];
             let operand = rest.iter().position(|word| !word.starts_with('-') && word != "pipefail");
             let states = match (is_shell(word), operand) {
-                (true, Some(operand)) if rest[operand].contains(UNKNOWN) => break,
-                (true, Some(operand))
-                    if rest[..operand].iter().any(|flags| !flags.starts_with("--") && flags.contains('c')) =>
-                {
-                    self.run_text(
-                        state.in_new_shell(word, rest.get(operand + 2..).unwrap_or_default()),
-                        &rest[operand],
-                        false,
-                    )
-                }
+                (true, Some(operand)) if rest[operand].contains(UNKNOWN) && !is_exact => break,
                 (true, Some(operand)) => {
-                    self.source(state.in_new_shell(&rest[operand], &rest[operand + 1..]), &rest[operand])
+                    let (flags, text) = (&rest[..operand], &rest[operand]);
+                    let entered = self.enter(state, word, flags);
+                    self.each(entered, |shell, state| {
+                        if job::has_flag(flags, 'c') {
+                            shell.run_text(
+                                state.in_new_shell(word, rest.get(operand + 2..).unwrap_or_default()),
+                                text,
+                                false,
+                            )
+                        } else {
+                            shell.source(state.in_new_shell(text, &rest[operand + 1..]), text)
+                        }
+                    })
                 }
                 (true, None) => break,
-                (false, _) => match self.script(&state, word) {
-                    Some(script) => self.source(state.in_new_shell(&script, rest), &script),
-                    None => continue,
+                (false, _) => match self.site.files().doubting(|| self.script(&state, word)) {
+                    (Some(script), _) => {
+                        let entered = self.enter_script(state, &script);
+                        self.each(entered, |shell, state| shell.source(state.in_new_shell(&script, rest), &script))
+                    }
+                    (None, doubts)
+                        if is_exact
+                            && job::may_be_script(words, at)
+                            && (!doubts.is_empty() || word.contains(UNKNOWN)) =>
+                    {
+                        self.opaque(state, &format!("runs {word}, which is not in the image"))
+                    }
+                    (None, _) => continue,
                 },
             };
             return states
@@ -164,6 +182,7 @@ impl<'a> Shell<'a> {
                 .map(|state| if state.flow == Flow::Exited { state } else { state.with_flow(Flow::Replaced) })
                 .collect();
         }
+        self.note_job(&state, words);
         vec![state.with_flow(Flow::Replaced)]
     }
 

@@ -171,7 +171,7 @@ impl State {
         }
     }
 
-    fn relevant(&self) -> impl Iterator<Item = (&String, &[String], bool)> {
+    pub fn relevant(&self) -> impl Iterator<Item = (&String, &[String], bool)> {
         self.variables
             .iter()
             .filter(|(name, _)| is_relevant(name))

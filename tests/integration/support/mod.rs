@@ -1,6 +1,8 @@
 //! Fixtures built from readable code, and ways to run the real binary and real tools.
 
+pub mod cluster;
 pub mod elf;
+pub mod gate;
 pub mod image;
 pub mod mock_registry;
 pub mod parts;

@@ -4,7 +4,7 @@ use std::io::Write;
 use std::net::{TcpListener, TcpStream};
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::{Run, Sandbox};
 
@@ -35,6 +35,23 @@ pub fn tool(program: &str, arguments: &[&str]) -> String {
     Run::of(Command::new(program).args(arguments)).exits(0).stdout
 }
 
+pub fn free_address() -> String {
+    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string()
+}
+
+/// The limit only keeps a broken test from hanging.
+#[track_caller]
+pub fn wait_for<T>(what: &str, mut ready: impl FnMut() -> Option<T>) -> T {
+    let start = Instant::now();
+    loop {
+        if let Some(result) = ready() {
+            return result;
+        }
+        assert!(start.elapsed() < Duration::from_secs(120), "gave up waiting for {what}");
+        std::thread::sleep(Duration::from_millis(25));
+    }
+}
+
 /// With its storage in the sandbox, and no daemon.
 #[track_caller]
 pub fn buildah(sandbox: &Sandbox, arguments: &[&str]) -> String {
@@ -56,8 +73,12 @@ pub struct Registry {
 impl Registry {
     /// `more` is further YAML for its config file.
     pub fn start(folder: &Path, more: &str) -> Self {
+        Self::start_at(&free_address(), folder, more, None)
+    }
+
+    /// `trusts` is the certificate of the server that it sends events to.
+    pub fn start_at(host: &str, folder: &Path, more: &str, trusts: Option<&Path>) -> Self {
         std::fs::create_dir_all(folder).unwrap();
-        let host = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string();
         let config = format!(
             "version: 0.1\nstorage:\n  filesystem:\n    rootdirectory: {}\nhttp:\n  addr: {host}\n{more}",
             folder.display()
@@ -66,15 +87,13 @@ impl Registry {
         let process = Command::new("docker-registry")
             .arg("serve")
             .arg(folder.join("config.yml"))
+            .envs(trusts.map(|file| ("SSL_CERT_FILE", file)))
             .stdout(Stdio::null())
             .stderr(Stdio::null())
             .spawn()
             .unwrap();
-        let registry = Self { host, process };
-        let is_up = (0..400).any(|_| {
-            TcpStream::connect(&registry.host).map_err(|_| std::thread::sleep(Duration::from_millis(50))).is_ok()
-        });
-        assert!(is_up, "docker-registry did not start");
+        let registry = Self { host: host.to_owned(), process };
+        wait_for("docker-registry", || TcpStream::connect(host).ok());
         registry
     }
 

@@ -1,0 +1,69 @@
+image:
+  # Build it from the Containerfile, and name it here.
+  repository: imglint
+  tag: "" # the chart's appVersion
+  pullSecrets: []
+replicas: 2
+
+# The only registries that are contacted. An image from any other is unknown.
+registries: [nvcr.io]
+mode: warn # audit, warn or enforce
+onPending: allow # a pod whose image is still being read
+onUnknown: allow # a pod whose image cannot be read
+allPods: false
+# Places, as --target takes them, for what a pod leaves open.
+targets: []
+# Files for /etc/imglint, by name: imglint.toml, and any rule files or CA files that it or extraArgs names.
+config: {}
+extraArgs: []
+extraEnv: []
+
+# Where imglint may get the pull secrets, and the ConfigMaps and Secrets of envFrom, that a pod names. It can never
+# list or watch them. Elsewhere, private images need workload identity, and envFrom makes a pod unknown.
+access:
+  namespaces: []
+  allNamespaces: false
+
+serviceAccount:
+  # Such as eks.amazonaws.com/role-arn or iam.gke.io/gcp-service-account.
+  annotations: {}
+
+events:
+  # A Secret whose key "secret" push events must bring. Without one they are refused.
+  secretName: ""
+  publish: false
+
+tls:
+  # With neither of these, the chart makes a certificate for ten years, and keeps it over upgrades.
+  certManager: false
+  secretName: "" # of type kubernetes.io/tls; give its CA's PEM as caBundle
+  caBundle: ""
+  # Further names for the certificate, such as the one that a registry sends its events to.
+  hosts: []
+
+webhook:
+  failurePolicy: Ignore # Fail keeps pods out while imglint is down
+  timeoutSeconds: 10
+  # Beside imglint's own namespace and kube-system.
+  exemptNamespaces: []
+  # For a server outside the cluster, in place of the Service.
+  url: ""
+  # Pods are always reviewed. Reviewing these too puts the answer in front of the person who applies them.
+  workloads:
+    - {apiGroups: [apps], resources: [deployments, statefulsets, daemonsets]}
+    - {apiGroups: [batch], resources: [jobs, cronjobs]}
+    - {apiGroups: [kubeflow.org], resources: [pytorchjobs, mpijobs]}
+    - {apiGroups: [ray.io], resources: [rayclusters, rayjobs, rayservices]}
+    - {apiGroups: [jobset.x-k8s.io], resources: [jobsets]}
+    - {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets]}
+
+cache:
+  megabytes: 2000
+  # A ReadWriteMany claim lets the replicas share what they have read. The default is an emptyDir each.
+  claimName: ""
+
+resources:
+  requests: {cpu: 500m, memory: 512Mi}
+  limits: {memory: 2Gi}
+nodeSelector: {}
+tolerations: []

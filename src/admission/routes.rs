@@ -1,0 +1,153 @@
+//! The four routes, and the bounds on what a request may bring.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use http_body_util::{BodyExt, Full, Limited};
+use hyper::body::{Body, Bytes, Incoming};
+use hyper::header::{AUTHORIZATION, CONTENT_TYPE, HeaderValue};
+use hyper::{Method, Request, Response, StatusCode};
+use reqwest::Url;
+use serde_json::json;
+use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::time::{Instant, timeout};
+
+use super::Gate;
+use super::memo::Patience;
+use super::review::Review;
+use crate::base::text::{printable, shortened};
+
+/// An update brings two objects, and the API server takes 3 MiB for each.
+const BODY_LIMIT: usize = 7 << 20;
+const BODY_TIME: Duration = Duration::from_secs(10);
+const USUAL_DEADLINE: Duration = Duration::from_secs(10);
+
+/// The bytes of all the bodies that are being handled.
+static BODIES: Semaphore = Semaphore::const_new(64 << 20);
+
+type Reply = Response<Full<Bytes>>;
+struct Refusal(StatusCode, String);
+
+impl Gate {
+    pub(super) async fn route(self: Arc<Self>, request: Request<Incoming>) -> Reply {
+        let path = request.uri().path().to_owned();
+        let result = match (request.method(), path.as_str()) {
+            (&Method::POST, "/validate") => self.validate(request).await,
+            (&Method::POST, "/events") => self.events(request).await,
+            (&Method::GET | &Method::HEAD, "/healthz") => Ok(reply(StatusCode::OK, "text/plain", "ok\n".into())),
+            (&Method::GET | &Method::HEAD, "/metrics") => {
+                let queued =
+                    self.images.verdicts.waiting() + self.pushes.as_ref().map_or(0, |pushes| pushes.seen.waiting());
+                Ok(reply(
+                    StatusCode::OK,
+                    "application/openmetrics-text; version=1.0.0; charset=utf-8",
+                    self.metrics.text(queued),
+                ))
+            }
+            (_, "/validate" | "/events") => {
+                Err(Refusal(StatusCode::METHOD_NOT_ALLOWED, "this route takes POST".into()))
+            }
+            (_, "/healthz" | "/metrics") => Err(Refusal(StatusCode::METHOD_NOT_ALLOWED, "this route takes GET".into())),
+            _ => Err(Refusal(StatusCode::NOT_FOUND, "the routes are /validate, /events, /healthz and /metrics".into())),
+        };
+        result.unwrap_or_else(|Refusal(status, cause)| {
+            let cause = printable(&shortened(&cause, 500));
+            self.metrics.refused.inc();
+            self.log.write(
+                "warning",
+                "refused",
+                json!({ "path": shortened(&path, 100), "status": status.as_u16(), "error": cause }),
+            );
+            reply(status, "text/plain; charset=utf-8", cause + "\n")
+        })
+    }
+
+    async fn validate(self: &Arc<Self>, request: Request<Incoming>) -> Result<Reply, Refusal> {
+        let stated =
+            parameter(&request, "timeout").and_then(|time| time.parse::<jiff::SignedDuration>().ok()?.try_into().ok());
+        // The API server rounds its remaining time up to whole seconds, and the answer has to travel.
+        let stated: Duration = stated.unwrap_or(USUAL_DEADLINE);
+        let (start, wait) = (Instant::now(), self.options.wait);
+        let patience = Patience {
+            deadline: start + wait.min(stated.saturating_sub(Duration::from_millis(1250)).max(stated / 4)),
+            wait,
+        };
+        let (body, _room) = body(request).await?;
+        let answer = self.answer(Review::parse(&body).map_err(bad_request)?, patience).await;
+        self.metrics.review_seconds.observe(start.elapsed().as_secs_f64());
+        Ok(reply(StatusCode::OK, "application/json", answer.to_string()))
+    }
+
+    async fn events(self: &Arc<Self>, request: Request<Incoming>) -> Result<Reply, Refusal> {
+        let off = || {
+            Refusal(
+                StatusCode::FORBIDDEN,
+                "push events need a shared secret; start the server with --events-secret-file".into(),
+            )
+        };
+        let (pushes, named) = (self.pushes.as_ref().ok_or_else(off)?, parameter(&request, "registry"));
+        if !request.headers().get(AUTHORIZATION).is_some_and(|header| pushes.admits(header.as_bytes())) {
+            return Err(Refusal(
+                StatusCode::UNAUTHORIZED,
+                "the Authorization header does not have the shared secret".into(),
+            ));
+        }
+        let (body, _room) = body(request).await?;
+        let images = self.pushed_images(&body, named.as_deref()).map_err(bad_request)?;
+        let answer = json!({ "accepted": images.len() }).to_string();
+        // The sender tries again after a 503, so nothing is lost.
+        let queued = images.into_iter().try_for_each(|image| self.queue_push(pushes, image));
+        queued.map_err(|full| Refusal(StatusCode::SERVICE_UNAVAILABLE, full.to_string()))?;
+        Ok(reply(StatusCode::ACCEPTED, "application/json", answer))
+    }
+}
+
+fn bad_request(error: anyhow::Error) -> Refusal {
+    Refusal(StatusCode::BAD_REQUEST, format!("{error:#}"))
+}
+
+fn parameter(request: &Request<Incoming>, name: &str) -> Option<String> {
+    let url = Url::parse(&format!("https://host.invalid/?{}", request.uri().query()?)).ok()?;
+    url.query_pairs().find(|(key, _)| key == name).map(|(_, value)| value.into_owned())
+}
+
+/// With its share of the room for bodies. That is taken as the bytes come, so a slow sender holds none of it.
+async fn body(request: Request<Incoming>) -> Result<(Vec<u8>, Option<SemaphorePermit<'static>>), Refusal> {
+    let too_big =
+        || Refusal(StatusCode::PAYLOAD_TOO_LARGE, format!("the body is over the limit of {} MiB", BODY_LIMIT >> 20));
+    let mut body = request.into_body();
+    let read = async {
+        if body.size_hint().lower() > BODY_LIMIT as u64 {
+            // A client that is cut off while it sends never sees the answer.
+            let mut rest = Limited::new(body, 8 * BODY_LIMIT);
+            while let Some(Ok(_)) = rest.frame().await {}
+            return Err(too_big());
+        }
+        let (mut bytes, mut room) = (Vec::new(), None::<SemaphorePermit>);
+        while let Some(frame) = body.frame().await {
+            let frame = frame.map_err(|error| bad_request(anyhow::Error::from(error).context("the body broke off")))?;
+            let data = frame.into_data().unwrap_or_default();
+            if bytes.len() + data.len() > BODY_LIMIT {
+                return Err(too_big());
+            }
+            let busy = |_| Refusal(StatusCode::SERVICE_UNAVAILABLE, "too many large requests are being handled".into());
+            let share = BODIES.try_acquire_many(data.len() as u32).map_err(busy)?;
+            match &mut room {
+                Some(room) => room.merge(share),
+                None => room = Some(share),
+            }
+            bytes.extend_from_slice(&data);
+        }
+        Ok((bytes, room))
+    };
+    timeout(BODY_TIME, read)
+        .await
+        .map_err(|_| Refusal(StatusCode::REQUEST_TIMEOUT, "the body did not arrive in time".into()))?
+}
+
+fn reply(status: StatusCode, content_type: &'static str, body: String) -> Reply {
+    let mut reply = Response::new(Full::from(body));
+    *reply.status_mut() = status;
+    reply.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+    reply
+}

@@ -1,0 +1,96 @@
+//! Taking connections, and stopping gracefully.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::server::graceful::{GracefulShutdown, Watcher};
+use serde_json::json;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::Semaphore;
+use tokio::time::{interval, sleep, timeout};
+use tokio_rustls::TlsAcceptor;
+
+use super::Gate;
+use super::tls::Certificate;
+
+/// Under the usual limit of 1024 open files, with room for layers.
+const CONNECTION_LIMIT: usize = 768;
+const HEAD_LIMIT: usize = 64 << 10;
+const HANDSHAKE_TIME: Duration = Duration::from_secs(5);
+/// The API server drops an idle connection after 90 s. If we did so first, a review could fall into the gap.
+const IDLE_TIME: Duration = Duration::from_secs(100);
+const STOP_TIME: Duration = Duration::from_secs(10);
+
+pub fn run(gate: &Arc<Gate>) -> Result<()> {
+    let certificate = Certificate::load(&gate.options.tls_cert, &gate.options.tls_key)?;
+    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
+    let result = runtime.block_on(listen(gate, certificate));
+    // A layer that is half read is left: the cache takes only whole ones.
+    runtime.shutdown_background();
+    result
+}
+
+async fn listen(gate: &Arc<Gate>, mut certificate: Certificate) -> Result<()> {
+    let (options, log) = (&gate.options, &gate.log);
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let listener =
+        TcpListener::bind(options.listen).await.with_context(|| format!("cannot listen on {}", options.listen))?;
+    let settings = json!({
+        "address": listener.local_addr()?, "mode": options.mode, "registries": options.registries,
+        "in_cluster": gate.cluster.is_some(), "push_events": gate.pushes.is_some(),
+    });
+    log.write("info", "listening", settings);
+    let (connections, room, mut second) =
+        (GracefulShutdown::new(), Arc::new(Semaphore::new(CONNECTION_LIMIT)), interval(Duration::from_secs(1)));
+    loop {
+        let next = async { (Arc::clone(&room).acquire_owned().await, listener.accept().await) };
+        tokio::select! {
+            (permit, accepted) = next => match accepted {
+                Ok((stream, _)) => {
+                    let served = serve(Arc::clone(gate), stream, certificate.acceptor.clone(), connections.watcher());
+                    tokio::spawn(async move { (served.await, permit).0 });
+                }
+                // Out of file descriptors, most likely.
+                Err(_) => sleep(Duration::from_millis(50)).await,
+            },
+            _ = second.tick() => match certificate.reload() {
+                Some(Ok(())) => log.write("info", "certificate-reloaded", json!({})),
+                Some(Err(error)) => log.write("warning", "certificate-kept", json!({ "error": format!("{error:#}") })),
+                None => {}
+            },
+            _ = terminate.recv() => break,
+            _ = interrupt.recv() => break,
+        }
+    }
+    drop(listener);
+    log.write("info", "stopping", json!({}));
+    let _ = timeout(STOP_TIME + options.wait, connections.shutdown()).await;
+    // A registry does not send an event twice, so those that are waiting get a chance too.
+    let unfinished = || gate.pushes.as_ref().map_or(0, |pushes| pushes.seen.waiting());
+    let drained = async {
+        while unfinished() > 0 {
+            sleep(Duration::from_millis(50)).await;
+        }
+    };
+    let _ = timeout(STOP_TIME / 2, drained).await;
+    log.write("info", "stopped", json!({ "unfinished_pushes": unfinished() }));
+    Ok(())
+}
+
+async fn serve(gate: Arc<Gate>, stream: TcpStream, acceptor: TlsAcceptor, watcher: Watcher) -> Option<()> {
+    stream.set_nodelay(true).ok()?;
+    let stream = timeout(HANDSHAKE_TIME, acceptor.accept(stream)).await.ok()?.ok()?;
+    let service = service_fn(move |request| {
+        let reply = Arc::clone(&gate).route(request);
+        async { Ok::<_, Infallible>(reply.await) }
+    });
+    let mut http = http1::Builder::new();
+    http.timer(TokioTimer::new()).header_read_timeout(IDLE_TIME).max_buf_size(HEAD_LIMIT);
+    watcher.watch(http.serve_connection(TokioIo::new(stream), service)).await.ok()
+}

@@ -1,0 +1,139 @@
+//! Auditing many images: choosing them, sharing them out, resuming, and merging the shards' results.
+
+mod journal;
+mod merge;
+mod selector;
+
+use std::collections::BTreeSet;
+use std::str::FromStr;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use anyhow::{Result, ensure};
+use xxhash_rust::xxh3::xxh3_64;
+
+pub use merge::merge;
+pub use selector::Selector;
+
+use crate::base::parallel;
+use crate::base::text::counted;
+use crate::image::{Digest, Location, NoImage};
+use crate::lint::Linter;
+use crate::registry::Repository;
+use crate::report::{ImageReport, Report, Unread};
+use journal::Journal;
+
+/// Counted from 0 or from 1: `0/3` and `3/3` are the same shard.
+#[derive(Clone, Copy, Hash)]
+pub struct Shard {
+    number: u32,
+    count: u32,
+}
+
+impl FromStr for Shard {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match text.split_once('/').map(|(number, count)| (number.trim().parse(), count.trim().parse())) {
+            Some((Ok(number), Ok(count @ 1..))) if number <= count => Ok(Self { number, count }),
+            _ => Err("expected I/N, such as 0/3, where I runs from 0 to N-1, or from 1 to N"),
+        }
+    }
+}
+
+impl Shard {
+    /// By the name alone, so that shards agree even if a tag was pushed between their listings.
+    fn takes(self, name: &str) -> bool {
+        xxh3_64(name.as_bytes()) % u64::from(self.count) == u64::from(self.number % self.count)
+    }
+}
+
+pub struct Scan<'a> {
+    pub linter: &'a Linter,
+    pub selectors: BTreeSet<Selector>,
+    pub shard: Option<Shard>,
+    pub jobs: usize,
+    pub publish: bool,
+}
+
+impl Scan<'_> {
+    /// `deliver` gets the report. Only once it has succeeded is the record for resuming dropped.
+    pub fn run<T>(&self, deliver: impl FnOnce(&mut Report) -> Result<T>) -> Result<T> {
+        let (linter, progress, identity) = (self.linter, &self.linter.settings.progress, self.identity());
+        let (mut names, errors) = selector::expand(&self.selectors, &linter.settings);
+        ensure!(
+            !names.is_empty() || !errors.is_empty(),
+            "no image matches\n  help: check the patterns, and quote them in a shell"
+        );
+        names.retain(|name| self.shard.is_none_or(|shard| shard.takes(name)));
+        let journal =
+            Journal::open(&linter.indexer.cache, &Digest::of_value(&(&identity, self.shard, self.publish)), progress);
+        progress.say(&format!("{} to judge", counted(names.len(), "image")));
+        let done = AtomicUsize::new(0);
+        let results = parallel::map(&names, self.jobs, |name| {
+            let result = self.judge(name, &journal);
+            progress.say(&format!("[{}/{}] {name}", done.fetch_add(1, Ordering::Relaxed) + 1, names.len()));
+            result
+        });
+        let (mut report, mut skipped) = (Report { errors, ..Report::empty() }, BTreeSet::new());
+        for (name, (images, failure)) in names.iter().zip(results) {
+            report.images.extend(images);
+            match failure {
+                Some(error) if error.is::<NoImage>() && !self.selectors.contains(&Selector::One(name.clone())) => {
+                    _ = skipped.insert(name.clone())
+                }
+                Some(error) => report.errors.push(Unread::new(name, &error.context(name.clone()))),
+                None => {}
+            }
+        }
+        let mut report = report.summed_up(identity, self.shard.map(|shard| (shard.number, shard.count)), skipped);
+        let delivered = deliver(&mut report)?;
+        // With errors, the next run is likely a retry, and need only do those again.
+        if report.errors.is_empty() {
+            journal.discard();
+        }
+        Ok(delivered)
+    }
+
+    fn identity(&self) -> String {
+        let (linter, policy) = (self.linter, &self.linter.rules.policy);
+        let places: Vec<String> = linter.rules.places.iter().map(|place| place.label()).collect();
+        let pins: Vec<String> = policy.pins.iter().map(ToString::to_string).collect();
+        let asked = (
+            env!("CARGO_PKG_VERSION"),
+            &self.selectors,
+            policy.fingerprint,
+            places,
+            pins,
+            &linter.platform,
+            &linter.invocation,
+        );
+        Digest::of_value(&asked).short().to_owned()
+    }
+
+    /// What was judged, and what went wrong. There may be both.
+    fn judge(&self, name: &str, journal: &Journal) -> (Vec<ImageReport>, Option<anyhow::Error>) {
+        let (linter, mut report) = (self.linter, Report::empty());
+        let mut judge = || {
+            let location = if name.starts_with(['/', '.']) { Location::source(name) } else { Location::spelled(name) }?;
+            let (digest, source) = match &location {
+                Location::Registry(reference) if journal.has(name) => {
+                    (Repository::for_pull(reference, &linter.settings)?.resolve(reference.selector())?, None)
+                }
+                _ => linter
+                    .open_with(location.clone(), &linter.platform, &linter.settings)
+                    .map(|source| (source.digest(), Some(source)))?,
+            };
+            if let Some(images) = journal.result(name, &digest) {
+                return Ok(images);
+            }
+            let source = source.map_or_else(|| linter.open_with(location, &linter.platform, &linter.settings), Ok)?;
+            // A waiver that matches nothing in one shard may match in another, so none is reported as stale.
+            report.add(linter, name, &source, self.publish, &mut BTreeSet::new())?;
+            journal.record(name, &source.digest(), &report.images)
+        };
+        match judge() {
+            Ok(images) => (images, None),
+            Err(error) => (report.images, Some(error)),
+        }
+    }
+}

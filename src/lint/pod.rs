@@ -1,0 +1,54 @@
+//! Judging a container as its pod will start it.
+
+use super::Linter;
+use crate::image::{Image, Platform, PlatformChoice};
+use crate::policy::{Finding, PodContext, Subject};
+use crate::stack::{Invocation, Mount};
+use crate::target::Place;
+use crate::workload::Container;
+
+/// A container with the run's settings on top.
+#[derive(Clone)]
+pub struct Scheduled {
+    pub container: Container,
+    pub places: Vec<Place>,
+    pub platform: PlatformChoice,
+}
+
+impl Linter {
+    pub fn schedule(&self, mut container: Container) -> Scheduled {
+        let (targets, options) = (&self.rules.policy.targets, &self.invocation);
+        let places = targets.places_for(&container.placement, &self.rules.places);
+        let architecture = targets.architecture_for(&container.placement, &places);
+        let mut own = container.invocation;
+        // A target knows what the node has there.
+        let is_known = |at: &String| {
+            container.placement.host_mounts.contains(at) && places.iter().all(|place| place.mounts.contains(at))
+        };
+        let is_given = |at: &String| options.mounts.iter().any(|(given, _)| given == at);
+        own.mounts.retain(|(at, mount)| !(matches!(mount, Mount::Unknown(_)) && (is_known(at) || is_given(at))));
+        own.env.retain(|(name, _)| options.env.iter().all(|(given, _)| given != name));
+        container.invocation = Invocation {
+            env: [own.env, options.env.clone()].concat(),
+            mounts: [own.mounts, options.mounts.clone()].concat(),
+            user: options.user.clone().or(own.user),
+            command: own.command.filter(|_| options.start.is_none()),
+            start: options.start,
+            ..own
+        };
+        let platform = architecture
+            .map_or_else(|| self.platform.clone(), |it| PlatformChoice::One(Platform::new("linux", &it, None)));
+        Scheduled { container, places, platform }
+    }
+
+    /// By the rules whose subject is `pod`. Those need no image.
+    pub fn pod_findings(&self, container: &Container, place: &Place, image: Option<&Image>) -> Vec<Finding> {
+        let image_env = image.iter().flat_map(|image| image.config.env.clone()).collect();
+        let context = PodContext {
+            container,
+            place,
+            image: image.map(|image| (image.platform.architecture.as_str(), &image_env)),
+        };
+        self.rules.policy.findings(Subject::Pod, &|check| context.verdict(check))
+    }
+}

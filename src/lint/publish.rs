@@ -1,0 +1,32 @@
+//! Attaching an image's report and layer indexes to it.
+
+use anyhow::{Context, Result};
+
+use super::{Linter, Subject};
+use crate::image::{Digest, Image};
+use crate::index;
+use crate::registry::Repository;
+use crate::source::Source;
+use crate::stack::{Invocation, Start};
+use crate::target::Target;
+
+impl Linter {
+    /// Returns the artifact's digest, and whether it is new. Only what was made from the layers themselves is published.
+    pub fn publish(&self, source: &Source, image: &Image, report: &[u8]) -> Result<(Digest, bool)> {
+        let from = source.store.repository().context("only an image in a registry can have something attached")?;
+        let (mut indexes, targets) = (self.verified_indexes(source, image), &self.rules.policy.targets);
+        // Another target may ask for a file that ours did not, and its user should not have to read a layer for that.
+        let changes_the_search =
+            |target: &&Target| target.fabric.is_some() || target.runtime.is_some() || !target.library.is_empty();
+        let others = targets.all().iter().filter(changes_the_search);
+        let places: Vec<_> =
+            others.filter_map(|target| targets.place(std::slice::from_ref(target.name.get_ref())).ok()).collect();
+        let ask = |subject: &Subject| {
+            places.iter().for_each(|place| drop(self.judge(subject, place, 1)));
+            Ok(())
+        };
+        self.examine_with(&mut indexes, &Invocation { start: Some(Start::Shell), ..Invocation::default() }, ask)?;
+        let repository = Repository::for_push(&from.reference, None, &self.settings)?;
+        index::publish(&repository, image, &indexes.layers.into_iter().flatten().collect::<Vec<_>>(), report)
+    }
+}

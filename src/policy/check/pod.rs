@@ -1,0 +1,87 @@
+//! Checks on a container's own spec.
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::variables::unexpanded_name;
+use super::{Check, Verdict};
+use crate::base::pattern::Glob;
+use crate::base::text::shortened;
+use crate::loader::Environment;
+use crate::policy::{Action, Cure, Detail, Fix, Severity};
+use crate::stack::variables::is_relevant;
+use crate::target::Place;
+use crate::workload::Container;
+
+pub struct PodContext<'a> {
+    pub container: &'a Container,
+    pub place: &'a Place,
+    /// Its architecture and ENV, if the image could be read.
+    pub image: Option<(&'a str, &'a Environment)>,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Pod {
+    /// No path that the pod sets holds a reference which nothing will expand.
+    VariablesExpanded,
+    Privileged,
+}
+
+impl PodContext<'_> {
+    pub fn verdict(&self, check: &Check) -> Verdict {
+        let (container, env) = (self.container, &self.container.invocation.env);
+        match check {
+            Check::Target(check) => check.verdict(self.place, self.image.map(|(architecture, _)| architecture)),
+            Check::PodEnv(check) => check.on_list(env, "the pod"),
+            Check::PodResource(glob) => self.asks_for(glob),
+            Check::Pod(Pod::Privileged) => Verdict::holds(container.is_privileged, Detail::default()),
+            Check::Pod(Pod::VariablesExpanded) => {
+                Verdict::faults(Some(env.iter().filter_map(|(name, value)| self.unexpanded(name, value))))
+            }
+            _ => check.combined(&|inner| self.verdict(inner)),
+        }
+    }
+
+    fn asks_for(&self, glob: &Glob) -> Verdict {
+        let found = self.container.resources.iter().find(|name| glob.matches(name));
+        let fact = found.map_or_else(|| format!("it does not ask for {glob}"), |name| format!("it asks for {name}"));
+        Verdict::holds(found.is_some(), Detail::fact(glob.as_str(), fact))
+    }
+
+    fn unexpanded(&self, name: &str, value: &str) -> Option<Detail> {
+        let word = unexpanded_name(name, value)?;
+        let message = if value.contains(&format!("$({word})")) {
+            format!("{name} holds $({word}), which Kubernetes does not expand from the image")
+        } else {
+            format!("{name} holds ${word}, which Kubernetes never expands")
+        };
+        let detail = Detail::new(name, message)
+            .line(format!("{name}={}", shortened(value, 160)))
+            .at_most(Severity::Note, !is_relevant(name));
+        let Some((_, image_env)) = self.image else { return Some(detail) };
+        let lost = image_env.get(word).map(|lost| format!("the image's {word} is {}", shortened(lost, 160)));
+        let detail = detail.line(lost.unwrap_or_else(|| format!("the image does not set {word}")));
+        let meant = as_meant(name, value, &image_env.clone().into_iter().chain(self.earlier(name)).collect());
+        Some(detail.cure(Cure::Ready(meant.map(|meant| Fix::new([Action::set(name, &meant)])).into_iter().collect())))
+    }
+
+    fn earlier(&self, but: &str) -> Vec<(String, String)> {
+        self.container.invocation.env.iter().filter(|(name, _)| name != but).cloned().collect()
+    }
+}
+
+/// The value that a shell would have made of it. An empty entry is dropped, since it would search the working folder.
+pub fn as_meant(name: &str, value: &str, env: &Environment) -> Option<String> {
+    let mut meant = value.to_owned();
+    for _ in 0..8 {
+        let Some(word) = unexpanded_name(name, &meant).map(str::to_owned) else {
+            return Some(meant.split(':').filter(|entry| !entry.is_empty()).collect::<Vec<_>>().join(":"));
+        };
+        let spelling = [format!("$({word})"), format!("${{{word}}}"), format!("${word}")]
+            .into_iter()
+            .find(|it| meant.contains(it))?;
+        meant = meant.replacen(&spelling, env.get(&word).map_or("", String::as_str), 1);
+    }
+    None
+}

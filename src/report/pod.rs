@@ -1,0 +1,216 @@
+//! One container of a workload, at one place.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+
+use super::baseline::repository;
+use super::model::{Line, Proposal, Unread};
+use super::section::Section;
+use super::{Finding, ImageReport, Report};
+use crate::base::text::UNKNOWN;
+use crate::image::Location;
+use crate::lint::{Judgement, Linter, Scheduled, Subject};
+use crate::loader::Environment;
+use crate::policy::{self, Action, Evidence, Severity, as_meant};
+use crate::source::Source;
+use crate::stack::{Launch, Start};
+use crate::target::Place;
+use crate::workload::{Container, Manifests, Workload};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct PodReport {
+    pub kind: String,
+    pub name: String,
+    pub namespace: Option<String>,
+    /// Which of the workload's templates it is in.
+    pub role: Option<String>,
+    pub container: String,
+    pub location: Line,
+    /// Why its image was not judged. It then has the findings of the pod's own rules alone.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+    #[serde(flatten)]
+    pub image: ImageReport,
+}
+
+impl Report {
+    pub(crate) fn of_manifests(linter: &Linter, manifests: &Manifests, images: &[(String, String)]) -> Self {
+        let mut report = Self::empty();
+        for workload in manifests.workloads() {
+            match workload {
+                Ok((workload, containers)) => {
+                    containers.into_iter().for_each(|it| {
+                        report.add_container(linter, manifests, &workload, &linter.schedule(it), images)
+                    });
+                }
+                Err(error) => report.errors.push(Unread::new("manifest", &error)),
+            }
+        }
+        report
+    }
+
+    /// `stand_ins` map names in the manifests to the images to read for them.
+    fn add_container(
+        &mut self,
+        linter: &Linter,
+        manifests: &Manifests,
+        workload: &Workload,
+        scheduled: &Scheduled,
+        stand_ins: &[(String, String)],
+    ) {
+        let (container, name) = (&scheduled.container, &scheduled.container.image);
+        let line = |spot| {
+            let (file, line) = manifests.line(spot);
+            Line { file: file.to_owned(), line }
+        };
+        let location = match stand_ins.iter().rfind(|(named, _)| named == name || named == repository(name)) {
+            Some((_, image)) => Location::source(image),
+            None if name.is_empty() => Err(anyhow::anyhow!("the container names no image")),
+            // A folder called nginx must not stand in for that image.
+            None if name.starts_with(['/', '.']) => Location::source(name),
+            None => Location::spelled(name),
+        };
+        let judged = location
+            .and_then(|location| linter.open_with(location, &scheduled.platform, &linter.settings))
+            .and_then(|source| ImageReport::of_container(linter, scheduled, &source, true));
+        let at = line(&container.image_at);
+        let unread = judged.as_ref().err().map(|error| Unread {
+            reference: name.clone(),
+            message: format!("{}:{}: {name}: {error:#}", at.file, at.line),
+        });
+        for mut image in judged.unwrap_or_else(|_| ImageReport::without_image(linter, scheduled)) {
+            for finding in image.findings.iter_mut().chain(&mut image.waived) {
+                let variable = finding.leads.variables.iter().find_map(|name| container.variables_at.get(name));
+                finding.location = Some(line(variable.unwrap_or(&container.image_at)));
+            }
+            self.pods.push(PodReport {
+                kind: workload.kind.clone(),
+                name: workload.name.clone(),
+                namespace: workload.namespace.clone(),
+                role: container.role.clone(),
+                container: container.name.clone(),
+                location: at.clone(),
+                error: unread.as_ref().map(Unread::one_line),
+                image,
+            });
+        }
+        self.errors.extend(unread);
+    }
+}
+
+impl PodReport {
+    /// `PyTorchJob ml/llama, Worker, container pytorch`
+    pub fn title(&self) -> String {
+        let namespace = self.namespace.as_ref().map(|namespace| format!("{namespace}/")).unwrap_or_default();
+        let role = self.role.as_ref().map(|role| format!("{role}, ")).unwrap_or_default();
+        format!("{} {namespace}{}, {role}container {}", self.kind, self.name, self.container)
+    }
+
+    pub(super) fn section(&self) -> Section<'_> {
+        let of_image = self.image.section();
+        Section {
+            name: self.title(),
+            about: format!("{}, {}", self.image.reference, of_image.about),
+            identity: format!("{} {}", self.title(), of_image.about),
+            image: of_image.image.filter(|_| self.error.is_none()),
+            is_partial: self.error.is_some(),
+            ..of_image
+        }
+    }
+}
+
+impl ImageReport {
+    /// One for each platform and place.
+    pub(crate) fn of_container(
+        linter: &Linter,
+        scheduled: &Scheduled,
+        source: &Source,
+        may_read: bool,
+    ) -> Result<Vec<Self>> {
+        let (container, mut reports) = (&scheduled.container, Vec::new());
+        for image in &source.images {
+            let mut indexes = linter.indexes(source, image);
+            indexes.may_read = may_read;
+            let judge = |subject: &Subject| {
+                Ok(scheduled.places.iter().map(|place| at_place(linter, container, subject, place)).collect::<Vec<_>>())
+            };
+            reports.extend(linter.examine_with(&mut indexes, &container.invocation, judge)?);
+        }
+        Ok(reports)
+    }
+
+    pub(crate) fn without_image(linter: &Linter, scheduled: &Scheduled) -> Vec<Self> {
+        let container = &scheduled.container;
+        let report = |place: &Place| {
+            let mut findings = linter.pod_findings(container, place, None);
+            let waived = linter.rules.waivers.apply(&container.image, &mut findings, &mut BTreeSet::new());
+            Self {
+                reference: container.image.clone(),
+                platform: scheduled.platform.to_string(),
+                target: place.label(),
+                findings: findings.iter().map(Finding::from).collect(),
+                waived: waived.into_iter().map(Finding::waived).collect(),
+                ..Self::blank()
+            }
+        };
+        scheduled.places.iter().map(report).collect()
+    }
+}
+
+fn at_place(linter: &Linter, container: &Container, subject: &Subject, place: &Place) -> ImageReport {
+    let mut judgement = linter.judge(subject, place, 1);
+    if container.is_helper {
+        for finding in
+            judgement.findings.iter_mut().filter(|finding| finding.severity > Severity::Note || finding.unknown)
+        {
+            (finding.severity, finding.unknown) = (Severity::Note, false);
+            finding.evidence.push(Evidence::line("only a note, since this container asks for no GPU and others do"));
+        }
+    }
+    judgement.findings.extend(linter.pod_findings(container, place, Some(subject.image)));
+    judgement.findings.sort_by_key(|finding| (std::cmp::Reverse(finding.severity), finding.unknown));
+    let mut report = ImageReport::new(linter, &container.image, subject, &judgement, &mut BTreeSet::new());
+    for finding in report.findings.iter_mut().filter(|finding| finding.fix.is_some()) {
+        let judged = judgement
+            .findings
+            .iter()
+            .find(|it| it.fingerprint() == finding.fingerprint && it.message == finding.message);
+        if let Some(actions) = judged.and_then(|judged| as_pod_settings(judged, container, subject, &judgement)) {
+            finding.fix = Some(Proposal { actions, is_unsafe: false });
+        }
+    }
+    report
+}
+
+/// A fix of variables alone, with their full values, since a pod cannot extend the image's.
+fn as_pod_settings(
+    finding: &policy::Finding,
+    container: &Container,
+    subject: &Subject,
+    judgement: &Judgement,
+) -> Option<Vec<String>> {
+    let (fix, launch) = (finding.fixes.first().filter(|fix| !fix.changes_files())?, &judgement.reported().launch);
+    let image_env: Environment = subject.env.iter().cloned().collect();
+    let meant = |(name, value): (&String, &String)| {
+        (name.clone(), as_meant(name, value, &image_env).filter(|_| value.contains('$')).unwrap_or(value.clone()))
+    };
+    let after = fix.applied_to(&launch.env.iter().map(meant).collect());
+    let setting = |name: &str| match after.get(name) {
+        // A script would override the pod's value.
+        _ if launch.start == Start::Shell && ![Launch::BY_USER, "ENV"].contains(&launch.source(name)) => None,
+        Some(value) if !value.contains(UNKNOWN) => Some(format!("set {name}={value} in the container's env")),
+        None if container.variables_at.contains_key(name) && !image_env.contains_key(name) => {
+            Some(format!("take {name} out of the container's env"))
+        }
+        _ => None,
+    };
+    fix.actions
+        .iter()
+        .filter_map(Action::variable)
+        .collect::<indexmap::IndexSet<_>>()
+        .into_iter()
+        .map(setting)
+        .collect()
+}

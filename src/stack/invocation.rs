@@ -1,0 +1,91 @@
+//! What the one who starts a container adds to its image: flags at a terminal, or a pod's spec.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use super::Start;
+use crate::base::path;
+use crate::image::Config;
+use crate::index::Ownership;
+use crate::index::elf::{Binary, is_shell_script};
+use crate::rootfs::{Change, FileBody, Files, Mounted, Overlay, User};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Invocation {
+    /// On top of the image's ENV.
+    pub env: Vec<(String, String)>,
+    /// `None` judges both starts alike.
+    pub start: Option<Start>,
+    /// Set when it is known what runs. It then decides the start.
+    pub command: Option<Command>,
+    pub user: Option<String>,
+    /// Beside the user's own.
+    pub groups: Vec<u32>,
+    pub working_folder: Option<String>,
+    /// Each with its path, outer ones first.
+    pub mounts: Vec<(String, Mount)>,
+    /// What may set variables that we do not know of.
+    pub doubts: Vec<String>,
+    /// A pod says itself which fabric it runs on, so the image's content implies none.
+    pub is_pod: bool,
+}
+
+/// Empty lists leave the image's in place.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Command {
+    pub entrypoint: Vec<String>,
+    pub arguments: Vec<String>,
+}
+
+impl Command {
+    /// A new entrypoint drops the image's arguments too.
+    pub fn words(&self, config: &Config) -> Vec<String> {
+        match (&self.entrypoint[..], &self.arguments[..]) {
+            ([], []) => [&config.entrypoint[..], &config.command].concat(),
+            ([], arguments) => [&config.entrypoint, arguments].concat(),
+            (entrypoint, arguments) => [entrypoint, arguments].concat(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Mount {
+    /// A folder or file of this machine.
+    Local(PathBuf),
+    EmptyFolder,
+    File(Arc<[u8]>),
+    /// Only the running container can see it, for this reason.
+    Unknown(String),
+}
+
+impl Mount {
+    pub(super) fn onto(&self, files: &Files, at: &str) -> Files {
+        let (real, _) = files.doubting(|| mount_point(files, at));
+        let mut overlay = Overlay::new(Arc::clone(&files.tree), "mounted");
+        match (self, real) {
+            (Self::Local(source), Some(real)) => {
+                return files.with_tree(Arc::new(Mounted::new(Arc::clone(&files.tree), &real, source.clone())));
+            }
+            (Self::Local(_), None) => files.doubt(format!("nothing can be mounted at {at}")),
+            // Below an unknown volume, or a link that leads nowhere yet. No search gets there either.
+            (_, None) => {}
+            (Self::EmptyFolder, Some(real)) => overlay.set(&real, Change::Folder),
+            (Self::Unknown(reason), Some(real)) => overlay.set_unknown(&real, reason),
+            (Self::File(bytes), Some(real)) => {
+                let binary = if bytes.starts_with(b"#!") {
+                    Binary::Script { for_shell: is_shell_script(bytes) }
+                } else {
+                    Binary::NotElf
+                };
+                let body = FileBody { bytes: Arc::clone(bytes), binary };
+                overlay.set(&real, Change::File { body, owner: Ownership::root(0o755) });
+            }
+        }
+        files.with_tree(Arc::new(overlay))
+    }
+}
+
+pub(super) fn mount_point(files: &Files, at: &str) -> Option<String> {
+    let files = files.with_user(User::root());
+    files.real_path(at).or_else(|| files.real_destination(&path::clean(at))).filter(|real| real != "/")
+}

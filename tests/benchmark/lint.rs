@@ -1,0 +1,42 @@
+//! A cold and a warm lint, beside bare `igzip`.
+
+use std::fs;
+use std::path::PathBuf;
+use std::process::Command;
+use std::time::Instant;
+
+use crate::measure::{MEBIBYTE, Measured, ROUNDS, measure, median};
+use crate::support::Run;
+use crate::{Bench, Figure, Goal};
+
+/// As imglint does: one blob to a core, largest first.
+fn igzip(blobs: &[PathBuf]) -> f64 {
+    let script = r#"printf '%s\n' "$@" | xargs -P "$(nproc)" -I {} sh -c 'igzip -dc < "$0" > /dev/null' {}"#;
+    let start = Instant::now();
+    Run::of(Command::new("sh").args(["-c", script, "sh"]).args(blobs)).exits(0);
+    start.elapsed().as_secs_f64()
+}
+
+/// Also returns the seconds of a cold lint.
+pub fn run(Bench { sandbox, image, blobs, .. }: &Bench) -> (f64, Vec<Figure>) {
+    // This fills the page cache, so that every round starts alike.
+    igzip(blobs);
+    let round = |_| {
+        let _ = fs::remove_dir_all(sandbox.path("cache"));
+        (igzip(blobs), measure(sandbox, &[image], 1), measure(sandbox, &[image], 1))
+    };
+    let rounds: Vec<(f64, Measured, Measured)> = (0..ROUNDS).map(round).collect();
+    sandbox.lint(image, &[]).has_faults(&["nccl-plugin-unreachable"]);
+    let (bare, cold) = (median(rounds.iter().map(|round| round.0)), median(rounds.iter().map(|round| round.1.seconds)));
+    let warm = median(rounds.iter().map(|round| round.2.seconds));
+    let most = |of: fn(&Measured) -> f64| rounds.iter().map(|round| of(&round.1)).fold(0.0, f64::max);
+
+    println!("igzip {bare:.2} s, cold lint {cold:.2} s, warm lint {warm:.2} s");
+    let figures = vec![
+        ("cold lint / igzip", cold / bare, Goal::AtMost(1.6)),
+        ("peak memory, MiB", most(|run| run.peak_bytes) / MEBIBYTE, Goal::AtMost(256.0)),
+        ("written to disk, MiB", most(|run| run.written_bytes) / MEBIBYTE, Goal::AtMost(32.0)),
+        ("warm lint / cold lint", warm / cold, Goal::AtMost(0.05)),
+    ];
+    (cold, figures)
+}
