@@ -125,6 +125,9 @@ impl Rule {
             let (verdict, mut doubts) =
                 context.site.files().doubting(|| self.verdict(&|check| check.verdict(&context)));
             let stack = context.stack_if_asked();
+            // A stack that is in doubt has a finding of its own for that.
+            let is_in_doubt =
+                || stack.map_or(context.stacks, std::slice::from_ref).iter().any(|stack| !stack.doubts.is_empty());
             let (details, undecided) = match verdict {
                 Verdict::Fail(details) => {
                     doubts.extend(stack.iter().flat_map(|stack| stack.doubts.iter().cloned()));
@@ -132,9 +135,7 @@ impl Rule {
                 }
                 Verdict::Unknown(detail) => (vec![detail], true),
                 // What a check could not read may have hidden a fault.
-                Verdict::Pass(_) if !doubts.is_empty() && stack.is_none_or(|stack| stack.doubts.is_empty()) => {
-                    (vec![Detail::default()], true)
-                }
+                Verdict::Pass(_) if !doubts.is_empty() && !is_in_doubt() => (vec![Detail::default()], true),
                 Verdict::Pass(_) | Verdict::NotApplicable => (Vec::new(), false),
             };
             for mut detail in details {

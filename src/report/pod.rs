@@ -15,7 +15,6 @@ use crate::lint::{Judgement, Linter, Scheduled, Subject};
 use crate::loader::Environment;
 use crate::policy::{self, Action, Evidence, Severity, as_meant};
 use crate::source::Source;
-use crate::stack::{Launch, Start};
 use crate::target::Place;
 use crate::workload::{Container, Manifests, Workload};
 
@@ -199,7 +198,7 @@ fn as_pod_settings(
     let after = fix.applied_to(&launch.env.iter().map(meant).collect());
     let setting = |name: &str| match after.get(name) {
         // A script would override the pod's value.
-        _ if launch.start == Start::Shell && ![Launch::BY_USER, "ENV"].contains(&launch.source(name)) => None,
+        _ if launch.sources.contains_key(name) && !launch.is_given(name) => None,
         Some(value) if !value.contains(UNKNOWN) => Some(format!("set {name}={value} in the container's env")),
         None if container.variables_at.contains_key(name) && !image_env.contains_key(name) => {
             Some(format!("take {name} out of the container's env"))

@@ -19,6 +19,7 @@ pub fn text(report: &Report, options: &str) -> String {
         page.gap();
         header(&mut page, image);
         body(&mut page, &image.section());
+        other_fabrics(&mut page, image);
         summary(&mut page, &image.section(), Some(options));
     }
     for pod in &report.pods {
@@ -38,8 +39,11 @@ fn body(page: &mut Page, section: &Section) {
         self::finding(page, finding, section.image.map_or(0, |image| image.stacks.len()));
     }
     page.gap();
-    section.image.into_iter().for_each(|image| table(page, image));
-    page.gap();
+    match section.table() {
+        Some(table) => table.print(page),
+        None if section.image.is_some() => page.line(NO_STACK),
+        None => {}
+    }
 }
 
 pub(super) fn header(page: &mut Page, image: &ImageReport) {
@@ -81,9 +85,7 @@ fn finding(page: &mut Page, finding: &Finding, stacks: usize) {
     }
 }
 
-fn table(page: &mut Page, image: &ImageReport) {
-    let Some(table) = image.table() else { return page.line(NO_STACK) };
-    table.print(page);
+fn other_fabrics(page: &mut Page, image: &ImageReport) {
     let is_unready = |fabric: &FabricColumn| {
         let stacks = image.stacks.iter().filter(|stack| stack.outcome != super::Outcome::Fails);
         stacks.filter_map(|stack| stack.readiness.get(&fabric.target)).any(|cell| *cell < Readiness::Unknown)
@@ -101,6 +103,7 @@ fn table(page: &mut Page, image: &ImageReport) {
 
 /// With `options`, it ends with the `fix` command.
 fn summary(page: &mut Page, section: &Section, options: Option<&str>) {
+    page.gap();
     let mut parts = section.tally();
     let fixes: Vec<_> = section.findings.iter().filter_map(|finding| finding.fix.as_ref()).collect();
     let serious = section.findings.iter().filter(|finding| finding.severity > Severity::Note).count();

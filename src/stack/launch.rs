@@ -45,10 +45,12 @@ pub struct Launch {
 }
 
 impl Launch {
-    pub const BY_USER: &str = "the launch's own setting";
+    const BY_USER: &str = "the launch's own setting";
+    const BY_POD: &str = "the pod";
 
     pub fn direct(site: &Site, image_env: &[(String, String)]) -> Self {
         let overrides = &site.ground.invocation.env;
+        let source = if site.ground.invocation.is_pod { Self::BY_POD } else { Self::BY_USER };
         let mut env: Environment = image_env.iter().chain(overrides).cloned().collect();
         env.entry("HOME".into()).or_insert_with(|| site.files().user.home.clone().unwrap_or_else(|| "/".into()));
         if let DriverPlacement::OnPath(folder) = &site.place.runtime.driver {
@@ -57,7 +59,7 @@ impl Launch {
         }
         Self {
             env,
-            sources: overrides.iter().map(|(name, _)| (name.clone(), Self::BY_USER.to_owned())).collect(),
+            sources: overrides.iter().map(|(name, _)| (name.clone(), source.to_owned())).collect(),
             ..Self::default()
         }
     }
@@ -102,6 +104,11 @@ impl Launch {
         self.relevant()
             .filter(|(_, value)| value.contains(UNKNOWN))
             .map(|(name, _)| format!("{} gives {name} a value that is not in the image", self.source(name)))
+    }
+
+    /// Whoever starts the container sets it, and neither the image's ENV nor a script.
+    pub fn is_given(&self, name: &str) -> bool {
+        [Self::BY_USER, Self::BY_POD].contains(&self.source(name))
     }
 
     /// Where a variable's value came from.

@@ -104,7 +104,7 @@ impl Stack {
             doubts.into_iter().for_each(|doubt| site.files().doubt(doubt));
             return None;
         };
-        doubts.extend(site.doubts.iter().cloned());
+        doubts.splice(..0, site.doubts.iter().cloned());
         Some(Self { outcome: if doubts.is_empty() { stack.outcome } else { Outcome::Unknown }, doubts, ..stack })
     }
 

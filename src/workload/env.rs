@@ -13,7 +13,7 @@ pub struct Variables {
     pub values: BTreeMap<String, String>,
     pub set_at: BTreeMap<String, Spot>,
     pub doubts: Vec<String>,
-    /// The prefixes of the `envFrom` sources that cannot be seen. Any name that starts so may be set.
+    /// The prefixes of `envFrom` sources that cannot be seen, and that matter only if a value refers to them.
     unseen: Vec<String>,
 }
 
@@ -68,8 +68,9 @@ impl Variables {
                     if VARIABLES.relevant.iter().any(may_matter) {
                         self.doubts
                             .push(format!("the {kind:?} {} may set any variable, and imglint cannot see it", name.0));
+                    } else {
+                        self.unseen.push(from.prefix.clone());
                     }
-                    self.unseen.push(from.prefix.clone());
                 }
             }
         }
@@ -90,7 +91,7 @@ impl Variables {
             let reference = after.strip_prefix('(').filter(|_| may_close).and_then(|inside| inside.split_once(')'));
             let value = match reference.map(|(name, _)| (name, self.values.get(name))) {
                 Some((_, Some(value))) => value.clone(),
-                Some((name, None)) if self.may_be_unseen(name) => UNKNOWN.into(),
+                Some((name, None)) if self.unseen.iter().any(|prefix| name.starts_with(prefix)) => UNKNOWN.into(),
                 Some((name, None)) => format!("$({name})"),
                 None => "$".into(),
             };
@@ -99,12 +100,6 @@ impl Variables {
             rest = reference.map_or_else(|| after.strip_prefix('$').unwrap_or(after), |(_, rest)| rest);
         }
         Ok(expanded + rest)
-    }
-
-    /// `$(hostname)` is the shell's, whatever a ConfigMap holds.
-    fn may_be_unseen(&self, name: &str) -> bool {
-        name.chars().all(|c| c.is_ascii_uppercase() || c.is_ascii_digit() || c == '_')
-            && self.unseen.iter().any(|prefix| name.starts_with(prefix))
     }
 }
 

@@ -95,6 +95,11 @@ fn variables_are_made_as_the_kubelet_makes_them() {
         (json!({ "envFrom": [from("good"), from("bad")] }), UNREACHABLE),
         (json!({ "envFrom": [{ "prefix": "LD_LIBRARY_", "configMapRef": { "name": "bad" } }] }), "clean"),
         (json!({ "envFrom": [from("unseen")] }), "unknown"),
+        (json!({ "envFrom": [from("unseen")], "env": [path("$(LD_LIBRARY_PATH)")] }), "unknown"),
+        (
+            json!({ "envFrom": [{ "prefix": "APP_", "secretRef": { "name": "unseen" } }], "env": [path("$(APP_LIBS)")] }),
+            "unknown",
+        ),
         (
             json!({ "envFrom": [{ "prefix": "APP_", "configMapRef": { "name": "unseen" } }, { "secretRef": { "name": "token" } }] }),
             UNREACHABLE,

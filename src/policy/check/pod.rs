@@ -37,7 +37,7 @@ impl PodContext<'_> {
             Check::PodResource(glob) => self.asks_for(glob),
             Check::Pod(Pod::Privileged) => Verdict::holds(container.is_privileged, Detail::default()),
             Check::Pod(Pod::VariablesExpanded) => {
-                Verdict::faults(Some(env.iter().filter_map(|(name, value)| self.unexpanded(name, value))))
+                Verdict::all(env.iter().filter_map(|(name, value)| self.unexpanded(name, value)))
             }
             _ => check.combined(&|inner| self.verdict(inner)),
         }
@@ -49,25 +49,28 @@ impl PodContext<'_> {
         Verdict::holds(found.is_some(), Detail::fact(glob.as_str(), fact))
     }
 
-    fn unexpanded(&self, name: &str, value: &str) -> Option<Detail> {
-        let word = unexpanded_name(name, value)?;
-        let message = if value.contains(&format!("$({word})")) {
+    fn unexpanded(&self, name: &str, value: &str) -> Option<Verdict> {
+        let (word, invocation) = (unexpanded_name(name, value)?, &self.container.invocation);
+        let has_parentheses = value.contains(&format!("$({word})"));
+        let message = if has_parentheses {
             format!("{name} holds $({word}), which Kubernetes does not expand from the image")
         } else {
             format!("{name} holds ${word}, which Kubernetes never expands")
         };
-        let detail = Detail::new(name, message)
+        let mut detail = Detail::new(name, message)
             .line(format!("{name}={}", shortened(value, 160)))
             .at_most(Severity::Note, !is_relevant(name));
-        let Some((_, image_env)) = self.image else { return Some(detail) };
-        let lost = image_env.get(word).map(|lost| format!("the image's {word} is {}", shortened(lost, 160)));
-        let detail = detail.line(lost.unwrap_or_else(|| format!("the image does not set {word}")));
-        let meant = as_meant(name, value, &image_env.clone().into_iter().chain(self.earlier(name)).collect());
-        Some(detail.cure(Cure::Ready(meant.map(|meant| Fix::new([Action::set(name, &meant)])).into_iter().collect())))
-    }
-
-    fn earlier(&self, but: &str) -> Vec<(String, String)> {
-        self.container.invocation.env.iter().filter(|(name, _)| name != but).cloned().collect()
+        if let Some((_, image_env)) = self.image {
+            let lost = image_env.get(word).map(|lost| format!("the image's {word} is {}", shortened(lost, 160)));
+            let others = invocation.env.iter().filter(|(other, _)| other != name).cloned();
+            let meant = as_meant(name, value, &image_env.clone().into_iter().chain(others).collect());
+            let cure = Cure::Ready(meant.map(|meant| Fix::new([Action::set(name, &meant)])).into_iter().collect());
+            detail = detail.line(lost.unwrap_or_else(|| format!("the image does not set {word}"))).cure(cure);
+        }
+        Some(match invocation.doubts.first().filter(|_| has_parentheses) {
+            Some(doubt) => Verdict::Unknown(detail.line(format!("not known: {doubt}"))),
+            None => Verdict::Fail(vec![detail]),
+        })
     }
 }
 

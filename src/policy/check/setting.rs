@@ -134,7 +134,7 @@ impl ValueIs {
     }
 
     fn counts(&self, launch: &Launch) -> bool {
-        !self.baked_in || launch.source(&self.name) != Launch::BY_USER
+        !self.baked_in || !launch.is_given(&self.name)
     }
 
     fn judge(&self, value: Option<&String>, fact: Detail) -> Verdict {
