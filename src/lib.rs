@@ -32,6 +32,8 @@ mod stack;
 
 mod workload;
 
+mod host;
+
 mod policy;
 
 mod lint;

@@ -9,8 +9,8 @@ use clap::{Args, ValueEnum};
 use super::{Common, Exit, print, print_exactly, print_json};
 use crate::base::text::printable;
 use crate::image::{Digest, Image};
-use crate::lint::Linter;
-use crate::patch::{Destination, Launcher, Plan, Planner, Supplied, dockerfile, launcher_settings};
+use crate::lint::{Linter, runtime_of};
+use crate::patch::{Destination, Launcher, Plan, Planner, Supplied, definition, dockerfile, launcher_settings};
 use crate::report::{plan_summary, plans_as_json};
 use crate::source::Source;
 
@@ -23,9 +23,10 @@ pub struct Fix {
     /// docker-daemon:REF
     #[arg(long, short, value_name = "DESTINATION")]
     output: Option<String>,
-    /// The patch's form. kubernetes, docker-run and srun need no rebuild, and can only change variables
-    #[arg(long, value_enum, default_value_t)]
-    format: PatchFormat,
+    /// The patch's form. Those from kubernetes to shell need no rebuild, and can only change variables [default:
+    /// dockerfile; enroot for a .sqsh; apptainer for a .sif; shell for a folder]
+    #[arg(long, value_enum)]
+    format: Option<PatchFormat>,
     /// Also change which NCCL runs, and undo settings that may be deliberate
     #[arg(long = "unsafe")]
     allow_unsafe: bool,
@@ -42,11 +43,13 @@ pub struct Fix {
     common: Common,
 }
 
-#[derive(Clone, Copy, Default, PartialEq, Eq, ValueEnum)]
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 enum PatchFormat {
-    #[default]
     #[value(alias = "text")]
     Dockerfile,
+    /// An Apptainer definition file
+    #[value(alias = "singularity")]
+    Apptainer,
     /// A container's env block
     #[value(alias = "k8s")]
     Kubernetes,
@@ -55,30 +58,58 @@ enum PatchFormat {
     DockerRun,
     /// Settings for srun with pyxis
     Srun,
+    /// A file for enroot's environ.d
+    #[value(alias = "environ")]
+    Enroot,
+    /// export lines for a job script
+    Shell,
     /// The plan, for tools. It can go with --output
     Json,
 }
 
+impl PatchFormat {
+    fn usual_for(source: &Source) -> Self {
+        match source.root.as_ref().map(runtime_of) {
+            None => Self::Dockerfile,
+            Some(Some("apptainer")) => Self::Apptainer,
+            Some(Some(_)) => Self::Enroot,
+            Some(None) => Self::Shell,
+        }
+    }
+
+    fn launcher(self) -> Option<Launcher> {
+        match self {
+            Self::Kubernetes => Some(Launcher::Kubernetes),
+            Self::DockerRun => Some(Launcher::Docker),
+            Self::Srun => Some(Launcher::Srun),
+            Self::Enroot => Some(Launcher::Enroot),
+            Self::Shell => Some(Launcher::Shell),
+            Self::Dockerfile | Self::Apptainer | Self::Json => None,
+        }
+    }
+}
+
 impl Fix {
     pub fn run(self) -> Result<Exit> {
-        let launcher = match self.format {
-            PatchFormat::Kubernetes => Some(Launcher::Kubernetes),
-            PatchFormat::DockerRun => Some(Launcher::Docker),
-            PatchFormat::Srun => Some(Launcher::Srun),
-            PatchFormat::Dockerfile | PatchFormat::Json => None,
-        };
-        ensure!(
-            launcher.is_none() || self.output.is_none(),
-            "--output writes an image, and this --format gives settings in place of one"
-        );
-        ensure!(
-            launcher.is_none() || self.with.is_empty(),
-            "--with adds files, which variables alone cannot do\n  help: use --output, or the Dockerfile patch"
-        );
         let linter = self.common.linter()?;
         let destination = self.output.as_deref().map(Destination::parse).transpose()?;
         let supplied: Vec<Supplied> = self.with.iter().map(|file| Supplied::read(file)).collect::<Result<_>>()?;
         let source = linter.open(&self.image).with_context(|| self.image.clone())?;
+        let format = self.format.unwrap_or_else(|| PatchFormat::usual_for(&source));
+        let launcher = format.launcher();
+        ensure!(
+            source.root.is_none() || self.output.is_none(),
+            "--output adds a layer, and {} has no layers\n  help: apply what `imglint fix` prints, or mend the image that it was made from",
+            self.image
+        );
+        ensure!(
+            [PatchFormat::Dockerfile, PatchFormat::Json].contains(&format) || self.output.is_none(),
+            "--output writes an image, and this --format gives settings in place of one"
+        );
+        ensure!(
+            launcher.is_none() || self.with.is_empty(),
+            "--with adds files, which variables alone cannot do\n  help: use --output, or a Dockerfile or Apptainer patch"
+        );
         if let Some(destination) =
             destination.as_ref().filter(|destination| !self.overwrite && destination.replaces(&source))
         {
@@ -93,7 +124,9 @@ impl Fix {
             supplied: &supplied,
             allow_unsafe: self.allow_unsafe,
             variables_only: launcher.is_some(),
-            for_dockerfile: self.format == PatchFormat::Dockerfile && destination.is_none(),
+            for_dockerfile: [PatchFormat::Dockerfile, PatchFormat::Apptainer].contains(&format)
+                && destination.is_none()
+                || source.root.is_some(),
         };
         let plans = planner.plans(&source).with_context(|| self.image.clone())?;
         let patched: Vec<_> = source.images.iter().zip(&plans).collect();
@@ -102,7 +135,7 @@ impl Fix {
             .map(|(image, plan)| plan_summary(&format!("{}  {}", self.image, image.platform), plan))
             .collect();
         let exit = Exit::findings_if(plans.iter().any(Plan::leaves_errors));
-        let as_json = self.format == PatchFormat::Json;
+        let as_json = format == PatchFormat::Json;
         if self.dry_run && !as_json {
             return print(&summaries.join("\n")).map(|()| exit);
         }
@@ -114,6 +147,10 @@ impl Fix {
             _ if exit != Exit::Clean && plans.iter().all(Plan::is_empty) => say("nothing was written\n"),
             (Some(destination), _) => written = Some(write(&linter, &source, &patched, &destination)?),
             (None, None) if as_json => {}
+            (None, None) if format == PatchFormat::Apptainer => {
+                ensure!(plans.len() == 1, "a definition file is for one platform\n  help: choose one with --platform");
+                print_exactly(&definition(&source, &plans[0])?)?;
+            }
             (None, None) => print_exactly(&dockerfile(&source, &patched)?)?,
             (None, Some(launcher)) => {
                 let is_one = plans.iter().all(|plan| plan.variables == plans[0].variables);

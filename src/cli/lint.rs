@@ -13,8 +13,11 @@ use crate::report::{Baseline, Dockerfile, Report};
 #[derive(Args)]
 pub struct Lint {
     /// The images to judge
-    #[arg(required = true, value_name = "IMAGE")]
+    #[arg(required_unless_present = "pid", value_name = "IMAGE")]
     images: Vec<String>,
+    /// Judge this running process, by its own root and environment, and show what it has really loaded
+    #[arg(long, value_name = "N")]
+    pid: Vec<u32>,
     #[command(flatten)]
     outputs: Outputs,
     /// The Dockerfile that built the image. Each finding is then placed at its line
@@ -31,7 +34,9 @@ pub struct Lint {
 }
 
 impl Lint {
-    pub fn run(self) -> Result<Exit> {
+    pub fn run(mut self) -> Result<Exit> {
+        self.images.retain(|image| self.pid.is_empty() || image != "/");
+        self.images.extend(self.pid.iter().map(|pid| format!("/proc/{pid}/root")));
         if let Some(word) = self.images.iter().find(|image| Command::has_subcommand(image)) {
             bail!(
                 "{word} is a command, and must come before any option\n  \

@@ -3,6 +3,7 @@
 mod cache;
 mod diff;
 mod fix;
+mod host;
 mod inspect;
 mod lint;
 mod output;
@@ -25,7 +26,7 @@ use crate::lint::{Judgement, LintOptions, Linter, Subject};
 
 const IMAGE_FORMS: &str = "\
 IMAGE is a registry reference, docker://REF, oci:DIR[:TAG], oci-archive:FILE[:TAG], docker-archive:FILE[:REF], \
-docker-daemon:REF, or a path.
+docker-daemon:REF, or a path: an archive, a .sqsh, a .sif, an unpacked root, or / for this very system.
 
 Exit codes: 0, nothing at or above --fail-on; 1, findings; 2, the job could not be done.";
 
@@ -61,6 +62,8 @@ enum Command {
     Merge(scan::Merge),
     /// Run the admission webhook, and judge images as they are pushed
     Serve(serve::Serve),
+    /// Check this node's PCIe tree, RDMA ports and driver
+    Host(host::Host),
     /// List the rules or the targets
     Rules(rules::Rules),
     /// Explain one rule
@@ -119,6 +122,7 @@ pub fn run() -> ExitCode {
         Command::Scan(command) => command.run(),
         Command::Merge(command) => command.run(),
         Command::Serve(command) => command.run(),
+        Command::Host(command) => command.run(),
         Command::Rules(command) => command.run(),
         Command::Explain(command) => command.run(),
         Command::Schema(command) => command.run(),

@@ -45,7 +45,7 @@ impl FromStr for Selector {
         ensure!(!text.contains("://"), "an image reference has no scheme; write HOST/PATH");
         let (first, rest) = text.split_once('/').unwrap_or((text, ""));
         let is_host = |name: &str| name.contains('.') || name.starts_with('[') || name == "localhost";
-        if text.contains('@') || Path::new(text).is_file() {
+        if text.contains(['@', '#']) || Path::new(text).is_file() {
             return Ok(Self::one(text));
         } else if rest.is_empty() && (text.ends_with('/') || first.split(':').next().is_some_and(is_host)) {
             return Self::catalog(first);

@@ -20,6 +20,8 @@ pub struct Config {
     pub diff_ids: Vec<Digest>,
     /// Empty when the history does not pair up with the layers.
     pub layer_steps: Vec<Option<String>>,
+    /// For a config that was worked out from scripts: why it may be wrong.
+    pub doubts: Vec<String>,
 }
 
 #[derive(Deserialize)]
@@ -55,6 +57,21 @@ struct Step {
 }
 
 impl Config {
+    pub fn bare(platform: Platform) -> Self {
+        Self {
+            platform,
+            env: Vec::new(),
+            user: String::new(),
+            working_dir: "/".into(),
+            entrypoint: Vec::new(),
+            command: Vec::new(),
+            labels: BTreeMap::new(),
+            diff_ids: Vec::new(),
+            layer_steps: Vec::new(),
+            doubts: Vec::new(),
+        }
+    }
+
     pub fn parse(bytes: &[u8]) -> Result<Self> {
         let raw: Raw =
             serde_json::from_slice(bytes).context("not a supported image: its config is not an image config")?;
@@ -83,6 +100,7 @@ impl Config {
                 .collect(),
             layer_steps: if layer_steps.len() == diff_ids.len() { layer_steps } else { Vec::new() },
             diff_ids,
+            doubts: Vec::new(),
         })
     }
 }

@@ -31,11 +31,14 @@ pub enum Location {
 impl Location {
     /// An image to read.
     pub fn source(text: &str) -> Result<Self> {
-        if Path::new(text).exists() {
+        // Another user's process hides its root, and saying so is left to its reader.
+        if Path::new(text).exists() || text.starts_with("/proc/") && text.ends_with("/root") {
             return Ok(Self::Path(text.into()));
         }
         let looks_like_a_path = text.starts_with(['/', '.', '~'])
-            || [".tar", ".tar.gz", ".tgz", ".tar.zst"].iter().any(|end| text.ends_with(end));
+            || [".tar", ".tar.gz", ".tgz", ".tar.zst", ".sqsh", ".squashfs", ".sif"]
+                .iter()
+                .any(|end| text.ends_with(end));
         ensure!(
             !looks_like_a_path || text.contains(':'),
             "no such file or folder\n  help: check the path, or write docker://REFERENCE for a registry"
@@ -70,9 +73,16 @@ impl Location {
                 Self::Daemon(name.to_owned())
             }
             Some(("http" | "https", _)) => bail!("an image reference has no scheme\n  help: write HOST/PATH:TAG"),
-            _ => Self::Registry(text.strip_prefix("docker://").unwrap_or(text).parse()?),
+            _ => Self::Registry(without_enroot_marks(text.strip_prefix("docker://").unwrap_or(text)).parse()?),
         })
     }
+}
+
+/// enroot and pyxis write `[USER@]HOST#PATH:TAG`, and may give a digest in the tag's place.
+fn without_enroot_marks(text: &str) -> String {
+    let Some((host, path)) = text.split_once('#') else { return text.to_owned() };
+    let (host, path) = (host.rsplit('@').next().unwrap_or(host), path.replace(":sha256:", "@sha256:"));
+    if host.is_empty() { path } else { format!("{host}/{path}") }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

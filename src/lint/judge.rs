@@ -42,6 +42,7 @@ impl Linter {
     /// With no fabric named, an image that carries a fabric's plugin is judged for that fabric, unless it is a pod's.
     /// `fixes` is how many fixes to work out for each finding.
     pub fn judge(&self, subject: &Subject, place: &Place, fixes: usize) -> Judgement {
+        let (place, by_node) = &self.implied_place(subject, place);
         let mut site = Site::new(&subject.ground, place, place.runtime.cache, None);
         let implied = site
             .inventory
@@ -57,10 +58,10 @@ impl Linter {
             },
         );
         let inferred = implied.map(|(place, reason)| {
-            site.place = place;
+            site.place = self.as_found(subject, place);
             reason
         });
-        Judgement { inferred, ..self.judge_site(subject, site, fixes) }
+        Judgement { inferred: inferred.or_else(|| by_node.clone()), ..self.judge_site(subject, site, fixes) }
     }
 
     /// At exactly this place, and with this cache whatever the runtime does.

@@ -5,6 +5,7 @@ mod judge;
 mod options;
 mod pod;
 mod publish;
+mod root;
 mod rules;
 mod table;
 
@@ -16,6 +17,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 pub use judge::Judgement;
 pub use options::{CacheOptions, FailOptions, LintOptions, PolicyOptions};
 pub use pod::Scheduled;
+pub use root::runtime_of;
 pub use rules::Rules;
 pub use table::Column;
 
@@ -54,6 +56,7 @@ pub struct Subject<'a> {
     pub hidden_symlinks: &'a [String],
     /// The registry whose published indexes stand in for layers, and for how many.
     pub trusted: Option<(&'a str, usize)>,
+    pub implied: root::Implied,
 }
 
 /// One image's layer indexes, as far as they are known.
@@ -97,10 +100,13 @@ impl Linter {
     pub fn open_with(&self, location: Location, platform: &PlatformChoice, settings: &Settings) -> Result<Source> {
         let passing =
             |claimed: Option<&_>, reader: &mut (dyn std::io::Read + Send)| self.indexer.passing(claimed, reader);
-        Source::open(
-            location,
-            &Request { platform, supported: |platform| Machine::of(platform).is_some(), settings, passing: &passing },
-        )
+        let request =
+            Request { platform, supported: |platform| Machine::of(platform).is_some(), settings, passing: &passing };
+        let mut source = Source::open(location, &request)?;
+        if let Some(root) = &source.root {
+            source.images = vec![self.describe(root, platform)?];
+        }
+        Ok(source)
     }
 
     fn verified_indexes<'a>(&self, source: &'a Source, image: &'a Image) -> Indexes<'a> {
@@ -142,6 +148,9 @@ impl Linter {
         invocation: &Invocation,
         work: impl Fn(&Subject) -> Result<T>,
     ) -> Result<T> {
+        if let Some(root) = &indexes.source.root {
+            return self.examine_root(root, indexes.image, invocation, work);
+        }
         let (image, store, blobs) = (indexes.image, &*indexes.source.store, blobs(indexes.image));
         let machine = Machine::of(&image.platform).context("its platform cannot be judged")?;
         let (bindings, invocation, mut rounds) = (Rc::<Bindings>::default(), Rc::new(invocation.clone()), 0);
@@ -152,7 +161,7 @@ impl Linter {
             let tree = Arc::new(Merged::new(layers, image.layers.iter().map(|layer| layer.step.clone()).collect()));
             let on_trust = indexes.on_trust.iter().filter(|it| **it).count();
             let trusted = store.repository().filter(|_| on_trust > 0).map(|it| (it.reference.host.as_str(), on_trust));
-            let result = files(Files::new(Arc::clone(&tree) as _), image, &invocation).and_then(|files| {
+            let result = files_for(Files::new(Arc::clone(&tree) as _), image, &invocation).and_then(|files| {
                 let ground =
                     Ground { files, machine, invocation: Rc::clone(&invocation), bindings: Rc::clone(&bindings) };
                 work(&Subject {
@@ -161,6 +170,7 @@ impl Linter {
                     env: image.config.env.clone(),
                     hidden_symlinks: &tree.hidden_symlinks,
                     trusted,
+                    implied: root::Implied::default(),
                 })
             });
             let wishes: Vec<_> = tree.take_misses().into_iter().map(|(layer, wanted)| (blobs[layer], wanted)).collect();
@@ -178,7 +188,7 @@ impl Linter {
 }
 
 /// As the invocation's user sees them, in its working folder.
-fn files(mut files: Files, image: &Image, invocation: &Invocation) -> Result<Files> {
+fn files_for(mut files: Files, image: &Image, invocation: &Invocation) -> Result<Files> {
     files.user = match &invocation.user {
         Some(user) => User::resolve(user, &files).ok_or_else(|| {
             anyhow!("it has no user or group {user:?}\n  help: give --user as numbers, such as 1000:1000")

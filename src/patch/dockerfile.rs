@@ -6,14 +6,16 @@ use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
 use super::Plan;
-use super::supplied::Form;
-use crate::base::path;
-use crate::base::text::{printable, to_name};
+use super::commands::{Line, commands};
+use crate::base::text::printable;
 use crate::image::{Digest, Image, Location, Reference};
-use crate::rootfs::Change;
 use crate::source::Source;
 
 pub fn dockerfile(source: &Source, patched: &[(&Image, &Plan)]) -> Result<String> {
+    ensure!(
+        source.root.is_none(),
+        "a Dockerfile cannot start from this kind of image\n  help: leave --format out, or lint the image that it was made from"
+    );
     let mut text = String::new();
     let base = base(source, patched[0].0, &mut text)?;
     let stages: Vec<String> = patched.iter().map(|(image, plan)| stage(image, plan)).collect::<Result<_>>()?;
@@ -196,7 +198,7 @@ fn stage(image: &Image, plan: &Plan) -> Result<String> {
     for (name, value) in plan.variables.iter().filter_map(|(name, value)| Some((name, value.as_ref()?))) {
         writeln!(text, "{}ENV {}", comment(&plan.rules_for(name)), assignment(name, value)?)?;
     }
-    let commands = commands(plan)?;
+    let commands: String = commands(plan)?.iter().map(instruction).collect();
     let user = &image.config.user;
     if commands.is_empty() || ["", "root", "0"].contains(&user.as_str()) {
         return Ok(text + &commands);
@@ -205,78 +207,10 @@ fn stage(image: &Image, plan: &Plan) -> Result<String> {
     Ok(text)
 }
 
-fn commands(plan: &Plan) -> Result<String> {
-    let mut text = String::new();
-    let run = |words: &[&str]| format!("RUN {}\n", list(&json!(words)));
-    for supplied in &plan.supplied {
-        let name = supplied.file.file_name().unwrap_or_default().to_string_lossy();
-        let (folder, package) = (supplied.folder.as_str(), format!("{}.package", supplied.folder));
-        let copy = |to: &str| format!("COPY --chmod=644 {}\n", list(&json!([name, to])));
-        text += &comment(&format!("--with: {name} must be in the build context"));
-        text += &run(&["mkdir", "-p", folder]);
-        text += &match supplied.form {
-            Form::Library => copy(&supplied.changes[0].0),
-            Form::Wheel => {
-                copy(&package) + &run(&["python3", "-m", "zipfile", "-e", &package, folder]) + &run(&["rm", &package])
-            }
-            Form::Deb => copy(&package) + &run(&["dpkg-deb", "-x", &package, folder]) + &run(&["rm", &package]),
-        };
+fn instruction(line: &Line) -> String {
+    match line {
+        Line::Comment(text) => comment(text),
+        Line::Run(words) => format!("RUN {}\n", list(&json!(words))),
+        Line::Copy(name, to) => format!("COPY --chmod=644 {}\n", list(&json!([name, to]))),
     }
-    if let Some(install) = &plan.install {
-        text += &comment("version-pin: this step is unproved, since the image has no such copy. Lint the result.");
-        text += &run(&[
-            "python3",
-            "-m",
-            "pip",
-            "install",
-            "--no-deps",
-            "--no-cache-dir",
-            "--target",
-            &install.folder,
-            &install.requirement,
-        ]);
-        text += &run(&["test", "-f", &install.library]);
-    }
-    let mut made = Vec::new();
-    for (file, change, rule) in &plan.edits {
-        text += &comment(rule);
-        let folder = path::parent(file);
-        if matches!(plan.files.get(folder), Some(Change::Folder))
-            && !made.contains(&folder)
-            && !matches!(change, Change::Removed)
-        {
-            made.push(folder);
-            text += &run(&["mkdir", "-p", folder]);
-        }
-        ensure!(
-            to_name(file) == file.as_bytes(),
-            "a Dockerfile cannot name {file:?}\n  help: write the image with --output"
-        );
-        text += &match change {
-            Change::Removed => run(&["rm", "-rf", "--", file]),
-            Change::Folder => run(&["mkdir", "-p", file]),
-            Change::Symlink(target) => run(&["ln", "-sfn", "--", target, file]),
-            Change::File { body, .. } => {
-                let escaped = |&byte: &u8| {
-                    if byte == b'\n' || byte != b'\\' && (b' '..=b'~').contains(&byte) {
-                        char::from(byte).to_string()
-                    } else {
-                        format!("\\0{byte:03o}")
-                    }
-                };
-                run(&[
-                    "/bin/sh",
-                    "-c",
-                    "printf %b \"$1\" > \"$2\"",
-                    "sh",
-                    &body.bytes.iter().map(escaped).collect::<String>(),
-                    file,
-                ])
-            }
-        };
-    }
-    if let Some(rule) = &plan.ldconfig {
-        text += &(comment(rule) + &run(&["/sbin/ldconfig"]));
-    }
-    Ok(text)
 }

@@ -1,6 +1,8 @@
 //! One proved plan, rendered as a Dockerfile, a patched image, or a launcher's settings.
 
 mod apply;
+mod commands;
+mod definition;
 mod dockerfile;
 mod launcher;
 mod layer;
@@ -11,6 +13,7 @@ mod proof;
 mod rewrite;
 mod supplied;
 
+pub use definition::definition;
 pub use dockerfile::dockerfile;
 pub use launcher::{Launcher, launcher_settings};
 pub use output::Destination;

@@ -23,7 +23,7 @@ macro_rules! built_in {
     };
 }
 
-const BUILT_IN: [(&str, &str); 11] = built_in!(
+const BUILT_IN: [(&str, &str); 12] = built_in!(
     "targets",
     "book/plugins",
     "book/fabrics",
@@ -33,6 +33,7 @@ const BUILT_IN: [(&str, &str); 11] = built_in!(
     "book/ucc",
     "book/driver",
     "book/pods",
+    "book/hosts",
     "book/upkeep",
     "advisories"
 );

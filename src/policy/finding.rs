@@ -18,6 +18,10 @@ pub struct Detail {
     /// For a case that is milder than the rule's usual one.
     pub at_most: Option<Severity>,
     pub cure: Cure,
+    /// For a node: the command that mends it.
+    pub command: Option<String>,
+    /// For a node: it stands for what could not be read, beside faults that are certain.
+    pub is_unknown: bool,
 }
 
 impl Detail {
@@ -45,6 +49,10 @@ impl Detail {
 
     pub fn at_most(self, severity: Severity, if_so: bool) -> Self {
         Self { at_most: if_so.then_some(severity).or(self.at_most), ..self }
+    }
+
+    pub fn command(self, command: impl Into<String>) -> Self {
+        Self { command: Some(command.into()), ..self }
     }
 
     pub fn cure(self, cure: Cure) -> Self {
@@ -77,6 +85,7 @@ pub struct Finding {
     pub only_under: Option<Start>,
     /// Best first, and not yet proved.
     pub fixes: Vec<Fix>,
+    pub command: Option<String>,
 }
 
 impl Finding {
@@ -93,6 +102,7 @@ impl Finding {
             stacks: Vec::new(),
             only_under: None,
             fixes: Vec::new(),
+            command: detail.command,
         }
     }
 

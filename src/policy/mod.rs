@@ -15,6 +15,7 @@ mod waiver;
 
 pub use action::{Action, Fix};
 pub use book::{Policy, RuleFile};
+pub use check::host::HostContext;
 pub use check::pod::{PodContext, as_meant};
 pub use config::{CONFIG_FILE, ConfigFile};
 pub use context::{Context, Variants};

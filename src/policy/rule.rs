@@ -56,11 +56,13 @@ pub enum Subject {
     Image,
     /// A container's own spec.
     Pod,
+    /// A node.
+    Host,
 }
 
 impl Subject {
     pub fn word(self) -> &'static str {
-        ["image", "pod"][self as usize]
+        ["image", "pod", "host"][self as usize]
     }
 }
 
@@ -167,6 +169,7 @@ impl Rule {
                 Cure::Ready(fixes) => fixes,
                 _ => Vec::new(),
             };
+            let unknown = unknown || detail.is_unknown;
             Finding { fixes, ..Finding::new(self, detail, unknown) }
         };
         details.into_iter().map(finding).collect()

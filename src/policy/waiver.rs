@@ -7,10 +7,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer};
 use toml::Spanned;
 
-use super::{Detail, Finding, Policy};
+use super::{Detail, Finding, Policy, Subject};
 use crate::base::path;
 
-/// Sets the findings of one rule aside. In `image`, `stack` and `path`, `*` matches any text.
+/// Sets the findings of one rule aside. In `image`, `host`, `stack` and `path`, `*` matches any text.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Waiver {
@@ -18,6 +18,8 @@ pub struct Waiver {
     pub rule: Spanned<String>,
     /// The image as it is named on the command line.
     image: Option<String>,
+    /// For a rule about nodes: the node's name.
+    host: Option<String>,
     stack: Option<String>,
     /// The file that the finding is about, or a folder above it.
     path: Option<String>,
@@ -55,7 +57,10 @@ impl Waiver {
             finding.path.as_ref().is_some_and(|path| path::is_within(path, wanted) || fits(Some(wanted), path))
         });
         let stack_fits = self.stack.is_none() || finding.stacks.iter().any(|stack| fits(self.stack.as_ref(), stack));
-        self.rule.get_ref() == finding.rule.id() && fits(self.image.as_ref(), image) && path_fits && stack_fits
+        self.rule.get_ref() == finding.rule.id()
+            && fits(self.image.as_ref().or(self.host.as_ref()), image)
+            && path_fits
+            && stack_fits
     }
 }
 
@@ -107,6 +112,10 @@ impl Waivers {
             .iter()
             .enumerate()
             .filter(|(_, (_, waiver))| fits(waiver.image.as_ref(), image))
+            // One for pods or nodes has had no chance to match.
+            .filter(|(_, (_, waiver))| {
+                policy.rule(waiver.rule.get_ref()).is_ok_and(|rule| rule.subject == Subject::Image)
+            })
             .filter_map(finding)
             .collect()
     }

@@ -1,4 +1,4 @@
-//! Finding a registry's credentials where Docker and Podman keep them.
+//! Finding a registry's credentials where Docker, Podman and enroot keep them.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -11,6 +11,7 @@ use docker_credential::{CredentialRetrievalError as Failure, DockerCredential};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::netrc;
 use crate::base::pattern::Glob;
 use crate::base::progress::Progress;
 use crate::base::toml_file::{built_in, read_text};
@@ -89,6 +90,19 @@ pub fn find(reference: &Reference, progress: &Progress) -> Result<Option<Credent
             return Ok(Some(Credentials { secret, origin }));
         }
     }
+    let usual = || variable("XDG_CONFIG_HOME").or(in_home(".config")).map(|folder| folder.join("enroot"));
+    if let Some(file) = variable("ENROOT_CONFIG_PATH")
+        .or_else(usual)
+        .map(|folder| folder.join(".credentials"))
+        .filter(|file| file.is_file())
+    {
+        let origin = file.display().to_string();
+        match read_text(&file).and_then(|text| netrc::look_up(&text, &reference.host)) {
+            Ok(Some(secret)) => return Ok(Some(Credentials { secret, origin })),
+            Ok(None) => {}
+            Err(error) => progress.warn(&format!("{origin}: {error:#}; going on without it")),
+        }
+    }
     let Some(cloud) = CLOUDS.values().find(|cloud| Glob::any(&cloud.hosts, &reference.host)) else { return Ok(None) };
     let (origin, folders) = (format!("docker-credential-{}", cloud.program), env::var_os("PATH").unwrap_or_default());
     if !env::split_paths(&folders).any(|folder| folder.join(&origin).is_file()) {
@@ -98,9 +112,15 @@ pub fn find(reference: &Reference, progress: &Progress) -> Result<Option<Credent
     Ok(secret.map(|secret| Credentials { secret, origin }))
 }
 
+fn variable(name: &str) -> Option<PathBuf> {
+    env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
+}
+
+fn in_home(name: &str) -> Option<PathBuf> {
+    etcetera::home_dir().ok().map(|home| home.join(name))
+}
+
 fn files() -> Vec<PathBuf> {
-    let variable = |name: &str| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
-    let in_home = |name: &str| etcetera::home_dir().ok().map(|home| home.join(name));
     [
         variable("REGISTRY_AUTH_FILE"),
         variable("DOCKER_CONFIG").or(in_home(".docker")).map(|folder| folder.join("config.json")),

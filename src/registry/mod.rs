@@ -8,6 +8,7 @@ mod client;
 mod connect;
 mod credentials;
 mod list;
+mod netrc;
 mod pool;
 mod pull;
 mod push;

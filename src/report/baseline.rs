@@ -15,6 +15,15 @@ pub struct Baseline {
     images: Vec<KnownImage>,
     #[serde(default)]
     pods: Vec<KnownPod>,
+    #[serde(default)]
+    hosts: Vec<KnownHost>,
+}
+
+#[derive(Deserialize)]
+struct KnownHost {
+    name: String,
+    #[serde(flatten)]
+    had: KnownFindings,
 }
 
 #[derive(Deserialize)]
@@ -33,6 +42,12 @@ struct KnownImage {
     reference: String,
     platform: String,
     target: String,
+    #[serde(flatten)]
+    had: KnownFindings,
+}
+
+#[derive(Deserialize)]
+struct KnownFindings {
     findings: Vec<KnownFinding>,
     /// A report that was made with a baseline is a whole baseline too.
     #[serde(default)]
@@ -73,14 +88,27 @@ impl Baseline {
     }
 
     pub fn apply(&self, report: &mut Report) {
-        report.images.iter_mut().for_each(|image| set_aside(&self.known_as(image), image));
+        for image in &mut report.images {
+            let known: Vec<_> = self.known_as(image).into_iter().map(|known| &known.had).collect();
+            image.baselined = set_aside(&known, &mut image.findings);
+        }
+        for host in &mut report.hosts {
+            // A baseline of one node serves for all that are like it.
+            let known: Vec<_> = self
+                .hosts
+                .iter()
+                .filter(|it| it.name == host.name || self.hosts.len() == 1)
+                .map(|it| &it.had)
+                .collect();
+            host.baselined = set_aside(&known, &mut host.findings);
+        }
         for pod in &mut report.pods {
             let is_it = |it: &&KnownPod| {
                 (&it.kind, &it.name, &it.namespace, &it.role, &it.container, &it.image.target)
                     == (&pod.kind, &pod.name, &pod.namespace, &pod.role, &pod.container, &pod.image.target)
             };
-            let known: Vec<_> = self.pods.iter().filter(is_it).map(|known| &known.image).collect();
-            set_aside(&known, &mut pod.image);
+            let known: Vec<_> = self.pods.iter().filter(is_it).map(|known| &known.image.had).collect();
+            pod.image.baselined = set_aside(&known, &mut pod.image.findings);
         }
     }
 
@@ -106,7 +134,7 @@ impl Baseline {
 }
 
 /// A finding is new if it is worse than before, or has spread to another stack.
-fn set_aside(known: &[&KnownImage], image: &mut ImageReport) {
+fn set_aside(known: &[&KnownFindings], findings: &mut Vec<Finding>) -> Vec<Finding> {
     let is_known = |finding: &Finding| {
         let alike = || {
             known
@@ -116,5 +144,5 @@ fn set_aside(known: &[&KnownImage], image: &mut ImageReport) {
         };
         alike().next().is_some() && finding.stacks.iter().all(|stack| alike().any(|old| old.stacks.contains(stack)))
     };
-    (image.baselined, image.findings) = std::mem::take(&mut image.findings).into_iter().partition(is_known);
+    findings.extract_if(.., |finding| is_known(finding)).collect()
 }

@@ -8,7 +8,9 @@ use serde::{Deserialize, Serialize};
 
 use super::SCHEMA;
 use super::fleet::Fleet;
+use super::host::HostReport;
 use super::pod::PodReport;
+use super::process::ProcessReport;
 use super::trace::Traces;
 use crate::base::text::printable;
 use crate::lint::{Column, Judgement, Linter, Rules, Subject};
@@ -25,6 +27,8 @@ pub struct Report {
     /// One for each image, platform and place.
     pub images: Vec<ImageReport>,
     pub(crate) pods: Vec<PodReport>,
+    #[serde(default)]
+    pub(crate) hosts: Vec<HostReport>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) errors: Vec<Unread>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -54,7 +58,8 @@ impl Unread {
 pub struct ImageReport {
     /// The image as it was named.
     pub reference: String,
-    /// Of the platform's manifest; of the config in a `docker save` archive.
+    /// Of the platform's manifest; of the config in a `docker save` archive; of the tables in a squashfs. Empty for a
+    /// folder.
     pub digest: String,
     /// Such as `linux/amd64`.
     pub platform: String,
@@ -64,6 +69,10 @@ pub struct ImageReport {
     pub(crate) target_reason: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) published_index: Option<Trusted>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) process: Option<ProcessReport>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) lacks_env: bool,
     pub(crate) launch: Start,
     /// What each kind of process loads.
     pub stacks: Vec<Stack>,
@@ -193,7 +202,14 @@ pub(crate) struct Proposal {
 
 impl Report {
     pub(crate) fn empty() -> Self {
-        Self { schema: SCHEMA, images: Vec::new(), pods: Vec::new(), errors: Vec::new(), fleet: None }
+        Self {
+            schema: SCHEMA,
+            images: Vec::new(),
+            pods: Vec::new(),
+            hosts: Vec::new(),
+            errors: Vec::new(),
+            fleet: None,
+        }
     }
 
     /// Lints each image. One that cannot be read goes into `errors`, and the others are still judged.
@@ -263,6 +279,8 @@ impl ImageReport {
             target: String::new(),
             target_reason: None,
             published_index: None,
+            process: None,
+            lacks_env: false,
             launch: Start::Direct,
             stacks: Vec::new(),
             findings: Vec::new(),
@@ -290,13 +308,15 @@ impl ImageReport {
         };
         Self {
             reference: name.to_owned(),
-            digest: subject.image.digest.to_string(),
+            digest: if subject.implied.is_folder { String::new() } else { subject.image.digest.to_string() },
             platform: subject.image.platform.to_string(),
             target: judgement.site.place.label(),
             target_reason: judgement.inferred.clone(),
             published_index: subject
                 .trusted
                 .map(|(registry, layers)| Trusted { registry: registry.to_owned(), layers }),
+            process: ProcessReport::of(judgement),
+            lacks_env: subject.implied.lacks_env,
             launch: run.launch.start,
             stacks: run.stacks.iter().enumerate().map(|(at, stack)| Stack::new(stack, columns, at)).collect(),
             findings: findings.iter().map(|finding| Finding::in_image(finding, subject)).collect(),
@@ -332,7 +352,7 @@ impl Stack {
 }
 
 impl Library {
-    fn new(path: &str, installed: Option<&Installed>) -> Self {
+    pub(super) fn new(path: &str, installed: Option<&Installed>) -> Self {
         let version = installed.and_then(|installed| installed.version.as_ref()).map(ToString::to_string);
         Self { version, path: path.to_owned(), component: installed.map(|installed| installed.component.name.clone()) }
     }

@@ -1,6 +1,7 @@
 //! What all formats show alike: a report as titled sections, a finding as plain lines, and the readiness table.
 
 use super::baseline::repository;
+use super::host::HostReport;
 use super::page::{BAD, BOLD, GOOD, PLAIN, Page};
 use super::pod::PodReport;
 use super::{Finding, ImageReport, Report, Stack};
@@ -20,6 +21,7 @@ pub struct Section<'a> {
     pub waived: &'a [Finding],
     pub baselined: &'a [Finding],
     pub image: Option<&'a ImageReport>,
+    pub host: Option<&'a HostReport>,
     /// Part of it could not be judged, so that no findings does not mean clean.
     pub is_partial: bool,
 }
@@ -47,7 +49,8 @@ impl Table {
 
 impl Report {
     pub(crate) fn sections(&self) -> Vec<Section<'_>> {
-        self.images.iter().map(ImageReport::section).chain(self.pods.iter().map(PodReport::section)).collect()
+        let (pods, hosts) = (self.pods.iter().map(PodReport::section), self.hosts.iter().map(HostReport::section));
+        self.images.iter().map(ImageReport::section).chain(pods).chain(hosts).collect()
     }
 }
 
@@ -75,7 +78,7 @@ impl Section<'_> {
     }
 
     pub fn table(&self) -> Option<Table> {
-        self.image?.table()
+        self.image.map_or_else(|| self.host?.table(), ImageReport::table)
     }
 
     /// What a reader must know to weigh the findings.
@@ -95,6 +98,7 @@ impl ImageReport {
             waived: &self.waived,
             baselined: &self.baselined,
             image: Some(self),
+            host: None,
             is_partial: false,
         }
     }
@@ -107,7 +111,12 @@ impl ImageReport {
                 it.registry
             )
         });
-        self.target_reason.iter().cloned().chain(trusted).collect()
+        self.target_reason
+            .iter()
+            .cloned()
+            .chain(trusted)
+            .chain(self.lacks_env.then(|| "a folder keeps no ENV; give the image's with --env or --env-file".into()))
+            .collect()
     }
 
     /// Stacks that come out alike share a row, so that twenty venvs fit on one screen.

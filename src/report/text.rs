@@ -20,6 +20,10 @@ pub fn text(report: &Report, options: &str) -> String {
         header(&mut page, image);
         body(&mut page, &image.section());
         other_fabrics(&mut page, image);
+        if let Some(process) = &image.process {
+            page.gap();
+            process.table(image).print(&mut page);
+        }
         summary(&mut page, &image.section(), Some(options));
     }
     for pod in &report.pods {
@@ -27,6 +31,14 @@ pub fn text(report: &Report, options: &str) -> String {
         page.gap();
         page.spans(&[(BOLD, &section.name), (DIM, &format!("  {}:{}", pod.location.file, pod.location.line))]);
         section.image.into_iter().for_each(|image| header(&mut page, image));
+        body(&mut page, &section);
+        summary(&mut page, &section, None);
+    }
+    for host in &report.hosts {
+        // Of a whole cluster's captures, a matrix for each would bury the findings.
+        let section = Section { host: Some(host).filter(|_| report.hosts.len() == 1), ..host.section() };
+        page.gap();
+        page.spans(&[(BOLD, &section.name), (PLAIN, &format!("  {}", section.about))]);
         body(&mut page, &section);
         summary(&mut page, &section, None);
     }
@@ -48,12 +60,8 @@ fn body(page: &mut Page, section: &Section) {
 
 pub(super) fn header(page: &mut Page, image: &ImageReport) {
     let launch = if image.launch == Start::Direct { "" } else { ", shell start" };
-    let rest = format!(
-        "  {}  {}…  target {}{launch}",
-        image.platform,
-        image.digest.get(..19).unwrap_or_default(),
-        image.target
-    );
+    let digest = image.digest.get(..19).map(|start| format!("  {start}…")).unwrap_or_default();
+    let rest = format!("  {}{digest}  target {}{launch}", image.platform, image.target);
     page.spans(&[(BOLD, &image.reference), (PLAIN, &rest)]);
     image.remarks().iter().for_each(|remark| page.spans(&[(DIM, remark)]));
 }

@@ -1,71 +1,96 @@
-//! A folder or file of this machine, mounted over a tree as `--mount` asks.
+//! A folder of this machine as a tree. Symlinks are never followed here: they resolve inside it, as in a container.
 
-use std::collections::HashMap;
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::fs::{self, File};
-use std::io::{self, BufReader};
+use std::io::{self, ErrorKind, Read};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, OnceLock};
 
-use super::{Change, Kind, Node, Overlay, Tree, Unread};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use super::direct::{Summaries, content, unread};
+use super::{Kind, Node, Tree, Unread};
 use crate::base::{path, text};
-use crate::index::elf::{Binary, Summariser};
+use crate::index::elf::{Binary, summarise_at};
 use crate::index::{CONTENT_LIMIT, Ownership};
 
-pub struct Mounted {
-    below: Overlay,
+const ENTRY_LIMIT: usize = 5_000_000;
+/// A container's root may have these mounted, and they hold no library.
+const KERNEL_FOLDERS: [&str; 3] = ["/proc", "/sys", "/dev"];
+
+pub struct Folder {
+    /// The path in the tree that `source` has.
     at: String,
     source: PathBuf,
-    summaries: Mutex<HashMap<String, Result<Binary, Unread>>>,
+    /// When set, a search of the whole tree enters only these folders, each down to this depth.
+    pub reach: OnceLock<Vec<(String, usize)>>,
+    /// The first thing that a search had to leave out.
+    pub gap: OnceLock<String>,
+    summaries: Summaries,
 }
 
-impl Mounted {
-    /// `at` must be a real path of `below`, and `source` a real path of this machine.
-    pub fn new(below: Arc<dyn Tree>, at: &str, source: PathBuf) -> Self {
-        let mut below = Overlay::new(below, "mounted");
-        below.set(at, Change::Folder);
-        Self { below, at: at.to_owned(), source, summaries: Mutex::default() }
+impl Folder {
+    pub fn new(source: PathBuf) -> Self {
+        Self::shown_at("", source)
     }
 
-    /// Symlinks are never followed here. They resolve in the image, as they would in a container.
-    fn outside(&self, path: &str) -> Option<PathBuf> {
-        let rest = path::is_within(path, &self.at).then(|| path[self.at.len()..].trim_start_matches('/'))?;
-        Some(if rest.is_empty() {
-            self.source.clone()
-        } else {
-            self.source.join(OsString::from_vec(text::to_name(rest)))
-        })
+    pub(super) fn shown_at(at: &str, source: PathBuf) -> Self {
+        Self {
+            at: at.to_owned(),
+            source,
+            reach: OnceLock::new(),
+            gap: OnceLock::new(),
+            summaries: Summaries::default(),
+        }
+    }
+
+    fn outside(&self, path: &str) -> PathBuf {
+        match path.get(self.at.len()..).unwrap_or_default().trim_start_matches('/') {
+            "" => self.source.clone(),
+            rest => self.source.join(OsString::from_vec(text::to_name(rest))),
+        }
+    }
+
+    /// Each name, and whether it is a folder. That comes with the listing, so a network file system is asked once.
+    fn entries(&self, folder: &str) -> io::Result<Vec<(String, bool)>> {
+        let entry = |entry: io::Result<fs::DirEntry>| {
+            entry.map(|entry| {
+                (text::from_name(entry.file_name().as_bytes()), entry.file_type().is_ok_and(|kind| kind.is_dir()))
+            })
+        };
+        fs::read_dir(self.outside(folder))?.take(ENTRY_LIMIT).map(entry).collect()
     }
 }
 
-fn unread(path: &str) -> impl Fn(io::Error) -> Unread {
-    move |error| Unread(format!("cannot read the mounted {path}: {error}"))
-}
-
-impl Tree for Mounted {
+impl Tree for Folder {
     fn stat(&self, path: &str) -> Option<Node> {
-        let Some(outside) = self.outside(path) else { return self.below.stat(path) };
-        let node = fs::symlink_metadata(&outside).and_then(|metadata| {
-            let kind = match metadata.file_type() {
-                kind if kind.is_dir() => Kind::Folder,
-                kind if kind.is_file() => Kind::File,
-                kind if kind.is_symlink() => {
-                    Kind::Symlink(text::from_name(fs::read_link(&outside)?.as_os_str().as_bytes()))
-                }
-                _ => Kind::Special,
-            };
-            let owner = Ownership { mode: metadata.mode() & 0o7777, uid: metadata.uid(), gid: metadata.gid() };
-            Ok(Node { kind, owner, size: metadata.len(), inode: !metadata.ino() })
-        });
+        let outside = self.outside(path);
+        // Another process's root is itself a link.
+        let node = if outside == self.source { fs::metadata(&outside) } else { fs::symlink_metadata(&outside) }
+            .and_then(|metadata| {
+                let kind = match metadata.file_type() {
+                    kind if kind.is_dir() => Kind::Folder,
+                    kind if kind.is_file() => Kind::File,
+                    kind if kind.is_symlink() => {
+                        Kind::Symlink(text::from_name(fs::read_link(&outside)?.as_os_str().as_bytes()))
+                    }
+                    _ => Kind::Special,
+                };
+                let owner = Ownership { mode: metadata.mode() & 0o7777, uid: metadata.uid(), gid: metadata.gid() };
+                Ok(Node {
+                    kind,
+                    owner,
+                    size: metadata.len(),
+                    inode: xxh3_64_with_seed(&metadata.ino().to_le_bytes(), metadata.dev()),
+                })
+            });
+        let absent =
+            [ErrorKind::NotFound, ErrorKind::NotADirectory, ErrorKind::InvalidFilename, ErrorKind::InvalidInput];
         match node {
-            Err(error)
-                if [io::ErrorKind::NotFound, io::ErrorKind::InvalidFilename, io::ErrorKind::InvalidInput]
-                    .contains(&error.kind()) =>
-            {
-                None
-            }
+            Err(error) if absent.contains(&error.kind()) => None,
             Err(error) => Some(Node {
                 kind: Kind::Unknown(unread(path)(error).0),
                 owner: Ownership::root(0o755),
@@ -77,59 +102,59 @@ impl Tree for Mounted {
     }
 
     fn list(&self, folder: &str) -> Result<Vec<String>, Unread> {
-        let Some(outside) = self.outside(folder) else { return self.below.list(folder) };
-        let names = fs::read_dir(outside)
-            .and_then(|entries| entries.map(|entry| Ok(text::from_name(entry?.file_name().as_bytes()))).collect());
-        let mut names: Vec<String> = names.map_err(unread(folder))?;
+        let mut names: Vec<String> =
+            self.entries(folder).map_err(unread(folder))?.into_iter().map(|(name, _)| name).collect();
         names.sort();
         Ok(names)
     }
 
     fn find(&self, folder: &str, wanted: &dyn Fn(&str) -> bool) -> Vec<String> {
-        let mut found = self.below.find(folder, wanted);
-        let start = [(folder, self.at.as_str()), (&self.at, folder)]
-            .into_iter()
-            .find(|(inner, outer)| path::is_within(inner, outer));
-        let mut folders: Vec<String> = start.map(|(inner, _)| inner.to_owned()).into_iter().collect();
-        while let Some(folder) = folders.pop() {
-            for name in self.list(&folder).unwrap_or_default() {
+        let reach = self.reach.get().filter(|_| folder == "/");
+        let mut pending = reach.cloned().unwrap_or_else(|| vec![(folder.to_owned(), usize::MAX)]);
+        let starts = reach.into_iter().flatten().map(|(start, _)| start);
+        let mut found: BTreeSet<String> = starts.filter(|start| wanted(path::file_name(start))).cloned().collect();
+        let mut seen = 0;
+        while let Some((folder, depth)) = pending.pop() {
+            let entries = self.entries(&folder).unwrap_or_else(|error| {
+                // What a running system keeps from us it keeps from the job too.
+                if reach.is_none() && error.kind() == ErrorKind::PermissionDenied {
+                    self.gap.get_or_init(|| unread(&folder)(error).0);
+                }
+                Vec::new()
+            });
+            seen += entries.len();
+            if seen >= ENTRY_LIMIT {
+                self.gap.get_or_init(|| format!("it has more than the limit of {ENTRY_LIMIT} entries"));
+                break;
+            }
+            for (name, is_folder) in entries {
                 let child = path::join(&folder, &name);
                 found.extend(wanted(&name).then(|| child.clone()));
-                folders.extend(self.stat(&child).filter(|node| node.kind == Kind::Folder).map(|_| child));
+                if is_folder && depth > 1 && name != "__pycache__" && !KERNEL_FOLDERS.contains(&child.as_str()) {
+                    pending.push((child, depth - 1));
+                }
             }
         }
-        found.sort();
-        found
+        found.into_iter().collect()
     }
 
     fn read(&self, file: &str) -> Result<Arc<[u8]>, Unread> {
-        let Some(outside) = self.outside(file) else { return self.below.read(file) };
-        if self.stat(file).is_some_and(|node| node.size > CONTENT_LIMIT) {
-            return Err(Unread(format!("{file} is over the limit of {} MiB", CONTENT_LIMIT >> 20)));
-        }
-        fs::read(outside).map(Arc::from).map_err(unread(file))
+        // sysfs and procfs give sizes that mean nothing.
+        content(file, self.stat(file).map_or(0, |node| node.size), || {
+            let mut bytes = Vec::new();
+            File::open(self.outside(file))?.take(CONTENT_LIMIT).read_to_end(&mut bytes).map(|_| bytes)
+        })
     }
 
     fn binary(&self, file: &str) -> Result<Binary, Unread> {
-        let Some(outside) = self.outside(file) else { return self.below.binary(file) };
-        let open = || Ok(BufReader::with_capacity(1 << 18, File::open(&outside)?));
-        let summarise = || {
-            outside
-                .metadata()
-                .and_then(|metadata| Summariser::summarise_fully(open, metadata.len()))
-                .map_err(unread(file))
-        };
-        self.summaries
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .entry(file.to_owned())
-            .or_insert_with(summarise)
-            .clone()
+        let node = self.stat(file).ok_or_else(|| Unread(format!("{file} is gone")))?;
+        self.summaries.get(file, node.inode, || {
+            let opened = File::open(self.outside(file))?;
+            summarise_at(&|offset, buffer| opened.read_exact_at(buffer, offset), node.size)
+        })
     }
 
-    fn origin(&self, path: &str) -> Option<String> {
-        self.outside(path)
-            .map(|_| format!("mounted from {}", self.source.display()))
-            .or_else(|| self.below.origin(path))
+    fn origin(&self, _: &str) -> Option<String> {
+        None
     }
 }

@@ -1,17 +1,22 @@
 //! An image's files as a process would see them.
 
+mod direct;
 mod files;
 mod folder;
 mod merged;
+mod mounted;
 mod overlay;
+mod squashed;
 mod user;
 
 use std::sync::Arc;
 
 pub use files::{Files, Found, Miss};
-pub use folder::Mounted;
+pub use folder::Folder;
 pub use merged::Merged;
+pub use mounted::Mounted;
 pub use overlay::{Change, FileBody, Overlay};
+pub use squashed::Squashed;
 pub use user::User;
 
 use crate::index::elf::Binary;

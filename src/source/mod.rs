@@ -5,8 +5,12 @@ mod daemon;
 mod docker_archive;
 mod folder;
 mod layout;
+mod process;
 mod remote;
+mod root;
 mod select;
+mod sif;
+mod squashfs;
 
 use std::io::Read;
 use std::path::Path;
@@ -16,6 +20,9 @@ use anyhow::{Result, bail, ensure};
 
 pub use daemon::engines;
 pub use layout::NAME_ANNOTATION;
+pub use process::Process;
+pub use root::Root;
+pub use squashfs::Squashfs;
 
 use crate::image::{Blob, Digest, Image, Location, Platform, PlatformChoice, read_document};
 use crate::registry::{Repository, Settings};
@@ -76,6 +83,8 @@ pub struct Source {
     /// The name that a layout or archive records for the image.
     pub recorded_name: Option<String>,
     pub store: Arc<dyn Store>,
+    /// Set for an input that has no layers. Its one image is described later, from its files.
+    pub root: Option<Root>,
 }
 
 /// What a form's own metadata gives.
@@ -93,6 +102,19 @@ impl Source {
     }
 
     pub fn open(location: Location, request: &Request) -> Result<Self> {
+        if let Location::Path(path) = &location
+            && let Some(root) = Root::at(path)?
+        {
+            let store = Arc::new(Folder(path.clone()));
+            return Ok(Self {
+                location,
+                images: Vec::new(),
+                raw_index: None,
+                recorded_name: None,
+                store,
+                root: Some(root),
+            });
+        }
         let (store, chosen) = match &location {
             Location::Registry(reference) => remote::open(reference, request)?,
             Location::Layout { folder: path, name } | Location::OciArchive { file: path, name } => {
@@ -108,6 +130,7 @@ impl Source {
             raw_index: chosen.raw_index,
             recorded_name: chosen.recorded_name,
             store,
+            root: None,
         })
     }
 }

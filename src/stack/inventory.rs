@@ -7,6 +7,7 @@ use super::{Component, Installed, Python};
 use crate::base::path;
 use crate::rootfs::{Files, User};
 
+#[derive(Default)]
 pub struct Inventory {
     /// One for each real file.
     pub installed: Vec<Installed>,

@@ -1,5 +1,6 @@
 //! What the one who starts a container adds to its image: flags at a terminal, or a pod's spec.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -28,6 +29,15 @@ pub struct Invocation {
     pub doubts: Vec<String>,
     /// A pod says itself which fabric it runs on, so the image's content implies none.
     pub is_pod: bool,
+    /// Set when the image is what a running process sees.
+    pub running: Option<Running>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Running {
+    /// `None` is imglint itself, which maps nothing of interest.
+    pub pid: Option<u32>,
+    pub mapped: BTreeSet<String>,
 }
 
 /// Empty lists leave the image's in place.

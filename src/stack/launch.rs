@@ -46,6 +46,7 @@ pub struct Launch {
 
 impl Launch {
     const BY_USER: &str = "the launch's own setting";
+    const BY_PROCESS: &str = "the environment";
     const BY_POD: &str = "the pod";
 
     pub fn direct(site: &Site, image_env: &[(String, String)]) -> Self {
@@ -57,9 +58,14 @@ impl Launch {
             let before = env.remove(LIBRARY_PATH).filter(|list| !list.is_empty());
             env.insert(LIBRARY_PATH.into(), before.map_or_else(|| folder.clone(), |list| format!("{list}:{folder}")));
         }
+        let of_process = image_env
+            .iter()
+            .filter(|_| site.ground.invocation.running.is_some())
+            .map(|(name, _)| (name, Self::BY_PROCESS));
+        let sources = of_process.chain(overrides.iter().map(|(name, _)| (name, source)));
         Self {
             env,
-            sources: overrides.iter().map(|(name, _)| (name.clone(), source.to_owned())).collect(),
+            sources: sources.map(|(name, source)| (name.clone(), source.to_owned())).collect(),
             ..Self::default()
         }
     }
@@ -108,7 +114,7 @@ impl Launch {
 
     /// Whoever starts the container sets it, and neither the image's ENV nor a script.
     pub fn is_given(&self, name: &str) -> bool {
-        [Self::BY_USER, Self::BY_POD].contains(&self.source(name))
+        [Self::BY_USER, Self::BY_PROCESS, Self::BY_POD].contains(&self.source(name))
     }
 
     /// Where a variable's value came from.

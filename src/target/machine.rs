@@ -1,5 +1,6 @@
 //! The architectures and C libraries of `rules/platforms.toml`.
 
+use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use serde::Deserialize;
@@ -66,12 +67,14 @@ pub struct Musl {
 }
 
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Driver {
     pub names: Vec<Glob>,
     pub symbols: Vec<String>,
     /// The first is the CUDA driver itself.
     pub injected: Vec<String>,
+    /// By major release.
+    pub oldest_for_cuda: BTreeMap<String, Version>,
 }
 
 impl Machine {

@@ -6,7 +6,7 @@ mod pin;
 mod place;
 
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use toml::Spanned;
 
 pub use kubernetes::Placement;
@@ -45,7 +45,7 @@ pub struct Target {
     kubernetes: kubernetes::Signs,
 }
 
-#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Fabric {
     /// What rules call it.
@@ -77,11 +77,14 @@ pub struct Hardware {
 }
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Runtime {
     pub name: String,
     pub cache: CacheState,
     pub driver: DriverPlacement,
+    /// It uses the image's forward-compatibility `libcuda` when the host's is too old.
+    #[serde(default)]
+    pub adds_compat: bool,
 }
 
 /// Which `ld.so.cache` a process finds.

@@ -16,6 +16,7 @@ pub struct Place {
     pub gpu: Option<Hardware>,
     pub instance: Option<Hardware>,
     pub runtime: Runtime,
+    pub runtime_is_named: bool,
     pub driver_version: Option<Version>,
     pub mounts: Vec<String>,
     pub libraries: Vec<HostLibrary>,
@@ -62,6 +63,7 @@ impl Targets {
                 }
             }
         }
+        let runtime_is_named = chosen.iter().any(|(_, target)| target.runtime.is_some());
         chosen.push((usize::MAX, get(DEFAULT_RUNTIME)?));
         let Some(runtime) =
             fact(&chosen, "runtime", |target| target.runtime.as_ref().map(|it| (it.name.as_str(), it)))?
@@ -79,6 +81,7 @@ impl Targets {
                 target.driver_version.as_ref().map(|it| (it.as_str(), it))
             })?,
             runtime,
+            runtime_is_named,
             mounts: chosen.iter().flat_map(|(_, target)| target.mounts.clone()).collect(),
             libraries: chosen.iter().flat_map(|(_, target)| target.library.clone()).collect(),
         })

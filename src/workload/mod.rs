@@ -151,7 +151,7 @@ fn container(
             env: variables.values.into_iter().collect(),
             doubts: variables.doubts,
             is_pod: true,
-            start: None,
+            ..Invocation::default()
         },
         is_privileged: own.privileged,
         is_helper: false,

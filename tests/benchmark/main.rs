@@ -10,6 +10,7 @@ mod support;
 mod lint;
 mod measure;
 mod registry;
+mod squashfs;
 mod torch_image;
 mod webhook;
 
@@ -68,8 +69,13 @@ fn main() -> ExitCode {
     let bench = Bench { layout, image, blobs, bytes, sandbox: Sandbox::new(), registry: OnceLock::new() };
 
     let chosen: Vec<String> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
-    let parts: [(&str, Part); 4] =
-        [("fix", registry::fix), ("publish", registry::publish), ("scan", registry::scan), ("webhook", webhook::run)];
+    let parts: [(&str, Part); 5] = [
+        ("fix", registry::fix),
+        ("publish", registry::publish),
+        ("scan", registry::scan),
+        ("webhook", webhook::run),
+        ("squashfs", squashfs::run),
+    ];
     let (cold, mut figures) = lint::run(&bench);
     for (_, part) in parts.iter().filter(|(name, _)| chosen.is_empty() || chosen.iter().any(|word| word == name)) {
         figures.extend(part(&bench, cold));

@@ -454,12 +454,20 @@ fn driver_rules() {
 
 #[test]
 fn every_rule_has_a_fixture_an_explanation_a_remedy_and_a_source() {
-    // Those about waivers need a config file, and are in `policy`. Those about pods are in `pods`.
+    // Those that need more than an image are in `policy`, `pods`, `roots` and `hosts`.
     let tested: BTreeSet<&str> = GROUPS
         .iter()
         .flat_map(|group| group())
         .map(|case| case.rule)
-        .chain(["waiver-expired", "waiver-stale", "pod-variable-unexpanded", "pod-efa-not-requested"])
+        .chain([
+            "waiver-expired",
+            "waiver-stale",
+            "pod-variable-unexpanded",
+            "pod-efa-not-requested",
+            "process-differs",
+            "driver-too-old",
+        ])
+        .chain(crate::hosts::RULES)
         .collect();
     let listing = Sandbox::new().run(&["rules", "--format", "json"]).json();
     let rules = listing["rules"].as_array().unwrap();

@@ -1,6 +1,7 @@
 //! What the loader needs to know of an ELF file, gathered as the file streams past.
 
 mod markers;
+mod seek;
 mod tables;
 mod window;
 
@@ -15,6 +16,7 @@ use super::Summary;
 use super::keep::DATA;
 use crate::base::path;
 use markers::Markers;
+pub use seek::summarise_at;
 use window::Window;
 
 /// Enough for the header and the program headers of nearly every file.
@@ -169,12 +171,8 @@ pub struct Summariser {
 impl Summariser {
     /// `extra` are ranges that an earlier pass found it needed. Only an ELF file is read to its end.
     pub fn summarise(&mut self, data: &mut dyn BufRead, size: u64, extra: &[Range<u64>]) -> io::Result<Summary> {
-        let magic = goblin::elf64::header::ELFMAG;
-        let first = data.fill_buf()?;
-        if first.starts_with(b"#!") {
-            return Ok(Summary::Known(Binary::Script { for_shell: is_shell_script(first) }));
-        } else if size < 4 || !magic.starts_with(&first[..first.len().min(4)]) {
-            return Ok(Summary::Known(Binary::NotElf));
+        if let Some(binary) = Self::classify(data.fill_buf()?, size) {
+            return Ok(Summary::Known(binary));
         }
         let mut start = Vec::new();
         data.take(START).read_to_end(&mut start)?;
@@ -196,16 +194,12 @@ impl Summariser {
         }
     }
 
-    /// For a file that can be read again at will.
-    pub fn summarise_fully<R: BufRead>(open: impl Fn() -> io::Result<R>, size: u64) -> io::Result<Binary> {
-        let mut ranges = Vec::new();
-        for _ in 0..4 {
-            match Self::default().summarise(&mut open()?, size, &ranges)? {
-                Summary::Known(binary) => return Ok(binary),
-                Summary::Needs(more) => ranges.extend(more),
-                Summary::Sparse => break,
-            }
+    /// By its first bytes. `None` when it may be an ELF file.
+    fn classify(first: &[u8], size: u64) -> Option<Binary> {
+        let is_elf = size >= 4 && goblin::elf64::header::ELFMAG.starts_with(&first[..first.len().min(4)]);
+        match first {
+            [b'#', b'!', ..] => Some(Binary::Script { for_shell: is_shell_script(first) }),
+            _ => (!is_elf).then_some(Binary::NotElf),
         }
-        Err(io::Error::other("it changed while it was read"))
     }
 }

@@ -76,6 +76,23 @@ impl Window {
         self.position = end;
     }
 
+    /// Reads what was planned, in place of being fed.
+    pub fn fill(&mut self, limit: u64, read_at: super::seek::ReadAt) -> std::io::Result<()> {
+        for range in &self.ranges {
+            let (before, length) = (self.bytes.len(), range.end - range.start);
+            if before as u64 + length > limit {
+                return Err(std::io::Error::other(format!("its tables are over the limit of {} MiB", limit >> 20)));
+            }
+            self.bytes.resize(before + length as usize, 0);
+            read_at(range.start, &mut self.bytes[before..])?;
+        }
+        Ok(())
+    }
+
+    pub fn pieces(&self) -> impl Iterator<Item = &[u8]> {
+        self.ranges.iter().map(|range| self.get(range))
+    }
+
     /// As much of `wanted`, from its start, as was kept.
     pub fn get(&self, wanted: &Range<u64>) -> &[u8] {
         let mut base = 0;

@@ -9,7 +9,7 @@ use crate::base::text::UNKNOWN;
 use crate::loader::{LIBRARY_PATH, Load, Mode, Via, conf_entries};
 use crate::policy::evidence::{how_found, trace};
 use crate::policy::{Action, Context, Cure, Detail, Evidence, Fix};
-use crate::stack::Installed;
+use crate::stack::{Installed, Nccl};
 use crate::target::{DriverPlacement, PLATFORMS};
 
 const DRIVER: &str = "cuda-driver";
@@ -25,6 +25,8 @@ pub enum Driver {
     NotBakedIn,
     /// The folder that the host mounts the driver in is searched.
     OnPath,
+    /// The target's driver version can run the CUDA release that the stack was built for.
+    RunsItsCuda,
 }
 
 /// What a driver library in an image is there for.
@@ -46,7 +48,10 @@ impl Driver {
         let load = || context.process().open(&PLATFORMS.driver.injected[0], 0, Mode::Lazy);
         Verdict::faults(Some(match self {
             Self::NoCompatFirst | Self::NoStubFirst => self.outranks_host(context, &load()),
+            // On a running system the host's own driver is among the files.
+            Self::NotBakedIn if context.site.ground.invocation.running.is_some() => None,
             Self::NotBakedIn => baked_in(context),
+            Self::RunsItsCuda => too_old(context),
             Self::OnPath => off_path(context, &load()),
         }))
     }
@@ -105,6 +110,40 @@ impl Driver {
                 .cure(Cure::Ready(vec![Fix::new(actions).moving([DRIVER])])),
         )
     }
+}
+
+fn too_old(context: &Context) -> Option<Detail> {
+    let (place, (stack, nccl)) =
+        (&context.site.place, context.site.place.driver_version.as_ref().and_then(|_| context.running())?);
+    let host = place.driver_version.as_ref()?;
+    let built = [
+        (stack.framework_cuda(), "its framework".to_owned()),
+        (Nccl::cuda(&nccl.installed.elf), nccl.installed.to_string()),
+    ];
+    let (cuda, user) = built.into_iter().filter_map(|(cuda, user)| Some((cuda?.major(), user))).max()?;
+    let needed = PLATFORMS.driver.oldest_for_cuda.get(&cuda.to_string()).filter(|needed| host < *needed)?;
+    let is_enough = |copy: &Installed| {
+        kind_of(copy) == Driver::NoCompatFirst && copy.version.as_ref().is_some_and(|own| own >= needed)
+    };
+    let loaded = context
+        .process()
+        .open(&PLATFORMS.driver.injected[0], 0, Mode::Lazy)
+        .found()
+        .and_then(|it| Installed::of(context.files(), it));
+    let compat = context.site.inventory.of(DRIVER).find(|copy| is_enough(copy));
+    // NVIDIA's hook puts the image's forward-compatibility copy first when the host needs it.
+    if loaded.as_ref().is_some_and(is_enough) || compat.is_some() && place.runtime.adds_compat {
+        return None;
+    }
+    let detail = Detail::new(DRIVER, format!("CUDA {cuda} needs driver {needed} or later, and the node has {host}"));
+    let detail = detail.line(format!("{user} is built for CUDA {cuda}"));
+    let Some(compat) = compat else { return Some(detail) };
+    let fix = Fix::new([Action::prepend(LIBRARY_PATH, &[path::parent(&compat.path).to_owned()])]).moving([DRIVER]);
+    Some(
+        detail
+            .line(format!("the forward-compatibility copy {} is on no search path", compat.path))
+            .cure(Cure::Ready(vec![fix])),
+    )
 }
 
 fn baked_in(context: &Context) -> Option<Detail> {

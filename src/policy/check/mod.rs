@@ -2,6 +2,7 @@
 
 mod content;
 mod driver;
+pub(super) mod host;
 pub(super) mod libfabric;
 mod loading;
 pub(super) mod net_plugin;
@@ -131,6 +132,8 @@ pub enum Check {
     /// For a pod: the container asks for a resource that matches this glob.
     PodResource(Glob),
     Pod(pod::Pod),
+    Host(host::Host),
+    HostFile(host::HostFile),
     /// Judged over a whole run, and not for one image.
     Waivers {},
 }
@@ -181,7 +184,9 @@ impl Check {
 
     fn subjects(&self) -> &'static [Subject] {
         match self {
-            Self::All(_) | Self::Any(_) | Self::Not(_) | Self::Target(_) => &[Subject::Image, Subject::Pod],
+            Self::All(_) | Self::Any(_) | Self::Not(_) => &[Subject::Image, Subject::Pod, Subject::Host],
+            Self::Target(_) => &[Subject::Image, Subject::Pod],
+            Self::Host(_) | Self::HostFile(_) => &[Subject::Host],
             Self::PodEnv(_) | Self::PodResource(_) | Self::Pod(_) => &[Subject::Pod],
             _ => &[Subject::Image],
         }

@@ -12,7 +12,7 @@ use crate::policy::evidence::installed_in;
 use crate::policy::{Action, Context, Cure, Detail, Evidence, Fix, Severity};
 use crate::rootfs::{Miss, User};
 use crate::stack::variables::VARIABLES;
-use crate::stack::{Site, Stack};
+use crate::stack::{Observed, Site, Stack};
 use crate::target::{CacheState, PLATFORMS};
 
 #[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
@@ -28,11 +28,14 @@ pub enum Starting {
     SettingsSurviveSsh,
     /// Everything that decides the stack is in the image.
     Decidable,
+    /// The process of `--pid` has mapped the NCCL and the net plugin that were predicted.
+    AsPredicted,
 }
 
 impl Starting {
     pub fn verdict(self, context: &Context) -> Verdict {
         match self {
+            Self::AsPredicted => Verdict::faults(Some(differs_from_process(context))),
             Self::CacheIsFresh => Verdict::faults(Some(stale_cache(context))),
             Self::CacheOrderIsImmaterial => {
                 Verdict::faults((context.site.cache == CacheState::Rebuilt).then(|| order_matters(context)))
@@ -149,6 +152,34 @@ fn order_matters(context: &Context) -> Option<Detail> {
     let rows = [("here", here), ("driver first", there)]
         .map(|(label, file)| Evidence::row(label, file.unwrap_or_else(|| "not loaded".into())));
     Some(Detail::new(&name, format!("under enroot and NVIDIA's legacy hook, {name} resolves differently")).lines(rows))
+}
+
+fn differs_from_process(context: &Context) -> Option<Detail> {
+    let running = context.site.ground.invocation.running.as_ref()?;
+    let (pid, observed) = (running.pid?, Observed::of(context.site, context.stacks, &running.mapped));
+    let (stack, mapped) = (observed.stack.filter(|stack| stack.doubts.is_empty())?, observed.nccl.first()?);
+    let (nccl, plugin) = (stack.nccl.as_ref().map(|it| &it.installed.path), stack.net.selected().map(|it| &it.path));
+    let (what, predicted, found) = if observed.nccl.iter().all(|it| Some(&it.path) != nccl) {
+        ("NCCL", nccl, Some(&mapped.path))
+    } else {
+        // One that NCCL opens and passes over may stay mapped.
+        let is_foreseen = |file: &String| stack.net.opened.iter().any(|opened| opened.path == *file);
+        let stranger = observed.plugins.iter().map(|(file, _)| file).find(|file| !is_foreseen(file));
+        (stranger.is_some() || plugin.is_some_and(|file| !running.mapped.contains(file))).then_some((
+            "net plugin",
+            plugin,
+            stranger,
+        ))?
+    };
+    let rows = [("predicted", predicted), ("mapped", found)]
+        .map(|(label, file)| Evidence::row(label, file.map_or("none", String::as_str)));
+    Some(
+        Detail::new(
+            what,
+            format!("process {pid} has mapped {} {what}", if found.is_some() { "another" } else { "no" }),
+        )
+        .lines(rows),
+    )
 }
 
 fn denial(stack: &Stack) -> Option<(String, String)> {

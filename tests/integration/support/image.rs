@@ -173,6 +173,13 @@ impl Image {
         self.layers.iter().map(|(_, members)| tar_of(members)).collect()
     }
 
+    /// For an image with no whiteouts. Returns the folder's path.
+    pub fn unpack(&self, folder: &Path) -> String {
+        fs::create_dir_all(folder).unwrap();
+        self.tars().iter().for_each(|tar| tar::Archive::new(&tar[..]).unpack(folder).unwrap());
+        folder.display().to_string()
+    }
+
     pub fn config_for(&self, tars: &[Vec<u8>]) -> Vec<u8> {
         let mut config = self.config.clone();
         config["rootfs"] =

@@ -5,6 +5,7 @@ pub mod elf;
 pub mod gate;
 pub mod image;
 pub mod mock_registry;
+pub mod node;
 pub mod parts;
 pub mod run;
 pub mod tools;

@@ -1,0 +1,83 @@
+//! `imglint host`
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use clap::Args;
+
+use super::output::Outputs;
+use super::{Exit, print_exactly};
+use crate::host::{Node, Probe};
+use crate::lint::{FailOptions, PolicyOptions, Rules};
+use crate::report::{Baseline, Report};
+
+#[derive(Args)]
+pub struct Host {
+    /// Judge captures, or folders laid out like /, in place of this machine. Of several, the odd one is named
+    #[arg(long, value_name = "PATH", num_args = 1..)]
+    sysroot: Vec<PathBuf>,
+    /// Also save all that was read, for --sysroot
+    #[arg(long, value_name = "FILE")]
+    capture: Option<PathBuf>,
+    /// In place of the report, write a target file for nodes like this one, to FILE or stdout
+    #[arg(long, value_name = "FILE", num_args = 0..=1, default_missing_value = "-")]
+    emit_target: Option<PathBuf>,
+    #[command(flatten)]
+    outputs: Outputs,
+    /// An earlier JSON report. Only findings that it lacks fail the run
+    #[arg(long, value_name = "FILE")]
+    baseline: Option<PathBuf>,
+    #[command(flatten)]
+    policy: PolicyOptions,
+    #[command(flatten)]
+    fail: FailOptions,
+}
+
+impl Host {
+    pub fn run(self) -> Result<Exit> {
+        let rules = Rules::load(&self.policy, &[])?.failing(&self.fail);
+        let baseline = self.baseline.as_deref().map(Baseline::read).transpose()?;
+        self.outputs.check()?;
+        ensure!(
+            self.sysroot.len() < 2 || self.capture.is_none() && self.emit_target.is_none(),
+            "--capture and --emit-target are for one node"
+        );
+        let mut probes: Vec<Probe> = self.sysroot.iter().map(|path| Probe::of_sysroot(path)).collect::<Result<_>>()?;
+        if probes.is_empty() {
+            ensure!(
+                Path::new("/sys/kernel").exists() || Path::new("/proc/self").exists(),
+                "this machine has no sysfs or procfs\n  help: run it on a Linux node, or judge a capture with --sysroot"
+            );
+            probes.push(Probe::of_this_machine());
+        }
+        let mut nodes: Vec<(Node, Probe)> = probes.into_iter().map(|probe| (Node::read(&probe), probe)).collect();
+        // Captures that were taken in containers, or of one node at two times, share a name.
+        let names: Vec<String> = nodes.iter().map(|(node, _)| node.name.clone()).collect();
+        for ((node, _), path) in nodes
+            .iter_mut()
+            .zip(&self.sysroot)
+            .filter(|((node, _), _)| names.iter().filter(|name| **name == node.name).count() > 1)
+        {
+            node.name = format!("{} ({})", node.name, path.display());
+        }
+        let mut report = Report::of_hosts(&rules, &nodes);
+        // After the rules, since a user's may have asked for more files.
+        self.capture.iter().try_for_each(|file| write(file, &nodes[0].1.capture()?))?;
+        if let Some(file) = &self.emit_target {
+            return write(file, &nodes[0].0.target_file(&rules.policy.targets)?).map(|()| Exit::Clean);
+        } else if self.capture.as_deref() == Some(Path::new("-")) {
+            return Ok(Exit::Clean);
+        }
+        baseline.iter().for_each(|baseline| baseline.apply(&mut report));
+        self.outputs.deliver(&report, &rules, "")
+    }
+}
+
+fn write(file: &Path, text: &str) -> Result<()> {
+    if file == Path::new("-") {
+        print_exactly(text)
+    } else {
+        fs::write(file, text).with_context(|| format!("cannot write {}", file.display()))
+    }
+}

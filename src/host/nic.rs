@@ -1,0 +1,99 @@
+//! RDMA devices and their ports.
+
+use super::pci::is_address;
+use super::{Bus, DATA, Known, Probe};
+
+const RDMA: &str = "/sys/class/infiniband";
+const NIC_LIMIT: usize = 512;
+const PORT_LIMIT: usize = 8;
+
+pub struct Nic {
+    pub name: String,
+    /// `None` for one that is not a PCI function, as soft RoCE is.
+    pub address: Option<String>,
+    /// Its PCI vendor and device.
+    pub model: String,
+    pub provider: Option<&'static str>,
+    pub firmware: Option<String>,
+    pub ports: Vec<Port>,
+}
+
+pub struct Port {
+    pub number: u32,
+    /// Such as `ACTIVE`, `INIT` or `DOWN`.
+    pub state: Known<String>,
+    pub physical_state: Option<String>,
+    /// In Gb/s.
+    pub rate: Known<f32>,
+    /// `InfiniBand` or `Ethernet`.
+    pub link_layer: String,
+}
+
+impl Nic {
+    /// Also says why some may be missing.
+    pub fn all(probe: &Probe, bus: &Bus) -> (Vec<Self>, Option<String>) {
+        let (mut names, gap) = match probe.list(RDMA) {
+            Ok(names) => (names, None),
+            Err(gap) => (Vec::new(), (!gap.is_absent).then(|| gap.to_string())),
+        };
+        let over =
+            (names.len() > NIC_LIMIT).then(|| format!("there are more than the limit of {NIC_LIMIT} RDMA devices"));
+        // So that mlx5_2 comes before mlx5_10.
+        names.sort_by_key(|name| {
+            (name.trim_end_matches(|c: char| c.is_ascii_digit()).to_owned(), name.len(), name.clone())
+        });
+        (names.into_iter().take(NIC_LIMIT).map(|name| Self::read(probe, bus, name)).collect(), gap.or(over))
+    }
+
+    fn read(probe: &Probe, bus: &Bus, name: String) -> Self {
+        let file = |rest: &str| format!("{RDMA}/{name}/{rest}");
+        let address = probe
+            .real(&file("device"))
+            .ok()
+            .and_then(|real| real.rsplit('/').find(|part| is_address(part)).map(str::to_owned));
+        let device = address.as_ref().and_then(|address| bus.devices.get(address));
+        let port = |number: u32| {
+            let file = |rest: &str| file(&format!("ports/{number}/{rest}"));
+            let named = |text: &str| {
+                text.split_once(": ").filter(|(code, _)| code.parse::<u8>().is_ok()).map(|(_, name)| name.to_owned())
+            };
+            Port {
+                number,
+                state: probe.parsed(&file("state"), named),
+                physical_state: probe.parsed(&file("phys_state"), named).ok(),
+                rate: probe.parsed(&file("rate"), |text| {
+                    text.split_once(" Gb/sec")?.0.parse().ok().filter(|rate: &f32| rate.is_finite())
+                }),
+                link_layer: probe.text(&file("link_layer")).unwrap_or_default(),
+            }
+        };
+        let numbers = probe.list(&file("ports")).unwrap_or_else(|_| vec!["1".into()]);
+        Self {
+            model: device.map(|device| format!("{}:{}", device.vendor, device.id)).unwrap_or_default(),
+            provider: device.and_then(|device| DATA.providers.get(&device.vendor)).map(String::as_str),
+            firmware: probe.text(&file("fw_ver")).ok(),
+            ports: numbers.iter().filter_map(|number| number.parse().ok()).take(PORT_LIMIT).map(port).collect(),
+            address,
+            name,
+        }
+    }
+
+    pub fn path(&self) -> String {
+        format!("{RDMA}/{}", self.name)
+    }
+
+    pub fn is_efa(&self) -> bool {
+        self.provider == Some("efa")
+    }
+
+    /// One whose state cannot be read is given the benefit of the doubt.
+    pub fn is_up(&self) -> bool {
+        self.ports.iter().any(|port| port.is_active() || port.state.is_err())
+    }
+}
+
+impl Port {
+    pub fn is_active(&self) -> bool {
+        self.state.as_ref().is_ok_and(|state| state.starts_with("ACTIVE"))
+    }
+}

@@ -1,0 +1,72 @@
+//! A node as a target, so that images can be judged for it elsewhere.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Result, ensure};
+use serde::Serialize;
+
+use super::{Nic, Node};
+use crate::base::path;
+use crate::target::{Fabric, Targets};
+
+#[derive(Serialize)]
+struct File<'a> {
+    schema: u32,
+    target: [Target<'a>; 1],
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "kebab-case")]
+struct Target<'a> {
+    name: String,
+    summary: String,
+    implies: Vec<&'a str>,
+    driver_version: Option<String>,
+    fabric: Option<Fabric>,
+}
+
+impl Nic {
+    fn fabric_target(&self) -> Option<&'static str> {
+        let has = |layer: &str| self.ports.iter().any(|port| port.link_layer == layer && port.is_active());
+        [
+            ("aws-efa", self.is_efa()),
+            ("infiniband", has("InfiniBand")),
+            ("roce", has("Ethernet") && self.address.is_some()),
+        ]
+        .into_iter()
+        .find_map(|(target, is_it)| is_it.then_some(target))
+    }
+}
+
+impl Node {
+    /// NCCL prefers a plugin's NICs, and then InfiniBand to RoCE.
+    pub fn fabric_target(&self) -> Option<&'static str> {
+        self.nics.iter().filter_map(Nic::fabric_target).chain(self.efa_devices().map(|_| "aws-efa")).min()
+    }
+
+    pub fn target_file(&self, targets: &Targets) -> Result<String> {
+        ensure!(!self.gpus.is_empty(), "{} has no GPU, so there is no target to write", self.name);
+        let (fabric, gpu) = (self.fabric_target(), self.gpus.iter().find_map(|gpu| gpu.target));
+        let family = self.instance.as_ref().and_then(|instance| instance.split('.').next());
+        let instance = family
+            .filter(|family| fabric == Some("aws-efa") && targets.get(family).is_ok_and(|it| it.instance.is_some()));
+        let providers: BTreeSet<&str> =
+            self.nics.iter().filter(|nic| nic.fabric_target() == fabric).filter_map(|nic| nic.provider).collect();
+        let own_fabric =
+            fabric.and_then(|name| targets.get(name).ok()?.fabric.clone()).filter(|_| !providers.is_empty());
+        let model = self.gpus[0].model.as_deref().or(gpu).unwrap_or("GPU");
+        let plain: String =
+            path::file_name(&self.name).chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '-' }).collect();
+        let target = Target {
+            name: format!("like-{plain}"),
+            summary: format!("{} × {model}, as on {}", self.gpus.len(), self.name),
+            implies: [instance, fabric, gpu].into_iter().flatten().collect(),
+            driver_version: self.driver.as_ref().ok().map(|driver| driver.version.to_string()),
+            fabric: own_fabric
+                .map(|fabric| Fabric { verbs_providers: providers.into_iter().map(str::to_owned).collect(), ..fabric }),
+        };
+        let advice =
+            "# Written by `imglint host --emit-target`. Add your runtime when you use it: --target FILE,enroot\n";
+        Ok(advice.to_owned() + &toml::to_string(&File { schema: 1, target: [target] })?)
+    }
+}

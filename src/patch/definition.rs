@@ -1,0 +1,72 @@
+//! A plan as an Apptainer definition file.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::Plan;
+use super::commands::{Line, commands};
+use super::launcher::{Launcher, launcher_settings};
+use crate::base::text::printable;
+use crate::image::{Location, Reference};
+use crate::source::Source;
+
+pub fn definition(source: &Source, plan: &Plan) -> Result<String> {
+    let absolute = |path: &Path| std::path::absolute(path).map(|path| path.display().to_string());
+    let (agent, from) = match &source.location {
+        Location::Path(path) if source.root.is_some() => ("localimage", absolute(path)?),
+        Location::Registry(reference) => {
+            ("docker", Reference { tag: None, digest: Some(source.digest()), ..reference.clone() }.to_string())
+        }
+        Location::Daemon(name) => ("docker-daemon", name.clone()),
+        Location::Layout { name: Some(_), .. } | Location::OciArchive { name: Some(_), .. } => {
+            bail!(
+                "Apptainer cannot choose an image of a layout by its tag\n  help: write the image with --output, and build from that"
+            )
+        }
+        other => {
+            let path = other.path().context("it has no path")?;
+            let has_manifest = source.images.iter().all(|image| image.raw_manifest.is_some());
+            (
+                if path.is_dir() {
+                    "oci"
+                } else if has_manifest {
+                    "oci-archive"
+                } else {
+                    "docker-archive"
+                },
+                absolute(path)?,
+            )
+        }
+    };
+    ensure!(!from.contains('#'), "a definition file cannot name {from:?}, since # starts a comment there");
+    let (mut files, mut post) = (Vec::new(), Vec::new());
+    for line in commands(plan)? {
+        match line {
+            Line::Comment(text) => post.push(format!("# {}", printable(&text))),
+            Line::Run(words) => post.push(shlex::try_join(words.iter().map(String::as_str))?),
+            Line::Copy(name, to)
+                if format!("{name}{to}").contains(|c: char| !c.is_ascii_alphanumeric() && !"/._+-".contains(c)) =>
+            {
+                bail!("a definition file cannot name {name:?}\n  help: give the file a plainer name")
+            }
+            Line::Copy(name, to) => files.push(format!("{name} {to}")),
+        }
+    }
+    let environment = launcher_settings(plan, Launcher::Shell)?;
+    let mut lines = vec![format!("Bootstrap: {agent}"), format!("From: {from}")];
+    for (section, body) in
+        [("files", files), ("post", post), ("environment", environment.lines().map(str::to_owned).collect())]
+    {
+        if body.iter().any(|line| !line.is_empty()) {
+            lines.extend(
+                [String::new(), format!("%{section}")].into_iter().chain(body.iter().map(|line| format!("    {line}"))),
+            );
+        }
+    }
+    // The parser sees sections and templates before any shell sees quotes.
+    let values = plan.variables.iter().filter_map(|(_, value)| value.as_ref());
+    let risky = lines.iter().chain(values).find(|text| text.contains(['\n', '\r']) || text.contains("{{"));
+    risky.map_or(Ok(()), |text| bail!("a definition file cannot hold {text:?}"))?;
+    Ok(lines.join("\n") + "\n")
+}

@@ -1,0 +1,52 @@
+//! enroot's credentials file, which has netrc's lines: `machine HOST login USER password PASSWORD`.
+
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+
+use super::credentials::Secret;
+use crate::image::Reference;
+
+/// enroot asks the token server, so older files name that and not the registry.
+const ALIASES: [(&str, &[&str]); 2] =
+    [(Reference::DOCKER_HUB, &["auth.docker.io", "registry-1.docker.io"]), ("nvcr.io", &["authn.nvidia.com"])];
+
+pub fn look_up(text: &str, host: &str) -> Result<Option<Secret>> {
+    let without_port = host.rsplit_once(':').filter(|(_, port)| !port.contains(']')).map_or(host, |(name, _)| name);
+    let is_it = |machine: &str| {
+        [host, without_port].contains(&machine)
+            || ALIASES.iter().any(|(own, others)| *own == host && others.contains(&machine))
+    };
+    let (mut machine, mut user) = ("", "");
+    for mut rest in text.lines().map(str::trim).filter(|line| !line.starts_with('#')) {
+        while let Some((key, after)) = rest.split_once([' ', '\t']) {
+            let after = after.trim_start();
+            // A password that starts with `$` is shell text up to the end of its line.
+            let is_shell = key == "password" && after.starts_with('$');
+            let (value, next) = after.split_once([' ', '\t']).filter(|_| !is_shell).unwrap_or((after, ""));
+            rest = next.trim_start();
+            match key {
+                "machine" => (machine, user) = (value, ""),
+                "login" => user = value,
+                "password" if is_it(machine) => {
+                    let password = if is_shell { evaluated(value)? } else { value.to_owned() };
+                    return Ok(Some(Secret::Password { user: user.to_owned(), password }));
+                }
+                _ => {}
+            }
+        }
+    }
+    Ok(None)
+}
+
+/// As enroot does. The file is the user's own, like the credential programs that Docker's config names.
+fn evaluated(text: &str) -> Result<String> {
+    let mut shell = Command::new("/bin/sh");
+    shell
+        .args(["-ec", &format!("password={text}\nprintf %s \"$password\"")])
+        .stdin(Stdio::null())
+        .stderr(Stdio::null());
+    let output = shell.output().context("cannot start /bin/sh")?;
+    ensure!(output.status.success() && !output.stdout.is_empty(), "its password's command failed or gave nothing");
+    Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+}

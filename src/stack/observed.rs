@@ -1,0 +1,37 @@
+//! What a running process really has in memory, to set beside the prediction.
+
+use std::collections::BTreeSet;
+
+use super::{Component, Installed, SYSTEM, Site, Stack};
+use crate::base::path;
+
+pub struct Observed<'a> {
+    /// The stack that describes this process, if any does.
+    pub stack: Option<&'a Stack>,
+    pub nccl: Vec<Installed>,
+    /// Each by its path, with its family if that is known.
+    pub plugins: Vec<(String, Option<Installed>)>,
+}
+
+impl<'a> Observed<'a> {
+    pub fn of(site: &Site, stacks: &'a [Stack], mapped: &BTreeSet<String>) -> Self {
+        let (files, mut nccl, mut plugins) = (site.files(), Vec::new(), Vec::new());
+        let is_candidate =
+            |file: &&String| path::file_name(file).contains("ccl") || Component::may_be(path::file_name(file));
+        for (real, elf) in mapped.iter().filter(is_candidate).filter_map(|file| files.elf(file)) {
+            match Installed::at(files, &real, &elf) {
+                Some(installed) if installed.component.collectives.is_some() => nccl.push(installed),
+                installed if elf.markers.iter().any(|it| it.contains("NetPlugin_v") && elf.exports(it)) => {
+                    plugins.push((real, installed))
+                }
+                _ => {}
+            }
+        }
+        let in_use = |stack: &&Stack| {
+            let libraries = stack.python.iter().flat_map(|python| &python.libraries);
+            libraries.filter(|library| files.real_path(library).is_some_and(|real| mapped.contains(&real))).count()
+        };
+        let python = stacks.iter().filter(|stack| in_use(stack) > 0).max_by_key(in_use);
+        Self { stack: python.or_else(|| stacks.iter().find(|stack| stack.name == SYSTEM)), nccl, plugins }
+    }
+}
