@@ -121,7 +121,7 @@ fn ends<'a>(node: &'a Node, found: &mut Found) -> Vec<End<'a>> {
         ends.push(end);
     }
     // A virtual function has no link of its own.
-    let nics = nic_devices(node).filter(|(nic, device)| !nic.is_efa() && !(node.is_virtual && device.link().is_err()));
+    let nics = nic_devices(node).filter(|(nic, device)| !nic.is_efa() && (!node.is_virtual || device.link().is_ok()));
     ends.extend(nics.map(|(nic, device)| end(format!("{} ({})", nic.name, device.address), device, "NICs", true)));
     // Below the root port, a switch's upstream port is every second bridge.
     let switches: BTreeSet<&String> =
