@@ -50,6 +50,10 @@ mod api;
 
 mod cli;
 
+/// Exists only in a build for `cargo fuzz`.
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
+
 pub use api::{Error, Linter, Options};
 pub use policy::{Evidence, Severity};
 pub use report::{Finding, ImageReport, Library, Outcome, Report, Stack};

@@ -6,6 +6,7 @@ mod fix;
 mod host;
 mod inspect;
 mod lint;
+mod manual;
 mod output;
 mod pod;
 mod rules;
@@ -72,6 +73,10 @@ enum Command {
     Schema(rules::Schema),
     /// Show or prune the cache of layer indexes
     Cache(cache::CacheCommand),
+    /// Print a shell's completion script
+    Completions(manual::Completions),
+    /// Print the man page, or write the pages of all commands
+    Man(manual::Man),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -127,6 +132,8 @@ pub fn run() -> ExitCode {
         Command::Explain(command) => command.run(),
         Command::Schema(command) => command.run(),
         Command::Cache(command) => command.run(),
+        Command::Completions(command) => command.run(),
+        Command::Man(command) => command.run(),
     };
     ExitCode::from(result.unwrap_or_else(|error| complain(&format!("{error:#}"))) as u8)
 }

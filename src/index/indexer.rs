@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::io::{self, Read};
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Once, OnceLock};
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -18,6 +18,7 @@ use crate::source::Store;
 
 /// Indexes that no running job holds are dropped beyond this many bytes. The disk still has them.
 const MEMORY: u64 = 192 << 20;
+const IMAGE_ENTRY_LIMIT: usize = 10_000_000;
 
 pub struct Indexer {
     pub cache: Cache,
@@ -32,6 +33,12 @@ pub type Recent = moka::sync::Cache<Digest, Arc<LayerIndex>>;
 pub fn recent() -> Recent {
     let weight = |_: &Digest, index: &Arc<LayerIndex>| index.weight().try_into().unwrap_or(u32::MAX);
     Recent::builder().max_capacity(MEMORY).weigher(weight).eviction_policy(EvictionPolicy::lru()).build()
+}
+
+/// Of all the layers of one image.
+pub fn check_entry_count(count: usize) -> Result<()> {
+    ensure!(count <= IMAGE_ENTRY_LIMIT, "its layers have more than the limit of {IMAGE_ENTRY_LIMIT} entries in all");
+    Ok(())
 }
 
 impl Indexer {
@@ -115,15 +122,21 @@ impl Indexer {
     fn read_all(&self, store: &dyn Store, jobs: &[(&Blob, Wanted)]) -> Result<HashMap<Digest, Arc<LayerIndex>>> {
         let threads = parallel::cores().clamp(if store.repository().is_some() { 3 } else { 1 }, 8);
         let (first_failure, failed) = (OnceLock::new(), AtomicBool::new(false));
-        let read =
-            parallel::map(jobs, threads, |(blob, wanted)| match self.read_once(store, blob, wanted.clone(), &failed) {
+        let entries = AtomicUsize::new(0);
+        let counted = |index: Arc<LayerIndex>| {
+            check_entry_count(entries.fetch_add(index.entries.len(), Ordering::Relaxed) + index.entries.len())
+                .map(|()| index)
+        };
+        let read = parallel::map(jobs, threads, |(blob, wanted)| {
+            match self.read_once(store, blob, wanted.clone(), &failed).and_then(counted) {
                 Ok(index) => Some((blob.digest.clone(), index)),
                 Err(error) => {
                     first_failure.get_or_init(|| error.context(format!("cannot read layer {}", blob.digest)));
                     failed.store(true, Ordering::Relaxed);
                     None
                 }
-            });
+            }
+        });
         first_failure.into_inner().map_or_else(|| Ok(read.into_iter().flatten().collect()), Err)
     }
 

@@ -18,8 +18,10 @@ use serde::{Deserialize, Serialize};
 
 pub use artifact::{Published, publish};
 pub use cache::{Cache, CachedLayer};
-pub use indexer::Indexer;
+pub use indexer::{Indexer, check_entry_count};
 pub use keep::CONTENT_LIMIT;
+#[cfg(any(test, fuzzing))]
+pub use scan::scan;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct LayerIndex {

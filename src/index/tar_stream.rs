@@ -99,15 +99,13 @@ impl<R: BufRead> TarStream<R> {
         }
         ensure!(block.len() as u64 == BLOCK, "{CUT}, or it is no tar");
         let header = Header::from_byte_slice(&block).clone();
-        let counted = |at: usize| if (148..156).contains(&at) { b' ' } else { block[at] };
-        let sums = [
-            (0..512).map(|at| i64::from(counted(at))).sum::<i64>(),
-            (0..512).map(|at| i64::from(counted(at).cast_signed())).sum(),
-        ];
-        ensure!(
-            header.cksum().is_ok_and(|sum| sums.contains(&i64::from(sum))),
-            "it is no tar, or a tar header is damaged"
-        );
+        // The checksum's own field counts as blanks. Some old tars summed signed bytes.
+        block[148..156].fill(b' ');
+        let sum = |value: fn(u8) -> i32| i64::from(block.iter().map(|&byte| value(byte)).sum::<i32>());
+        let fits = |stated: u32| {
+            i64::from(stated) == sum(i32::from) || i64::from(stated) == sum(|byte| byte.cast_signed().into())
+        };
+        ensure!(header.cksum().is_ok_and(fits), "it is no tar, or a tar header is damaged");
         Ok(Some(header))
     }
 

@@ -158,7 +158,7 @@ impl Linter {
         loop {
             let layers = self.indexer.complete(store, &blobs, indexes.layers.clone())?;
             indexes.layers = layers.iter().cloned().map(Some).collect();
-            let tree = Arc::new(Merged::new(layers, image.layers.iter().map(|layer| layer.step.clone()).collect()));
+            let tree = Arc::new(Merged::new(layers, image.layers.iter().map(|layer| layer.step.clone()).collect())?);
             let on_trust = indexes.on_trust.iter().filter(|it| **it).count();
             let trusted = store.repository().filter(|_| on_trust > 0).map(|it| (it.reference.host.as_str(), on_trust));
             let result = files_for(Files::new(Arc::clone(&tree) as _), image, &invocation).and_then(|files| {

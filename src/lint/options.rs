@@ -12,7 +12,7 @@ use crate::base::toml_file::read_text;
 use crate::image::{PlatformChoice, Reference};
 use crate::index::Cache;
 use crate::policy::FailOn;
-use crate::registry::{Pool, Settings};
+use crate::registry::{Lanes, Pool, Settings};
 use crate::stack::{Invocation, Mount, Start};
 use crate::target::Pin;
 
@@ -98,6 +98,9 @@ pub struct LintOptions {
     #[arg(long, value_name = "SECONDS", help_heading = "Registry")]
     #[arg(value_parser = clap::value_parser!(u64).range(1..=3600))]
     pub idle_timeout: Option<u64>,
+    /// When the network is what holds a large layer up, fetch this many ranges at once. Each takes 4 MiB [default: 8]
+    #[arg(long, value_name = "N", help_heading = "Registry", value_parser = clap::value_parser!(u8).range(1..=64))]
+    pub ranges: Option<u8>,
 }
 
 impl LintOptions {
@@ -110,6 +113,7 @@ impl LintOptions {
             progress: progress.clone(),
             credentials: None,
             pool: Pool::default(),
+            lanes: Lanes::new(self.ranges.unwrap_or(8).into()),
         }
     }
 

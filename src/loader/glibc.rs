@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use goblin::elf64::dynamic::{DF_1_NODEFLIB, DF_1_NOOPEN, DF_1_PIE};
 
-use super::process::Hit;
+use super::process::{Hit, PLAIN_PROGRAM};
 use super::{Object, Process, Step, Tried, Via};
 use crate::base::path;
 use crate::base::text::UNKNOWN;
@@ -96,12 +96,10 @@ impl Search<'_> {
     }
 
     fn expand(&self, text: &str, owner: &Object) -> String {
-        // The CPU decides what `$PLATFORM` is.
-        let tokens = [
-            ("ORIGIN", path::parent(&owner.opened)),
-            ("LIB", &self.process.libc.lib_token),
-            ("PLATFORM", &UNKNOWN.to_string()),
-        ];
+        // The CPU decides what `$PLATFORM` is, and a plain program may be anywhere.
+        let unknown = UNKNOWN.to_string();
+        let origin = if owner.opened == PLAIN_PROGRAM { &unknown } else { path::parent(&owner.opened) };
+        let tokens = [("ORIGIN", origin), ("LIB", &self.process.libc.lib_token), ("PLATFORM", &unknown)];
         let mut pieces = text.split('$');
         let mut expanded = pieces.next().unwrap_or_default().to_owned();
         for piece in pieces {

@@ -13,7 +13,7 @@ use crate::target::PLATFORMS;
 
 const OBJECT_LIMIT: usize = 2000;
 /// The name of the plain program behind the `system` stack.
-const PLAIN_PROGRAM: &str = "the program";
+pub(super) const PLAIN_PROGRAM: &str = "the program";
 
 #[derive(Clone, Debug)]
 pub struct Object {
@@ -135,7 +135,9 @@ impl Process {
                 (request, None) => process.lost_preloads.push(request),
             }
         }
-        let faults = process.link(&roots, 0, Mode::Lazy);
+        // musl defers symbols only for a `dlopen` that asks for it.
+        let mode = if process.libc.glibc.is_some() { Mode::Lazy } else { Mode::Local };
+        let faults = process.link(&roots, 0, mode);
         process.global = process.closure(roots);
         Load { process, request, object: Some(0), faults }
     }

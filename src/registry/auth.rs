@@ -13,7 +13,7 @@ use serde_json::Value;
 
 use super::connect::{Settings, is_loopback};
 use super::credentials::{self, Credentials, Secret};
-use super::retry::{Failure, refusal, settled};
+use super::retry::{Failure, Secrets, refusal};
 use crate::base::progress::Progress;
 use crate::image::Reference;
 
@@ -72,6 +72,16 @@ impl Session {
         self.renew(client)
     }
 
+    pub fn secrets(&self) -> Secrets {
+        let sent = self.header.as_ref().and_then(|header| header.to_str().ok()?.split_once(' '));
+        let secrets = Secrets::default().and(sent.unwrap_or_default().1);
+        match self.credentials.as_ref().map(|credentials| &credentials.secret) {
+            Some(Secret::Password { user, password }) => secrets.and(password).and(&basic(user, password)),
+            Some(Secret::Identity(token) | Secret::Bearer(token)) => secrets.and(token),
+            None => secrets,
+        }
+    }
+
     /// The error for a 401 or 403 that stays.
     pub fn denied(&self, response: Response) -> Error {
         let (host, refusal) = (&self.reference.host, refusal(response));
@@ -99,7 +109,7 @@ impl Session {
         let header = match (self.challenge.clone(), secret) {
             (_, Some(Secret::Bearer(token))) => format!("Bearer {token}"),
             (Some(Challenge::Basic), Some(Secret::Password { user, password })) => {
-                format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{password}")))
+                format!("Basic {}", basic(user, password))
             }
             (Some(Challenge::Bearer { realm, service }), _) => {
                 let reply = self.fetch_token(client, &realm, service.as_deref())?;
@@ -130,7 +140,7 @@ impl Session {
                 ("client_id", "imglint"),
                 ("scope", &scope),
             ];
-            let response = settled(client.post(realm.clone()).form(&[&form[..], &service].concat()).send()?)?;
+            let response = self.secrets().send(client.post(realm.clone()).form(&[&form[..], &service].concat()))?;
             posted = Some(response).filter(|response| ![400, 401, 404, 405].contains(&response.status().as_u16()));
         }
         let get = |url: &Url| {
@@ -146,12 +156,12 @@ impl Session {
         let scopes: Vec<_> = self.scopes.iter().map(|scope| ("scope", scope)).collect();
         let mut response = match posted {
             Some(response) => response,
-            None => settled(get(realm).query(&service).query(&scopes).send()?)?,
+            None => self.secrets().send(get(realm).query(&service).query(&scopes))?,
         };
         if let Some(next) =
             response.headers().get(LOCATION).and_then(|location| realm.join(location.to_str().ok()?).ok())
         {
-            response = settled(get(&next).send()?)?;
+            response = self.secrets().send(get(&next))?;
         }
         if !response.status().is_success() {
             return Err(self.denied(response).into());
@@ -159,6 +169,10 @@ impl Session {
         Ok(serde_json::from_reader(response.take(1 << 20))
             .map_err(|_| anyhow!("{} did not answer with a token", realm.authority()))?)
     }
+}
+
+fn basic(user: &str, password: &str) -> String {
+    BASE64_STANDARD.encode(format!("{user}:{password}"))
 }
 
 fn parse_challenge(response: &Response) -> Result<Option<Challenge>> {

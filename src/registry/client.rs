@@ -9,7 +9,7 @@ use reqwest::{Method, StatusCode, Url};
 
 use super::auth::Session;
 use super::connect::{Connection, Settings};
-use super::retry::{Failure, refusal, retrying, settled};
+use super::retry::{Failure, refusal, retrying};
 use crate::image::Reference;
 
 const REDIRECT_LIMIT: usize = 10;
@@ -78,10 +78,11 @@ impl Repository {
         for _ in 0..REDIRECT_LIMIT {
             let at_home = url.origin() == self.base.origin();
             let header = if at_home { self.session().header(&self.client)? } else { None };
+            let secrets = self.session().secrets();
             let request = header.iter().fold(self.client.request(method.clone(), url.clone()), |request, header| {
                 request.header(AUTHORIZATION, header)
             });
-            let response = settled(fill(request).send()?)?;
+            let response = secrets.send(fill(request))?;
             match response.status() {
                 status if status.is_redirection() => url = location(&response)?,
                 // Two, because a token that another thread just fetched may have expired on the way.

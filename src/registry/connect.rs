@@ -10,7 +10,7 @@ use anyhow::{Context, Error, Result, ensure};
 use reqwest::blocking::Client;
 use reqwest::{Certificate, Identity, Url, redirect};
 
-use super::{Credentials, Pool};
+use super::{Credentials, Lanes, Pool};
 use crate::base::progress::Progress;
 use crate::image::Reference;
 
@@ -26,6 +26,7 @@ pub struct Settings {
     /// To use in place of this machine's own, as a pod's pull secret is.
     pub credentials: Option<Arc<Credentials>>,
     pub pool: Pool,
+    pub lanes: Lanes,
 }
 
 #[derive(Clone)]

@@ -18,6 +18,8 @@ use crate::base::toml_file::{built_in, read_text};
 use crate::image::Reference;
 
 const HUB_KEY: &str = "https://index.docker.io/v1/";
+/// It holds the `auths` alone.
+const OLD_FILE: &str = ".dockercfg";
 const PROGRAM_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Not `Debug`, so that it cannot end up in a message.
@@ -86,6 +88,7 @@ pub fn find(reference: &Reference, progress: &Progress) -> Result<Option<Credent
         let config: Value = serde_json::from_str(&text).map_err(|error| {
             anyhow!("{origin} is not valid JSON (line {})\n  help: mend it, or log in again", error.line())
         })?;
+        let config = if origin.ends_with(OLD_FILE) { json!({ "auths": config }) } else { config };
         if let Some(secret) = look_up(&config, reference, &origin, progress)? {
             return Ok(Some(Credentials { secret, origin }));
         }
@@ -126,6 +129,7 @@ fn files() -> Vec<PathBuf> {
         variable("DOCKER_CONFIG").or(in_home(".docker")).map(|folder| folder.join("config.json")),
         variable("XDG_RUNTIME_DIR").map(|folder| folder.join("containers/auth.json")),
         variable("XDG_CONFIG_HOME").or(in_home(".config")).map(|folder| folder.join("containers/auth.json")),
+        in_home(OLD_FILE),
     ]
     .into_iter()
     .flatten()

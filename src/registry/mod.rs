@@ -12,11 +12,14 @@ mod netrc;
 mod pool;
 mod pull;
 mod push;
+mod ranged;
 mod referrers;
+mod resuming;
 mod retry;
 
 pub use client::Repository;
 pub use connect::Settings;
 pub use credentials::Credentials;
 pub use pool::Pool;
+pub use ranged::Lanes;
 pub use referrers::Attachment;

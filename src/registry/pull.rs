@@ -1,15 +1,16 @@
-//! Reading manifests, and blobs that survive a broken connection.
+//! Reading manifests and blobs.
 
 use std::io::{self, Read};
 use std::sync::Arc;
 
-use anyhow::{Error, Result, anyhow, ensure};
-use reqwest::blocking::{RequestBuilder, Response};
-use reqwest::header::{ACCEPT, CONTENT_RANGE, RANGE};
-use reqwest::{Method, StatusCode};
+use anyhow::{Result, anyhow};
+use reqwest::Method;
+use reqwest::header::ACCEPT;
 
 use super::Repository;
-use super::retry::{self, Failure, retrying};
+use super::ranged::Ranged;
+use super::resuming::Download;
+use super::retry::{Failure, retrying, without_url};
 use crate::image::{Blob, Digest, MANIFEST_TYPES, read_document};
 
 impl Repository {
@@ -42,96 +43,6 @@ impl Repository {
 
     /// The stored bytes, unverified.
     pub fn blob(self: &Arc<Self>, blob: &Blob) -> impl Read + Send + use<> {
-        Resuming {
-            repository: Arc::clone(self),
-            blob: blob.clone(),
-            response: None,
-            position: 0,
-            to_discard: 0,
-            failures: 0,
-        }
+        Ranged::new(Download::new(self, blob))
     }
-}
-
-struct Resuming {
-    repository: Arc<Repository>,
-    blob: Blob,
-    response: Option<Response>,
-    position: u64,
-    /// Bytes that a server which ignores `Range` sends again.
-    to_discard: u64,
-    /// Since the last progress.
-    failures: usize,
-}
-
-impl Resuming {
-    fn open(&mut self) -> Result<Response> {
-        let (start, url) = (self.position, self.repository.url(&format!("blobs/{}", self.blob.digest))?);
-        let range = |request: RequestBuilder| {
-            if start > 0 {
-                request.header(RANGE, format!("bytes={start}-{}", self.blob.size.max(1) - 1))
-            } else {
-                request
-            }
-        };
-        let mut response = self.repository.send(&Method::GET, &url, range)?;
-        if response.status() == StatusCode::RANGE_NOT_SATISFIABLE {
-            response = self.repository.send(&Method::GET, &url, |request| request)?;
-        }
-        let response = self.repository.successful(response)?;
-        let mut first = 0;
-        if response.status() == StatusCode::PARTIAL_CONTENT {
-            let range = response.headers().get(CONTENT_RANGE).and_then(|value| value.to_str().ok()).unwrap_or_default();
-            first = range
-                .trim_start_matches("bytes ")
-                .split('-')
-                .next()
-                .and_then(|first| first.parse().ok())
-                .unwrap_or(u64::MAX);
-            ensure!(first <= start, "the registry sent the range {range:?} when asked to go on from byte {start}");
-        }
-        self.to_discard = start - first;
-        Ok(response)
-    }
-}
-
-impl Read for Resuming {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        while self.position < self.blob.size && !buffer.is_empty() {
-            let mut response = match self.response.take() {
-                Some(response) => response,
-                None => self.open().map_err(|error| io::Error::other(format!("{error:#}")))?,
-            };
-            let discarded =
-                io::copy(&mut response.by_ref().take(std::mem::take(&mut self.to_discard)), &mut io::sink());
-            let cause = match discarded.and_then(|_| response.read(buffer)) {
-                Ok(0) => "the body ended early".to_owned(),
-                Ok(count) => {
-                    self.position += count as u64;
-                    self.response = Some(response);
-                    self.failures = 0;
-                    return Ok(count);
-                }
-                Err(error) => without_url(error),
-            };
-            let broke = format!("the download broke off at byte {} of {} ({cause})", self.position, self.blob.size);
-            let Some(pause) = retry::pauses().nth(self.failures) else {
-                return Err(io::Error::other(format!(
-                    "{broke}\n  help: six tries got no further; the registry's copy may be cut short"
-                )));
-            };
-            self.repository.settings.progress.say(&format!("  {}: {broke}; resuming", self.blob.digest.short()));
-            // The first break after progress is usually a load balancer closing a long connection, and needs no wait.
-            if self.failures > 0 {
-                std::thread::sleep(pause);
-            }
-            self.failures += 1;
-        }
-        Ok(0)
-    }
-}
-
-/// The outer messages of a `reqwest` error quote the URL, whose query may be a signature.
-fn without_url(error: io::Error) -> String {
-    Error::from(error).root_cause().to_string()
 }

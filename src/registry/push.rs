@@ -1,7 +1,7 @@
 //! Writing blobs and manifests.
 
+use std::cell::Cell;
 use std::io::Read;
-use std::sync::Mutex;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
@@ -41,18 +41,22 @@ impl Repository {
             let mut url: Url =
                 location(&self.successful(self.send_once(&Method::POST, &self.url("blobs/uploads/")?, &empty)?)?)?;
             url.query_pairs_mut().append_pair("digest", digest.as_str());
-            let body = Mutex::new(Some(open()?));
+            let body = Cell::new(Some(open()?));
             let limit = self.settings.idle_timeout * 5 + Duration::from_secs(size / SLOWEST_BYTES_PER_SECOND);
-            let fill = |request: RequestBuilder| match body.lock().ok().and_then(|mut body| body.take()) {
+            let was_spent = Cell::new(false);
+            let fill = |request: RequestBuilder| match body.take() {
                 Some(body) => request
                     .header(CONTENT_TYPE, "application/octet-stream")
                     .timeout(limit)
                     .body(Body::sized(body, size)),
-                None => empty(request),
+                None => {
+                    was_spent.set(true);
+                    empty(request)
+                }
             };
             let response = self.send_once(&Method::PUT, &url, &fill)?;
             // The body is spent if a login or a redirect came between. The next try has the new token.
-            if response.status() == StatusCode::BAD_REQUEST {
+            if was_spent.get() && !response.status().is_success() {
                 return Err(Failure::Passing {
                     cause: self.successful(response).err().unwrap_or(anyhow!("the upload was refused")),
                     wait: None,

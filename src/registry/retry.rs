@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Error, Result, anyhow};
 use backon::{BackoffBuilder, ExponentialBuilder};
 use oci_client::errors::OciEnvelope;
-use reqwest::blocking::Response;
+use reqwest::blocking::{RequestBuilder, Response};
 use reqwest::header::RETRY_AFTER;
 
 use crate::base::progress::Progress;
@@ -75,7 +75,7 @@ pub fn retrying<T>(progress: &Progress, mut attempt: impl FnMut() -> Result<T, F
 }
 
 /// Passes on any reply that another try would not change.
-pub fn settled(response: Response) -> Result<Response, Failure> {
+fn settled(response: Response) -> Result<Response, Failure> {
     if ![408, 429, 499, 500, 502, 503, 504, 522].contains(&response.status().as_u16()) {
         return Ok(response);
     }
@@ -106,16 +106,39 @@ fn parse_wait(value: &str) -> Option<Duration> {
     value.trim().parse().ok().map(Duration::from_secs).or_else(until)
 }
 
+/// How the secrets of a request start. It travels with the reply, since a server may repeat what it was sent.
+#[derive(Clone, Default)]
+pub struct Secrets(Vec<String>);
+
+impl Secrets {
+    pub fn and(mut self, secret: &str) -> Self {
+        self.0.extend(Some(secret.chars().take(10).collect::<String>()).filter(|start| !start.is_empty()));
+        self
+    }
+
+    pub fn send(&self, request: RequestBuilder) -> Result<Response, Failure> {
+        let mut response = request.send()?;
+        response.extensions_mut().insert(self.clone());
+        settled(response)
+    }
+}
+
 /// The status and the registry's own words. Other bodies are HTML or XML, and may echo a signed URL.
 pub fn refusal(response: Response) -> String {
+    let Secrets(secrets) = response.extensions().get().cloned().unwrap_or_default();
     let status = format!("{} answered {}", response.url().authority(), response.status());
     match serde_json::from_reader::<_, OciEnvelope>(response.take(1 << 16))
         .ok()
         .and_then(|body| body.errors.into_iter().next())
     {
-        Some(error) if !error.message.is_empty() => {
+        Some(error) if !error.message.is_empty() && !secrets.iter().any(|it| error.message.contains(it)) => {
             format!("{status} ({})", printable(&shortened(&error.message, 200)))
         }
         _ => status,
     }
+}
+
+/// The outer messages of a `reqwest` error quote the URL, whose query may be a signature.
+pub fn without_url(error: std::io::Error) -> String {
+    Error::from(error).root_cause().to_string()
 }

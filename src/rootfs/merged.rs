@@ -3,14 +3,20 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, PoisonError};
 
+use anyhow::{Result, ensure};
+
 use super::{Kind, Node, Tree, Unread};
 use crate::base::path;
 use crate::base::text::shortened;
 use crate::index::elf::Binary;
-use crate::index::{CONTENT_LIMIT, Entry, EntryKind, FolderExtras, LayerIndex, Ownership, Summary, Wanted};
+use crate::index::{
+    CONTENT_LIMIT, Entry, EntryKind, FolderExtras, LayerIndex, Ownership, Summary, Wanted, check_entry_count,
+};
 
 const ROOT: usize = 0;
 const LINK_LIMIT: usize = 40;
+/// One short path can imply two thousand folders, so these have a limit of their own.
+const IMPLIED_FOLDER_LIMIT: usize = 500_000;
 
 struct Slot {
     /// The layer that put this name here.
@@ -24,25 +30,28 @@ pub struct Merged {
     layers: Vec<Arc<LayerIndex>>,
     steps: Vec<Option<String>>,
     slots: Vec<Slot>,
+    implied_folders: usize,
     /// Symlinks that a later layer wrote through without naming them. Overlay runtimes replace those with a folder.
     pub hidden_symlinks: Vec<String>,
     misses: Mutex<BTreeMap<usize, Wanted>>,
 }
 
 impl Merged {
-    pub fn new(layers: Vec<Arc<LayerIndex>>, steps: Vec<Option<String>>) -> Self {
+    pub fn new(layers: Vec<Arc<LayerIndex>>, steps: Vec<Option<String>>) -> Result<Self> {
+        check_entry_count(layers.iter().map(|layer| layer.entries.len()).sum())?;
         let root = Slot { layer: 0, entry: None, children: BTreeMap::new() };
         let mut merged = Self {
             layers: layers.clone(),
             steps,
             slots: vec![root],
+            implied_folders: 0,
             hidden_symlinks: Vec::new(),
             misses: Mutex::default(),
         };
         for (layer, index) in layers.iter().enumerate() {
-            merged.apply(layer, index);
+            merged.apply(layer, index)?;
         }
-        merged
+        Ok(merged)
     }
 
     /// What was asked for and is not in the indexes, by layer.
@@ -50,7 +59,7 @@ impl Merged {
         std::mem::take(&mut self.misses.lock().unwrap_or_else(PoisonError::into_inner))
     }
 
-    fn apply(&mut self, layer: usize, index: &LayerIndex) {
+    fn apply(&mut self, layer: usize, index: &LayerIndex) -> Result<()> {
         // A whiteout hides lower layers only, wherever it stands in the tar.
         for entry in &index.entries {
             if let Some(hidden) = path::file_name(&entry.path).strip_prefix(".wh.")
@@ -69,6 +78,10 @@ impl Merged {
             .filter(|(_, entry)| entry.path != "/" && !path::parent(&entry.path).contains("/.wh."))
         {
             let (folder, name) = (self.make_folder(path::parent(&entry.path), layer), path::file_name(&entry.path));
+            ensure!(
+                self.implied_folders <= IMPLIED_FOLDER_LIMIT,
+                "its paths imply more than the limit of {IMPLIED_FOLDER_LIMIT} folders that its layers do not list"
+            );
             if name.starts_with(".wh.") {
                 continue;
             }
@@ -83,10 +96,12 @@ impl Merged {
                 _ => _ = self.add(folder, name, layer, own),
             }
         }
+        Ok(())
     }
 
     fn add(&mut self, folder: usize, name: &str, layer: usize, entry: Option<(u32, u32)>) -> usize {
         let slot = self.slots.len();
+        self.implied_folders += usize::from(entry.is_none());
         self.slots.push(Slot { layer, entry, children: BTreeMap::new() });
         self.slots[folder].children.insert(name.into(), slot);
         slot

@@ -1,6 +1,7 @@
 //! A few changes on top of another tree: a patch, what a host mounts, or the links that ldconfig makes.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::sync::Arc;
 
 use xxhash_rust::xxh3::xxh3_64;
@@ -54,7 +55,7 @@ impl Overlay {
         if self.stat(parent).is_none() {
             self.set(parent, Change::Folder);
         }
-        self.changes.retain(|changed, _| !path::is_within(changed, path));
+        self.changes.extract_if(below(path), |_, _| true).for_each(drop);
         self.changes.insert(path.to_owned(), change);
     }
 
@@ -76,10 +77,8 @@ impl Overlay {
 
     fn added_below<'a>(&'a self, folder: &'a str) -> impl Iterator<Item = &'a String> {
         self.changes
-            .iter()
-            .filter(move |(path, change)| {
-                *path != folder && path::is_within(path, folder) && !matches!(change, Change::Removed)
-            })
+            .range(below(folder))
+            .filter(move |(path, change)| *path != folder && !matches!(change, Change::Removed))
             .map(|(path, _)| path)
     }
 
@@ -89,6 +88,12 @@ impl Overlay {
             _ => None,
         }
     }
+}
+
+/// The paths below a folder, in byte order. `0` is the character after `/`.
+fn below(folder: &str) -> Range<String> {
+    let folder = folder.trim_end_matches('/');
+    format!("{folder}/")..format!("{folder}0")
 }
 
 impl Tree for Overlay {

@@ -22,6 +22,8 @@ pub use daemon::engines;
 pub use layout::NAME_ANNOTATION;
 pub use process::Process;
 pub use root::Root;
+#[cfg(any(test, fuzzing))]
+pub use sif::root_partition;
 pub use squashfs::Squashfs;
 
 use crate::image::{Blob, Digest, Image, Location, Platform, PlatformChoice, read_document};

@@ -33,10 +33,10 @@ pub fn run(Bench { sandbox, image, blobs, .. }: &Bench) -> (f64, Vec<Figure>) {
 
     println!("igzip {bare:.2} s, cold lint {cold:.2} s, warm lint {warm:.2} s");
     let figures = vec![
-        ("cold lint / igzip", cold / bare, Goal::AtMost(1.6)),
-        ("peak memory, MiB", most(|run| run.peak_bytes) / MEBIBYTE, Goal::AtMost(256.0)),
-        ("written to disk, MiB", most(|run| run.written_bytes) / MEBIBYTE, Goal::AtMost(32.0)),
-        ("warm lint / cold lint", warm / cold, Goal::AtMost(0.05)),
+        ("cold lint / igzip".into(), cold / bare, Goal::AtMost(1.2)),
+        ("peak memory, MiB".into(), most(|run| run.peak_bytes) / MEBIBYTE, Goal::AtMost(128.0)),
+        ("written to disk, MiB".into(), most(|run| run.written_bytes) / MEBIBYTE, Goal::AtMost(32.0)),
+        ("warm lint / cold lint".into(), warm / cold, Goal::AtMost(0.05)),
     ];
     (cold, figures)
 }

@@ -10,6 +10,8 @@ mod support;
 mod lint;
 mod measure;
 mod registry;
+mod scanners;
+mod sizes;
 mod squashfs;
 mod torch_image;
 mod webhook;
@@ -18,7 +20,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::OnceLock;
 
-use support::tools::Registry;
+use support::tools::{Registry, tool};
 use support::{Layout, Sandbox};
 
 pub struct Bench {
@@ -38,11 +40,24 @@ pub enum Goal {
     None,
 }
 
-pub type Figure = (&'static str, f64, Goal);
+pub type Figure = (String, f64, Goal);
 /// It is given the seconds of a cold lint.
 type Part = fn(&Bench, f64) -> Vec<Figure>;
 
 impl Bench {
+    /// Into a folder beside the layout, which the caller removes.
+    pub fn unpack(&self) -> PathBuf {
+        let root = self.layout.0.with_file_name("unpacked");
+        std::fs::create_dir_all(&root).unwrap();
+        for layer in self.layout.image("torch").0["layers"].as_array().unwrap() {
+            tool(
+                "tar",
+                &["-I", "igzip", "-xf", self.layout.path_of(layer).to_str().unwrap(), "-C", root.to_str().unwrap()],
+            );
+        }
+        root
+    }
+
     /// It has the image as `base:v1`.
     pub fn registry(&self) -> &Registry {
         self.registry.get_or_init(|| {
@@ -69,12 +84,16 @@ fn main() -> ExitCode {
     let bench = Bench { layout, image, blobs, bytes, sandbox: Sandbox::new(), registry: OnceLock::new() };
 
     let chosen: Vec<String> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
-    let parts: [(&str, Part); 5] = [
+    let parts: [(&str, Part); 9] = [
+        ("scanners", scanners::run),
+        ("far", registry::far),
         ("fix", registry::fix),
         ("publish", registry::publish),
         ("scan", registry::scan),
         ("webhook", webhook::run),
         ("squashfs", squashfs::run),
+        ("files", sizes::files),
+        ("bytes", sizes::bytes),
     ];
     let (cold, mut figures) = lint::run(&bench);
     for (_, part) in parts.iter().filter(|(name, _)| chosen.is_empty() || chosen.iter().any(|word| word == name)) {

@@ -1,18 +1,33 @@
-//! What goes through a real registry: a fix, a published index, and a scan.
+//! What goes through a real registry: a pull from afar, a fix, a published index, and a scan.
 
 use std::sync::atomic::Ordering;
+use std::time::Duration;
 
 use serde_json::json;
 
-use crate::measure::{MEBIBYTE, ROUNDS, counting_proxy, measure, median};
+use crate::measure::{Distance, MEBIBYTE, ROUNDS, counting_proxy, measure, median};
 use crate::support::image::{OCI, digest, gzip};
 use crate::support::{Image, Sandbox};
 use crate::{Bench, Figure, Goal};
 
 const THIN_IMAGES: usize = 100;
 
+pub fn far(bench: &Bench, _: f64) -> Vec<Figure> {
+    let distance = Distance { bytes_per_second: 50e6, round_trip: Duration::from_millis(40) };
+    let (host, moved) = counting_proxy(bench.registry().host.clone(), Some(distance));
+    let pull = |options: &[&str]| measure(&Sandbox::new(), &[&[&*format!("{host}/base:v1")], options].concat(), 1);
+    let (ranged, moved) = (pull(&[]), moved.load(Ordering::Relaxed) as f64);
+    let plain = pull(&["--ranges=1"]);
+    println!("from a far registry {:.2} s, with --ranges=1 {:.2} s", ranged.seconds, plain.seconds);
+    vec![
+        ("from afar: one connection a layer / ranges".into(), plain.seconds / ranged.seconds, Goal::AtLeast(2.0)),
+        ("from afar: moved / the image's size".into(), moved / bench.bytes, Goal::AtMost(1.01)),
+        ("from afar: peak memory, MiB".into(), ranged.peak_bytes / MEBIBYTE, Goal::AtMost(128.0)),
+    ]
+}
+
 pub fn fix(bench: &Bench, cold: f64) -> Vec<Figure> {
-    let (host, moved) = counting_proxy(bench.registry().host.clone());
+    let (host, moved) = counting_proxy(bench.registry().host.clone(), None);
     let fix = |round| {
         measure(&bench.sandbox, &["fix", &format!("{host}/base:v1"), "--output", &format!("{host}/fixed{round}:v1")], 0)
             .seconds
@@ -20,20 +35,20 @@ pub fn fix(bench: &Bench, cold: f64) -> Vec<Figure> {
     let seconds = median((0..ROUNDS).map(fix));
     println!("fix {seconds:.2} s");
     vec![
-        ("fix into a registry / cold lint", seconds / cold, Goal::AtMost(0.1)),
-        ("moved by that fix, MB", moved.load(Ordering::Relaxed) as f64 / ROUNDS as f64 / 1e6, Goal::AtMost(1.0)),
+        ("fix into a registry / cold lint".into(), seconds / cold, Goal::AtMost(0.1)),
+        ("moved by that fix, MB".into(), moved.load(Ordering::Relaxed) as f64 / ROUNDS as f64 / 1e6, Goal::AtMost(1.0)),
     ]
 }
 
 pub fn publish(bench: &Bench, cold: f64) -> Vec<Figure> {
     bench.sandbox.run(&[&format!("{}/base:v1", bench.registry().host), "--publish"]).exits(1);
-    let ((host, moved), other) = (counting_proxy(bench.registry().host.clone()), Sandbox::new());
+    let ((host, moved), other) = (counting_proxy(bench.registry().host.clone(), None), Sandbox::new());
     let seconds = measure(&other, &[&format!("{host}/base:v1"), "--trust-index", &host], 1).seconds;
     let moved = moved.load(Ordering::Relaxed) as f64;
     println!("lint from a published index {seconds:.2} s, {:.2} MB", moved / 1e6);
     vec![
-        ("moved for a published index, % of the image", 100.0 * moved / bench.bytes, Goal::AtMost(0.5)),
-        ("lint from that index / cold lint", seconds / cold, Goal::None),
+        ("moved for a published index, % of the image".into(), 100.0 * moved / bench.bytes, Goal::AtMost(0.5)),
+        ("lint from that index / cold lint".into(), seconds / cold, Goal::None),
     ]
 }
 
@@ -55,7 +70,7 @@ pub fn scan(bench: &Bench, cold: f64) -> Vec<Figure> {
     assert_eq!(report["fleet"]["tcp_fallback"].as_array().unwrap().len(), THIN_IMAGES);
     println!("cold scan of {THIN_IMAGES} thin images {:.2} s", run.seconds);
     vec![
-        ("that scan / cold lint", run.seconds / cold, Goal::AtMost(4.0)),
-        ("its peak memory, MiB", run.peak_bytes / MEBIBYTE, Goal::None),
+        ("that scan / cold lint".into(), run.seconds / cold, Goal::AtMost(4.0)),
+        ("its peak memory, MiB".into(), run.peak_bytes / MEBIBYTE, Goal::None),
     ]
 }

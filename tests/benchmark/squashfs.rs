@@ -14,11 +14,7 @@ pub fn run(bench: &Bench, _: f64) -> Vec<Figure> {
     let (file, root) = (bench.layout.0.with_file_name("torch.sqsh"), bench.layout.0.with_file_name("unpacked"));
     let (file_name, root_name) = (file.to_str().unwrap(), root.to_str().unwrap());
     if !file.exists() {
-        let (manifest, config) = bench.layout.image("torch");
-        fs::create_dir_all(&root).unwrap();
-        for layer in manifest["layers"].as_array().unwrap() {
-            tool("tar", &["-I", "igzip", "-xf", bench.layout.path_of(layer).to_str().unwrap(), "-C", root_name]);
-        }
+        let (_, config) = (bench.unpack(), bench.layout.image("torch").1);
         let env: String = config["config"]["Env"]
             .as_array()
             .unwrap()
@@ -42,7 +38,7 @@ pub fn run(bench: &Bench, _: f64) -> Vec<Figure> {
         (median(rounds.iter().map(|round| round.0)), median(rounds.iter().map(|round| round.1.seconds)));
     println!("unsquashfs {unpacking:.2} s, lint of the .sqsh {linting:.2} s");
     vec![
-        ("lint of the .sqsh / unsquashfs", linting / unpacking, Goal::AtMost(0.2)),
-        ("its peak memory, MiB", rounds[0].1.peak_bytes / MEBIBYTE, Goal::None),
+        ("lint of the .sqsh / unsquashfs".into(), linting / unpacking, Goal::AtMost(0.2)),
+        ("its peak memory, MiB".into(), rounds[0].1.peak_bytes / MEBIBYTE, Goal::None),
     ]
 }

@@ -33,6 +33,15 @@ const PACK: &str = r#"
     mv layer.gz "layout/blobs/sha256/${digest%% *}"
 "#;
 
+/// All that lies below the wheels.
+pub fn small() -> Image {
+    let small = cuda_base().program("/lib64/ld-linux-x86-64.so.2", fs::read("/lib64/ld-linux-x86-64.so.2").unwrap());
+    let small = RUNTIME
+        .iter()
+        .fold(small, |image, name| image.file(&format!("{LIB}/{name}"), fs::read(format!("{LIB}/{name}")).unwrap()));
+    small.verbs().amazon_libfabric().ofi(NGC_OFI, "1.21.1", &["libnccl-net.so"])
+}
+
 /// It is built once, and kept in `folder`.
 pub fn build(folder: &Path) -> Layout {
     let layout = Layout::create(folder.join("layout"));
@@ -43,11 +52,7 @@ pub fn build(folder: &Path) -> Layout {
     let wheels = folder.join("wheels");
     tool("python3", &["-m", "pip", "download", "--quiet", "--dest", wheels.to_str().unwrap(), REQUIREMENT]);
 
-    let small = cuda_base().program("/lib64/ld-linux-x86-64.so.2", fs::read("/lib64/ld-linux-x86-64.so.2").unwrap());
-    let small = RUNTIME
-        .iter()
-        .fold(small, |image, name| image.file(&format!("{LIB}/{name}"), fs::read(format!("{LIB}/{name}")).unwrap()));
-    let small = small.verbs().amazon_libfabric().ofi(NGC_OFI, "1.21.1", &["libnccl-net.so"]);
+    let small = small();
     let mut manifest = layout.read(&layout.manifest_of_tars(&small, &small.tars(), gzip));
     let mut config = layout.read(&manifest["config"]);
     let push = |list: &mut Value, item: Value| list.as_array_mut().unwrap().push(item);

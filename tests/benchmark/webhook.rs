@@ -43,10 +43,10 @@ pub fn run(bench: &Bench, _: f64) -> Vec<Figure> {
         load(&gate, &reviews, Some(500.0), &|| !torch.is_finished())
     });
     vec![
-        ("reviews a second, flat out", rate, Goal::AtLeast(500.0)),
-        ("their p99, ms", p99, Goal::AtMost(20.0)),
-        ("reviews a second, paced, during a cold read", cold_rate, Goal::None),
-        ("their p99, ms", cold_p99, Goal::None),
+        ("reviews a second, flat out".into(), rate, Goal::AtLeast(500.0)),
+        ("their p99, ms".into(), p99, Goal::AtMost(20.0)),
+        ("reviews a second, paced, during a cold read".into(), cold_rate, Goal::None),
+        ("their p99, ms".into(), cold_p99, Goal::None),
     ]
 }
 

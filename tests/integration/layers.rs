@@ -111,12 +111,6 @@ fn pax_records_are_split_by_length() {
 }
 
 #[test]
-fn input_past_a_limit_refuses() {
-    lint_tar(tar_of(&[Member::file(&"long/".repeat(900), "")])).refuses(&["limit of 4096 bytes"]);
-    lint_tar(tar_of(&[Member::file(&"long/".repeat(300_000), "")])).refuses(&["limit of 1 MiB"]);
-}
-
-#[test]
 fn tables_in_an_unusual_place_cost_a_second_read_and_only_once() {
     let sandbox = Sandbox::new();
     let name = sandbox.add(

@@ -2,10 +2,15 @@
 
 mod cache;
 mod ci_formats;
+mod downloads;
+mod faults;
 mod fix;
 mod fix_output;
+mod fuzz_seeds;
 mod hosts;
+mod install;
 mod layers;
+mod limits;
 mod oddities;
 mod pods;
 mod policy;

@@ -2,22 +2,18 @@
 
 use std::collections::BTreeSet;
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
 
 use serde_json::{Value, json};
 
 use crate::fix_output::needs_a_layer;
 use crate::sources::arm64;
-use crate::support::tools::{Registry, buildah, lacks, lacks_root, tool};
+use crate::support::tools::{Registry, buildah, lacks, lacks_root, tool, which};
 use crate::support::*;
 
 fn absolute(sandbox: &Sandbox, image: &Image) -> String {
     sandbox.add(image).replace("oci:", &format!("oci:{}", sandbox.path("").display()))
-}
-
-fn which(program: &str) -> PathBuf {
-    tool("sh", &["-c", &format!("command -v {program}")]).trim().into()
 }
 
 #[test]
@@ -108,8 +104,8 @@ fn crane_skopeo_and_buildah_accept_every_output() {
 fn runnable(image: Image) -> Image {
     let image = image
         .step("COPY tools /")
-        .program("/bin/busybox", fs::read(which("busybox")).unwrap())
-        .program("/sbin/ldconfig", fs::read(which("ldconfig")).unwrap());
+        .program("/bin/busybox", fs::read(which("busybox").unwrap()).unwrap())
+        .program("/sbin/ldconfig", fs::read(which("ldconfig").unwrap()).unwrap());
     ["sh", "ln", "mkdir", "rm"]
         .iter()
         .fold(image, |image, name| image.link(&format!("/bin/{name}"), "busybox"))

@@ -117,6 +117,7 @@ fn credentials_are_found_where_docker_and_podman_keep_them() {
             "home/.config/containers/auth.json",
             json!({ "auths": { "HOST": bad, "HOST/team": good, "HOST/team/train": bad } }),
         ),
+        ("home/.dockercfg", json!({ "HOST": good })),
         ("DOCKER_AUTH_CONFIG", json!({ "auths": { "HOST": good } })),
     ];
     for (place, config) in places {
@@ -203,6 +204,41 @@ fn a_redirects_host_never_sees_the_token_and_its_urls_may_expire() {
             .iter()
             .all(|request| request.header("authorization").is_none() && request.path.ends_with("?signature=s3cret%2F"))
     );
+}
+
+#[test]
+fn no_secret_reaches_a_message_a_report_or_the_cache_even_when_the_registry_repeats_it() {
+    let (sandbox, layout) = sandbox();
+    let server = Server::start(move |request| {
+        let echo = |status: u16, secret: &str| {
+            let message = format!("{} is refused", secret.repeat(30));
+            Reply::new(status, json!({ "errors": [{ "code": "DENIED", "message": message }] }).to_string())
+        };
+        match (request.header("authorization"), request.path.as_str()) {
+            (None, _) => challenge(request, "\""),
+            (Some(header), path) if path.contains("%2Fbasic") => echo(401, header),
+            (_, path) if path.contains("%2Fpassword") => echo(401, PASSWORD),
+            (_, path) if path.starts_with("/token") => Reply::new(200, r#"{"token":"s3cret-token"}"#),
+            (Some(header), path) if path.contains("/denied/") => echo(403, header),
+            (Some(header), path) if path.contains("/odd/") => echo(400, header),
+            (Some(header), _) if request.repeat == 0 => echo(503, header),
+            _ => Reply::from_layout(&layout, request),
+        }
+    });
+    let config = json!({ "auths": { &server.host: { "auth": basic("me") } } });
+    let config = sandbox.write("home/.docker/config.json", config.to_string());
+    let names = ["trainer", "basic", "password", "denied", "odd"].map(|name| format!("{}/a/{name}:v1", server.host));
+    let formats =
+        ["json", "sarif", "junit", "markdown", "html"].map(|format| format!("--format={format}=out.{format}"));
+    let run = sandbox.run(&Vec::from_iter(names.iter().chain(&formats).map(String::as_str)));
+    let run = run.exits(2).says(&["access denied", "answered 400", "answered 503"]);
+    std::fs::remove_file(config).unwrap();
+    let mut left = Image::empty().step("").tree(&sandbox.path("")).layers.remove(0).1;
+    left.push(image::Member::file("output", run.stdout + &run.stderr));
+    assert!(left.iter().any(|file| file.path.starts_with("cache/layers/")));
+    for (file, secret) in left.iter().flat_map(|file| ["s3cret".to_owned(), basic("me")].map(|secret| (file, secret))) {
+        assert!(memchr::memmem::find(&file.data, secret.as_bytes()).is_none(), "{secret} is in {}", file.path);
+    }
 }
 
 #[test]

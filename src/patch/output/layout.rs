@@ -91,5 +91,6 @@ fn add(image: &NewImage, top: &OutManifest, folder: &Path, name: &str) -> Result
         .context("cannot read its index.json")?;
     ensure!(old.as_ref().is_none_or(Value::is_object), "its index.json is no index");
     write_whole(&folder.join(MARKER.0), |file| Ok(file.write_all(MARKER.1)?))?;
-    write_whole(&folder.join(INDEX), |file| Ok(serde_json::to_writer(file, &with_entry(old, top, Some(name)))?))
+    let index = serde_json::to_vec(&with_entry(old, top, Some(name)))?;
+    write_whole(&folder.join(INDEX), |file| Ok(file.write_all(&index)?))
 }

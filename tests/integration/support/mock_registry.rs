@@ -24,6 +24,11 @@ impl Request {
         self.headers.iter().find(|(known, _)| known.eq_ignore_ascii_case(name)).map(|(_, value)| value.as_str())
     }
 
+    pub fn without(&self, header: &str) -> Self {
+        let headers = self.headers.iter().filter(|(name, _)| !name.eq_ignore_ascii_case(header));
+        Self { headers: headers.cloned().collect(), ..self.clone() }
+    }
+
     pub fn is_blob(&self) -> bool {
         self.path.contains("/blobs/sha256")
     }
@@ -57,14 +62,12 @@ impl Reply {
         let Some(bytes) = descriptor.and_then(|descriptor| std::fs::read(layout.path_of(&descriptor)).ok()) else {
             return Self::new(404, r#"{"errors":[{"code":"MANIFEST_UNKNOWN","message":"manifest unknown"}]}"#);
         };
-        match request
-            .header("range")
-            .map(|range| range["bytes=".len()..].split('-').next().unwrap().parse::<usize>().unwrap())
-        {
-            Some(start) => Self::new(206, &bytes[start..])
-                .header("Content-Range", format!("bytes {start}-{}/{}", bytes.len() - 1, bytes.len())),
-            None => Self::new(200, bytes),
-        }
+        let Some((first, last)) = request.header("range").and_then(|range| range["bytes=".len()..].split_once('-'))
+        else {
+            return Self::new(200, bytes);
+        };
+        let (first, last): (usize, usize) = (first.parse().unwrap(), last.parse().unwrap());
+        Self::new(206, &bytes[first..=last]).header("Content-Range", format!("bytes {first}-{last}/{}", bytes.len()))
     }
 }
 

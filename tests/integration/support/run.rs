@@ -7,6 +7,7 @@ use std::process::Command;
 use serde_json::Value;
 use tempfile::TempDir;
 
+use super::tools::which;
 use super::{Image, Layout};
 
 pub struct Sandbox {
@@ -60,8 +61,14 @@ impl Sandbox {
     }
 
     pub fn command(&self, arguments: &[&str]) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_imglint"));
-        command.args(arguments).current_dir(self.folder.path()).env_clear();
+        self.command_under(&[], arguments)
+    }
+
+    /// `wrapper` is a program of this machine, such as strace, with its options.
+    pub fn command_under(&self, wrapper: &[&str], arguments: &[&str]) -> Command {
+        let mut words = wrapper.iter().chain([&env!("CARGO_BIN_EXE_imglint")]).chain(arguments);
+        let mut command = Command::new(which(words.next().unwrap()).unwrap());
+        command.args(words).current_dir(self.folder.path()).env_clear();
         command
             .env("HOME", self.path("home"))
             .env("PATH", self.path("bin"))

@@ -2,7 +2,7 @@
 
 use std::io::Write;
 use std::net::{TcpListener, TcpStream};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
@@ -18,11 +18,12 @@ pub fn skip(what_is_missing: &str) -> bool {
     true
 }
 
+pub fn which(program: &str) -> Option<PathBuf> {
+    std::env::split_paths(&std::env::var_os("PATH")?).map(|folder| folder.join(program)).find(|file| file.is_file())
+}
+
 pub fn lacks(programs: &[&str]) -> bool {
-    let folders = std::env::var_os("PATH").unwrap_or_default();
-    let missing =
-        programs.iter().find(|program| !std::env::split_paths(&folders).any(|folder| folder.join(program).is_file()));
-    missing.is_some_and(|program| skip(program))
+    programs.iter().find(|program| which(program).is_none()).is_some_and(|program| skip(program))
 }
 
 pub fn lacks_root() -> bool {

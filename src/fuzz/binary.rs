@@ -1,0 +1,73 @@
+//! The binary formats.
+
+use std::io::{BufReader, Cursor};
+use std::sync::Arc;
+
+use crate::host::config_space;
+use crate::index::elf::{Binary, Elf, Summariser, summarise_at};
+use crate::index::{Summary, Wanted, scan};
+use crate::loader::{LdCache, Libc};
+use crate::rootfs::{Files, Merged};
+use crate::source::root_partition;
+use crate::target::PLATFORMS;
+
+/// A file gives the same tables whether it streams past whole, streams past in small chunks, or is read by offset.
+pub fn elf(input: &[u8]) {
+    let size = input.len() as u64;
+    let streamed =
+        |chunk: usize| match Summariser::default().summarise(&mut BufReader::with_capacity(chunk, input), size, &[]) {
+            Ok(Summary::Known(binary)) => binary,
+            other => panic!("a small file is kept whole, and gave {other:?}"),
+        };
+    let read_at = |at: u64, buffer: &mut [u8]| {
+        buffer.copy_from_slice(&input[at as usize..][..buffer.len()]);
+        Ok(())
+    };
+    let tables = |binary: Binary| match binary {
+        Binary::Elf(elf) => format!("{:?}", Elf { markers: Vec::new(), fingerprint: 0, ..Elf::clone(&elf) }),
+        Binary::Script { .. } => "a script".to_owned(),
+        other => format!("{other:?}"),
+    };
+    let whole = tables(streamed(input.len().max(1)));
+    assert_eq!(whole, tables(streamed(61)));
+    assert_eq!(whole, tables(summarise_at(&read_at, size).expect("reading cannot fail")));
+}
+
+/// What was read can be searched, and survives being written.
+pub fn ld_cache(input: &[u8]) {
+    let (cache, machine) = (LdCache::parse(input), &PLATFORMS.machine[0]);
+    let libc = Libc::find(&Files::new(Arc::new(Merged::new(Vec::new(), Vec::new()).expect("empty"))), machine, None);
+    let sorted = LdCache::sorted(cache.entries.clone());
+    for entry in cache.entries.iter().take(50) {
+        cache.lookup(&entry.key, machine, &libc);
+        let is_plain = entry.flags == machine.cache_flags && entry.hwcaps.is_none() && entry.legacy == 0;
+        assert!(!is_plain || sorted.lookup(&entry.key, machine, &libc).is_some(), "{entry:?} is lost");
+    }
+    let paths = |cache: &LdCache| Vec::from_iter(cache.entries.iter().map(|it| (it.key.clone(), it.path.clone())));
+    assert_eq!(paths(&LdCache::parse(&sorted.to_bytes())), paths(&sorted));
+}
+
+/// Whatever a tar names, the merged tree has only clean paths, and each can be looked up.
+pub fn layer(input: &[u8]) {
+    let Ok(index) = scan(input, Wanted::default(), None).map(Arc::new) else { return };
+    let Ok(tree) = Merged::new(vec![Arc::clone(&index), index], Vec::new()) else { return };
+    let files = Files::new(Arc::new(tree));
+    for path in files.tree.find("/", &|_| true) {
+        assert!(path == crate::base::path::clean(&path) && files.tree.stat(&path).is_some(), "{path:?}");
+        files.read(&path);
+    }
+}
+
+pub fn sif(input: &[u8]) {
+    if let Ok(root) = root_partition(Cursor::new(input)) {
+        assert!(root.start <= root.end && root.end <= input.len() as u64);
+    }
+}
+
+/// Without root the kernel shows 64 bytes, and that must never read as "no ACS".
+pub fn pci(input: &[u8]) {
+    config_space::link(input);
+    let control = config_space::acs_control(input);
+    assert!(input.len() >= 256 || control.is_err());
+    control.ok().flatten().map(config_space::acs_flags);
+}
