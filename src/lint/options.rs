@@ -6,13 +6,14 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 
+use crate::base::parallel::Permits;
 use crate::base::path;
 use crate::base::progress::Progress;
 use crate::base::toml_file::read_text;
 use crate::image::{PlatformChoice, Reference};
 use crate::index::Cache;
 use crate::policy::FailOn;
-use crate::registry::{Lanes, Pool, Settings};
+use crate::registry::{Pool, Settings};
 use crate::stack::{Invocation, Mount, Start};
 use crate::target::Pin;
 
@@ -113,7 +114,7 @@ impl LintOptions {
             progress: progress.clone(),
             credentials: None,
             pool: Pool::default(),
-            lanes: Lanes::new(self.ranges.unwrap_or(8).into()),
+            ranges: Permits::new(self.ranges.unwrap_or(8).into()),
         }
     }
 

@@ -10,7 +10,8 @@ use anyhow::{Context, Error, Result, ensure};
 use reqwest::blocking::Client;
 use reqwest::{Certificate, Identity, Url, redirect};
 
-use super::{Credentials, Lanes, Pool};
+use super::{Credentials, Pool};
+use crate::base::parallel::Permits;
 use crate::base::progress::Progress;
 use crate::image::Reference;
 
@@ -26,7 +27,8 @@ pub struct Settings {
     /// To use in place of this machine's own, as a pod's pull secret is.
     pub credentials: Option<Arc<Credentials>>,
     pub pool: Pool,
-    pub lanes: Lanes,
+    /// For ranges that are fetched ahead. All downloads share them, which bounds their memory.
+    pub ranges: Permits,
 }
 
 #[derive(Clone)]

@@ -21,5 +21,4 @@ pub use client::Repository;
 pub use connect::Settings;
 pub use credentials::Credentials;
 pub use pool::Pool;
-pub use ranged::Lanes;
 pub use referrers::Attachment;

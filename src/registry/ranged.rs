@@ -3,11 +3,11 @@
 use std::collections::VecDeque;
 use std::io::{self, Cursor, Read};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use super::resuming::{Download, Resuming};
+use crate::base::parallel::Permit;
 
 /// What is fetched ahead, and held in memory, at a time.
 const PIECE: u64 = 4 << 20;
@@ -18,35 +18,9 @@ const LONGEST_STRETCH: u64 = 512 << 20;
 /// The share of a stretch's time spent waiting, above which the network is the limit.
 const STARVED: f32 = 0.75;
 
-/// How many more pieces may be fetched or held. All downloads of a run share them, which bounds its memory.
-#[derive(Clone)]
-pub struct Lanes {
-    free: Arc<AtomicUsize>,
-    several: bool,
-}
-
-struct Lane(Arc<AtomicUsize>);
-
-impl Lanes {
-    pub fn new(count: usize) -> Self {
-        Self { free: Arc::new(count.into()), several: count > 1 }
-    }
-
-    fn take(&self) -> Option<Lane> {
-        let taken = self.free.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |free| free.checked_sub(1));
-        taken.ok().map(|_| Lane(Arc::clone(&self.free)))
-    }
-}
-
-impl Drop for Lane {
-    fn drop(&mut self) {
-        self.0.fetch_add(1, Ordering::Relaxed);
-    }
-}
-
 struct Piece {
     bytes: Cursor<Vec<u8>>,
-    _lane: Lane,
+    _permit: Permit,
 }
 
 enum Part {
@@ -68,7 +42,7 @@ pub struct Ranged {
 impl Ranged {
     pub fn new(download: Arc<Download>) -> Self {
         let size = download.blob.size;
-        let splits = download.repository.settings.lanes.several && size > FIRST_STRETCH + 2 * PIECE;
+        let splits = download.repository.settings.ranges.count > 1 && size > FIRST_STRETCH + 2 * PIECE;
         let asked = if splits { FIRST_STRETCH } else { size };
         let part = Self::stretch(&download, 0, asked);
         Self { download, part, ahead: VecDeque::new(), position: 0, asked, starved: false }
@@ -82,14 +56,14 @@ impl Ranged {
     fn fetch_ahead(&mut self) {
         while self.starved
             && self.asked < self.download.blob.size
-            && let Some(lane) = self.download.repository.settings.lanes.take()
+            && let Some(permit) = self.download.repository.settings.ranges.take()
         {
             let length = PIECE.min(self.download.blob.size - self.asked);
             let mut reader = Resuming::new(&self.download, self.asked..self.asked + length, false);
             self.asked += length;
             self.ahead.push_back(thread::spawn(move || {
                 let mut bytes = vec![0; length as usize];
-                reader.read_exact(&mut bytes).ok().map(|()| Piece { bytes: Cursor::new(bytes), _lane: lane })
+                reader.read_exact(&mut bytes).ok().map(|()| Piece { bytes: Cursor::new(bytes), _permit: permit })
             }));
         }
     }
@@ -99,14 +73,14 @@ impl Ranged {
         if let Part::Stretch { since, waited, .. } = &self.part {
             self.starved |= *waited > since.elapsed().mul_f32(STARVED);
         }
-        // This frees the lane of a piece that is used up.
+        // This frees the permit of a piece that is used up.
         self.part = Self::stretch(&self.download, here, here);
         self.fetch_ahead();
         self.asked = match self.ahead.pop_front().map(|piece| piece.join().ok().flatten()) {
             Some(Some(piece)) => return self.part = Part::Piece(piece),
             // The registry may mind several connections. One will get through, or say what is wrong.
             Some(None) => size,
-            // Other downloads hold the lanes. It asks for them again soon.
+            // Other downloads hold the permits. It asks for them again soon.
             None if self.starved => size.min(here + 4 * FIRST_STRETCH),
             None => size.min(here + LONGEST_STRETCH.min(3 * here)),
         };

@@ -287,6 +287,25 @@ fn the_model_agrees_with_musl() {
     }
 }
 
+#[test]
+fn a_preload_that_lacks_a_function_stops_musl_and_not_glibc() {
+    if cannot_run(&["cc", "musl-gcc", "busybox"]) {
+        return;
+    }
+    for (compiler, first_line, outcome) in [("cc", Some("builtin"), "builtin"), ("musl-gcc", None, "fails")] {
+        let (root, torch) = (Root::new(0, compiler), format!("{TORCH_LIB}/libtorch_cuda.so"));
+        let (nccl, lazy) = (root.place("/lib/libnccl.so.2"), vec!["-Wl,-z,lazy".into()]);
+        root.library(NCCL, &nccl, Some("libnccl.so.2"), None, Vec::new());
+        root.library("int torch;", &root.place(&torch), None, None, vec![nccl.display().to_string()]);
+        root.library("int unused() { return absent(); }", &root.place("/a/hook.so"), None, None, lazy);
+        root.compile(PROBE, &root.place("/opt/venv/bin/python"), &[]);
+        let mut chroot = Command::new("busybox");
+        chroot.env("LD_PRELOAD", "/a/hook.so").arg("chroot").arg(root.sandbox.path("root"));
+        assert_eq!(Run::of(chroot.args(["/opt/venv/bin/python", &torch])).stdout.lines().next(), first_line);
+        assert_eq!(root.image().env("LD_PRELOAD", "/a/hook.so").lint(&[]).stack(VENV)["outcome"], outcome);
+    }
+}
+
 fn links_below(root: &Path) -> BTreeSet<(String, Vec<u8>)> {
     Image::empty()
         .step("")

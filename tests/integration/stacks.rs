@@ -47,6 +47,12 @@ fn each_release_turns_the_variable_into_its_own_names() {
 }
 
 #[test]
+fn the_origin_of_a_plain_program_is_unknown() {
+    let image = dormant_aws().on_path(&["$ORIGIN/../lib", EFA]);
+    assert_eq!(image.lint(&[]).has_faults(&[]).stack("system")["outcome"], "unknown");
+}
+
+#[test]
 fn a_static_plugin_comes_from_the_global_scope() {
     let image = dormant_aws().on_path(&[EFA]).env("NCCL_NET_PLUGIN", "static");
     assert_eq!(image.lint(&[]).stack("system")["outcome"], "builtin");
