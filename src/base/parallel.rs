@@ -1,7 +1,7 @@
-//! A small pool of scoped threads, and permits for threads that are optional.
+//! A small pool of scoped threads.
 
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, OnceLock};
 use std::thread;
 
 use anyhow::Result;
@@ -39,31 +39,4 @@ pub fn try_each<T: Sync>(items: &[T], threads: usize, work: impl Fn(&T) -> Resul
         }
     });
     failure.into_inner().map_or(Ok(()), Err)
-}
-
-/// A bound on how many of something there are at once. Nobody waits for one.
-#[derive(Clone)]
-pub struct Permits {
-    pub count: usize,
-    free: Arc<AtomicUsize>,
-}
-
-/// It is returned when it is dropped.
-pub struct Permit(Arc<AtomicUsize>);
-
-impl Permits {
-    pub fn new(count: usize) -> Self {
-        Self { count, free: Arc::new(count.into()) }
-    }
-
-    pub fn take(&self) -> Option<Permit> {
-        let taken = self.free.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |free| free.checked_sub(1));
-        taken.ok().map(|_| Permit(Arc::clone(&self.free)))
-    }
-}
-
-impl Drop for Permit {
-    fn drop(&mut self) {
-        self.0.fetch_add(1, Ordering::Relaxed);
-    }
 }

@@ -3,10 +3,19 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
+use std::sync::LazyLock;
 
 use anyhow::{Error, Result, anyhow, bail, ensure};
+use regex::Regex;
 
 use super::Digest;
+
+/// What follows the host. oci-spec's pattern takes 45 ms to compile, and lets a tag hold any Unicode letter.
+static NAME: LazyLock<Regex> = LazyLock::new(|| {
+    let path = r"[a-z0-9]+(([./]|__?|-+)[a-z0-9]+)*";
+    Regex::new(&format!(r"(?-u)^(?<path>{path})(:(?<tag>\w[\w.-]{{0,127}}))?(@(?<digest>[\w:+.-]+))?$")).expect("valid")
+});
+const PATH_LIMIT: usize = 255;
 
 #[derive(Clone, Debug)]
 pub enum Location {
@@ -127,7 +136,6 @@ impl FromStr for Reference {
                  help: write HOST/PATH:TAG, oci:FOLDER[:TAG], oci-archive:FILE, docker-archive:FILE or docker-daemon:NAME"
             )
         };
-        // The host is split off here because oci-spec takes neither IPv6 literals nor upper-case names.
         let is_host = |first: &str| {
             first == "localhost" || first.contains(['.', ':']) || first.chars().any(|c| c.is_ascii_uppercase())
         };
@@ -138,14 +146,17 @@ impl FromStr for Reference {
             return Err(invalid(&format!("{host:?} is no host")));
         }
         let on_hub = [Self::DOCKER_HUB, "index.docker.io", "registry-1.docker.io"].contains(&host);
-        let stand_in = if on_hub { Self::DOCKER_HUB } else { "host.invalid" };
-        let parsed: oci_spec::distribution::Reference =
-            format!("{stand_in}/{rest}").parse().map_err(|error| invalid(&error))?;
+        let parts = NAME.captures(rest).ok_or_else(|| invalid(&"its path, tag or digest is malformed"))?;
+        let library = if on_hub && !parts["path"].contains('/') { "library/" } else { "" };
+        if library.len() + parts["path"].len() > PATH_LIMIT {
+            return Err(invalid(&format!("its path has more than {PATH_LIMIT} characters")));
+        }
+        let digest = parts.name("digest").map(|it| it.as_str().parse()).transpose().map_err(|error| invalid(&error))?;
         Ok(Self {
             host: if on_hub { Self::DOCKER_HUB } else { host }.to_owned(),
-            repository: parsed.repository().to_owned(),
-            tag: parsed.tag().map(str::to_owned),
-            digest: parsed.digest().map(str::parse).transpose()?,
+            repository: format!("{library}{}", &parts["path"]),
+            tag: parts.name("tag").map(|tag| tag.as_str()).or(digest.is_none().then_some("latest")).map(str::to_owned),
+            digest,
         })
     }
 }
@@ -172,12 +183,25 @@ mod tests {
             ("index.docker.io/vllm/vllm-openai:v1", "docker.io/vllm/vllm-openai:v1"),
             ("localhost/one", "localhost/one:latest"),
             ("Registry/one:1", "Registry/one:1"),
+            ("h.io/a__b/c--d.e_f:V_1.0-x", "h.io/a__b/c--d.e_f:V_1.0-x"),
+            (&format!("a@{digest}"), &format!("docker.io/library/a@{digest}")),
             ("[::1]:5000/a/b:c", "[::1]:5000/a/b:c"),
             (&format!("nvcr.io/a:1@{digest}"), &format!("nvcr.io/a:1@{digest}")),
         ] {
             assert_eq!(typed.parse::<Reference>().unwrap().to_string(), meant);
         }
-        for wrong in ["", "a/Upper", "host.io/a:-tag", "host.io/a@sha256:12", "a@b.io/c", "host.io/../x"] {
+        for wrong in [
+            "",
+            "a/Upper",
+            "host.io/a:-tag",
+            "host.io/a@sha256:12",
+            "a@b.io/c",
+            "host.io/../x",
+            "a:é",
+            "a//b",
+            "a___b",
+            &"a".repeat(256),
+        ] {
             assert!(wrong.parse::<Reference>().is_err(), "{wrong}");
         }
     }

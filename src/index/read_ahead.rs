@@ -4,8 +4,10 @@ use std::io::{self, BufRead, Read};
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread::Scope;
 
-const CHUNK: usize = 512 << 10;
-const CHUNKS: usize = 6;
+/// Small enough to stay in the core's cache. With twice as much, the kernel's copy took twice as long.
+const CHUNK: usize = 256 << 10;
+/// Enough for the next thread to work on while this one waits for a core.
+const CHUNKS: usize = 12;
 
 pub struct ReadAhead {
     filled: Receiver<io::Result<(Vec<u8>, usize)>>,

@@ -6,14 +6,13 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 
-use crate::base::parallel::Permits;
 use crate::base::path;
 use crate::base::progress::Progress;
 use crate::base::toml_file::read_text;
 use crate::image::{PlatformChoice, Reference};
 use crate::index::Cache;
 use crate::policy::FailOn;
-use crate::registry::{Pool, Settings};
+use crate::registry::{Lanes, Pool, Settings};
 use crate::stack::{Invocation, Mount, Start};
 use crate::target::Pin;
 
@@ -99,7 +98,7 @@ pub struct LintOptions {
     #[arg(long, value_name = "SECONDS", help_heading = "Registry")]
     #[arg(value_parser = clap::value_parser!(u64).range(1..=3600))]
     pub idle_timeout: Option<u64>,
-    /// When the network is what holds a large layer up, fetch this many ranges at once. Each takes 4 MiB [default: 8]
+    /// When the network is what holds a large layer up, fetch this many ranges at once. Each takes 3 MiB [default: 8]
     #[arg(long, value_name = "N", help_heading = "Registry", value_parser = clap::value_parser!(u8).range(1..=64))]
     pub ranges: Option<u8>,
 }
@@ -114,7 +113,7 @@ impl LintOptions {
             progress: progress.clone(),
             credentials: None,
             pool: Pool::default(),
-            ranges: Permits::new(self.ranges.unwrap_or(8).into()),
+            lanes: Lanes::new(self.ranges.unwrap_or(8).into()),
         }
     }
 

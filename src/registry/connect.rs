@@ -10,8 +10,7 @@ use anyhow::{Context, Error, Result, ensure};
 use reqwest::blocking::Client;
 use reqwest::{Certificate, Identity, Url, redirect};
 
-use super::{Credentials, Pool};
-use crate::base::parallel::Permits;
+use super::{Credentials, Lanes, Pool};
 use crate::base::progress::Progress;
 use crate::image::Reference;
 
@@ -27,8 +26,7 @@ pub struct Settings {
     /// To use in place of this machine's own, as a pod's pull secret is.
     pub credentials: Option<Arc<Credentials>>,
     pub pool: Pool,
-    /// For ranges that are fetched ahead. All downloads share them, which bounds their memory.
-    pub ranges: Permits,
+    pub lanes: Lanes,
 }
 
 #[derive(Clone)]

@@ -6,11 +6,11 @@ use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
+use super::lanes::Lane;
 use super::resuming::{Download, Resuming};
-use crate::base::parallel::Permit;
 
 /// What is fetched ahead, and held in memory, at a time.
-const PIECE: u64 = 4 << 20;
+const PIECE: u64 = 3 << 20;
 /// A stretch is read straight from one connection. The first shows whether that is fast enough, and each is longer than
 /// the last. They end where they were asked to, so that changing course drops no byte that is on its way.
 const FIRST_STRETCH: u64 = 8 << 20;
@@ -18,21 +18,16 @@ const LONGEST_STRETCH: u64 = 512 << 20;
 /// The share of a stretch's time spent waiting, above which the network is the limit.
 const STARVED: f32 = 0.75;
 
-struct Piece {
-    bytes: Cursor<Vec<u8>>,
-    _permit: Permit,
-}
-
 enum Part {
     Stretch { reader: Box<Resuming>, since: Instant, waited: Duration },
-    Piece(Piece),
+    Piece(Cursor<Lane>),
 }
 
 pub struct Ranged {
     download: Arc<Download>,
     part: Part,
     /// The pieces that follow `part`, in order.
-    ahead: VecDeque<JoinHandle<Option<Piece>>>,
+    ahead: VecDeque<JoinHandle<Option<Lane>>>,
     position: u64,
     /// The end of all that was asked for.
     asked: u64,
@@ -42,7 +37,7 @@ pub struct Ranged {
 impl Ranged {
     pub fn new(download: Arc<Download>) -> Self {
         let size = download.blob.size;
-        let splits = download.repository.settings.ranges.count > 1 && size > FIRST_STRETCH + 2 * PIECE;
+        let splits = download.repository.settings.lanes.several && size > FIRST_STRETCH + 2 * PIECE;
         let asked = if splits { FIRST_STRETCH } else { size };
         let part = Self::stretch(&download, 0, asked);
         Self { download, part, ahead: VecDeque::new(), position: 0, asked, starved: false }
@@ -56,14 +51,14 @@ impl Ranged {
     fn fetch_ahead(&mut self) {
         while self.starved
             && self.asked < self.download.blob.size
-            && let Some(permit) = self.download.repository.settings.ranges.take()
+            && let Some(mut lane) = self.download.repository.settings.lanes.take()
         {
             let length = PIECE.min(self.download.blob.size - self.asked);
             let mut reader = Resuming::new(&self.download, self.asked..self.asked + length, false);
             self.asked += length;
             self.ahead.push_back(thread::spawn(move || {
-                let mut bytes = vec![0; length as usize];
-                reader.read_exact(&mut bytes).ok().map(|()| Piece { bytes: Cursor::new(bytes), _permit: permit })
+                lane.bytes.resize(length as usize, 0);
+                reader.read_exact(&mut lane.bytes).ok().map(|()| lane)
             }));
         }
     }
@@ -73,14 +68,14 @@ impl Ranged {
         if let Part::Stretch { since, waited, .. } = &self.part {
             self.starved |= *waited > since.elapsed().mul_f32(STARVED);
         }
-        // This frees the permit of a piece that is used up.
+        // This frees the lane of a piece that is used up.
         self.part = Self::stretch(&self.download, here, here);
         self.fetch_ahead();
         self.asked = match self.ahead.pop_front().map(|piece| piece.join().ok().flatten()) {
-            Some(Some(piece)) => return self.part = Part::Piece(piece),
+            Some(Some(piece)) => return self.part = Part::Piece(Cursor::new(piece)),
             // The registry may mind several connections. One will get through, or say what is wrong.
             Some(None) => size,
-            // Other downloads hold the permits. It asks for them again soon.
+            // Other downloads hold the lanes. It asks for them again soon.
             None if self.starved => size.min(here + 4 * FIRST_STRETCH),
             None => size.min(here + LONGEST_STRETCH.min(3 * here)),
         };
@@ -93,7 +88,7 @@ impl Read for Ranged {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         while self.position < self.download.blob.size && !buffer.is_empty() {
             let count = match &mut self.part {
-                Part::Piece(piece) => piece.bytes.read(buffer)?,
+                Part::Piece(piece) => piece.read(buffer)?,
                 Part::Stretch { reader, waited, .. } => {
                     let start = Instant::now();
                     reader.read(buffer).inspect(|_| *waited += start.elapsed())?

@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
+use crate::support::tools::tool;
 use crate::support::{Run, Sandbox};
 
 pub const ROUNDS: usize = 5;
@@ -33,6 +34,8 @@ pub fn measure_command(sandbox: &Sandbox, inner: &Command, exit: i32) -> Measure
         .arg(inner.get_program())
         .args(inner.get_args());
     command.envs(inner.get_envs().filter_map(|(name, value)| Some((name, value?)))).current_dir(sandbox.path(""));
+    // What an earlier run left to write is not this one's cost.
+    tool("sync", &[]);
     let start = Instant::now();
     Run::of(&mut command).exits(exit);
     let seconds = start.elapsed().as_secs_f64();

@@ -9,13 +9,12 @@ use sha2::{Digest, Sha256};
 
 use crate::measure::{MEBIBYTE, Measured, measure, measure_command};
 use crate::support::image::{Member, OCI, gzip, tar_of};
-use crate::support::tools::tool;
 use crate::support::*;
 use crate::{Bench, Figure, Goal, torch_image};
 
 /// Puts layers on the EFA fault. Each is written by a shell command, and imglint has no use for their diff IDs.
 fn image_with(layout: &Layout, commands: &[String]) -> (String, f64) {
-    let small = torch_image::small();
+    let small = torch_image::small().nccl("2.29.7");
     let mut manifest = layout.read(&layout.manifest(&small));
     let (mut config, file, mut bytes) = (layout.read(&manifest["config"]), layout.0.join("layer"), 0);
     for command in commands {
@@ -36,7 +35,6 @@ fn image_with(layout: &Layout, commands: &[String]) -> (String, f64) {
         bytes += size;
     }
     manifest["config"] = layout.blob(&format!("{OCI}config.v1+json"), config.to_string().as_bytes());
-    tool("sync", &[]);
     (layout.tag("v1", layout.document(&manifest)), bytes as f64)
 }
 

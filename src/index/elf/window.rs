@@ -62,6 +62,8 @@ impl Window {
             }
         }
         self.bytes.clear();
+        // Layers are read side by side, and few files need more.
+        self.bytes.shrink_to(SMALL as usize);
         (self.position, self.size) = (0, size);
     }
 
