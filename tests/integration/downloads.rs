@@ -8,6 +8,7 @@ use crate::support::mock_registry::{Reply, Request, Server};
 use crate::support::*;
 
 const FIRST_STRETCH: &str = "bytes=0-8388607";
+const THIRD_PIECE: &str = "bytes=14680064-17825791";
 
 /// The fault, below 30 MB that are stored as they are.
 static TARS: LazyLock<Vec<Vec<u8>>> = LazyLock::new(|| {
@@ -41,7 +42,7 @@ fn ranges(server: &Server) -> usize {
 #[test]
 fn a_slow_layer_comes_in_ranges_unless_that_is_turned_off() {
     let (server, size) = pulled(&[], Reply::from_layout);
-    assert_eq!((ranges(&server), server.blob_bytes_sent()), (7, size));
+    assert_eq!((ranges(&server), server.blob_bytes_sent()), (8, size));
     assert_eq!(ranges(&pulled(&["--ranges=1"], Reply::from_layout).0), 0);
 }
 
@@ -50,7 +51,7 @@ fn ranges_that_break_or_stall_resume_and_no_byte_is_read_twice() {
     let (server, size) = pulled(&["--idle-timeout=4"], |layout, request| match request.repeat {
         3 if request.is_blob() => Reply::new(429, "").header("Retry-After", 1),
         5 if request.is_blob() => Reply::new(502, ""),
-        repeat => Reply { cut: Some(3 << 20), stalls: repeat == 4, ..Reply::from_layout(layout, request) },
+        repeat => Reply { cut: Some(2 << 20), stalls: repeat == 4, ..Reply::from_layout(layout, request) },
     });
     assert_eq!(server.blob_bytes_sent(), size);
 }
@@ -63,10 +64,11 @@ fn a_server_that_ignores_or_refuses_ranges_is_read_over_one_connection() {
         0 => Reply::from_layout(layout, request),
         _ => Reply::from_layout(layout, &request.without("range")),
     });
-    pulled(&[], |layout, request| match request.header("range") {
-        Some("bytes=16777216-20971519") => Reply::new(400, ""),
+    let (server, _) = pulled(&[], |layout, request| match request.header("range") {
+        Some(THIRD_PIECE) => Reply::new(400, ""),
         _ => Reply::from_layout(layout, request),
     });
+    assert!(server.requests().iter().any(|request| request.header("range") == Some(THIRD_PIECE)));
 }
 
 #[test]

@@ -189,6 +189,8 @@ fn a_full_disk_on_either_side_fails_a_push_and_moves_no_tag() {
     fix().exits(2).says(&["cannot upload", "answered 500"]);
     sandbox.run(&[&pushed]).refuses(&["not found"]);
     there.make_room();
+    // The registry may have left an empty link file, and answers 500 for that blob until it is gone.
+    tool("find", &[there.0.to_str().unwrap(), "-name", "link", "-empty", "-delete"]);
     fix().exits(0);
     assert_whole(&sandbox, &pushed, &digest);
 }
