@@ -84,7 +84,7 @@ fn too_many_entries() -> Measured {
 
 pub fn bytes(bench: &Bench, _: f64) -> Vec<Figure> {
     let root = bench.unpack();
-    let ((small, small_bytes), (large, bytes)) = (with_copies(bench, &[1, 1]), with_copies(bench, &[4, 4, 1, 1]));
+    let ((small, small_bytes), (large, bytes)) = (with_copies(bench, &[1, 1]), with_copies(bench, &[4, 4, 2, 1]));
     fs::remove_dir_all(root).unwrap();
     vec![
         (
