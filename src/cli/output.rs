@@ -80,8 +80,7 @@ impl Outputs {
             })
         };
         let sections = report.sections();
-        let mut exit =
-            Exit::findings_if(sections.iter().flat_map(|it| it.findings).any(|finding| finding.fails(rules)));
+        let mut exit = Exit::findings_if(report.fails(rules));
         match self.formats.iter().find(|output| output.file.is_none()).map_or(Form::Text, |output| output.form) {
             Form::Text | Form::Json if sections.is_empty() && !report.errors.is_empty() && report.fleet.is_none() => {}
             Form::Text => print(&render(Form::Text)?)?,

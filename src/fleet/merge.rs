@@ -27,6 +27,7 @@ pub fn merge(files: &[PathBuf]) -> Result<Report> {
             bail!("{} and {} are the same shard", other.display(), file.display());
         }
         whole.images.extend(report.images);
+        whole.skipped.extend(report.skipped);
         whole.errors.extend(report.errors);
         skipped.extend(fleet.skipped);
     }

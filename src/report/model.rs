@@ -12,6 +12,7 @@ use super::host::HostReport;
 use super::pod::PodReport;
 use super::process::ProcessReport;
 use super::trace::Traces;
+use crate::base::doubt::Unjudged;
 use crate::base::text::printable;
 use crate::lint::{Column, Judgement, Linter, Rules, Subject};
 use crate::policy::{self, Evidence, Readiness, Severity};
@@ -29,6 +30,9 @@ pub struct Report {
     pub(crate) pods: Vec<PodReport>,
     #[serde(default)]
     pub(crate) hosts: Vec<HostReport>,
+    /// Inputs that were passed over.
+    #[serde(default)]
+    pub(crate) skipped: Vec<Unjudged>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) errors: Vec<Unread>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -78,6 +82,8 @@ pub struct ImageReport {
     pub stacks: Vec<Stack>,
     /// Worst first.
     pub findings: Vec<Finding>,
+    #[serde(default)]
+    pub(crate) unjudged: Vec<Unjudged>,
     pub(crate) waived: Vec<Finding>,
     pub(crate) baselined: Vec<Finding>,
     pub(crate) fabrics: Vec<FabricColumn>,
@@ -207,9 +213,18 @@ impl Report {
             images: Vec::new(),
             pods: Vec::new(),
             hosts: Vec::new(),
+            skipped: Vec::new(),
             errors: Vec::new(),
             fleet: None,
         }
+    }
+
+    /// Whether it gives exit code 1.
+    pub(crate) fn fails(&self, rules: &Rules) -> bool {
+        let mut images = self.images.iter().chain(self.pods.iter().map(|pod| &pod.image));
+        let has_gaps = !self.skipped.is_empty() || images.any(|image| !image.unjudged.is_empty());
+        has_gaps && rules.fail_on_unknown
+            || self.sections().iter().flat_map(|section| section.findings).any(|finding| finding.fails(rules))
     }
 
     /// Lints each image. One that cannot be read goes into `errors`, and the others are still judged.
@@ -284,6 +299,7 @@ impl ImageReport {
             launch: Start::Direct,
             stacks: Vec::new(),
             findings: Vec::new(),
+            unjudged: Vec::new(),
             waived: Vec::new(),
             baselined: Vec::new(),
             fabrics: Vec::new(),
@@ -320,6 +336,7 @@ impl ImageReport {
             launch: run.launch.start,
             stacks: run.stacks.iter().enumerate().map(|(at, stack)| Stack::new(stack, columns, at)).collect(),
             findings: findings.iter().map(|finding| Finding::in_image(finding, subject)).collect(),
+            unjudged: Vec::new(),
             waived: waived.into_iter().map(Finding::waived).collect(),
             baselined: Vec::new(),
             fabrics: columns.iter().map(fabric).collect(),
