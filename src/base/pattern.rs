@@ -38,7 +38,7 @@ string_schema!(Glob, "A glob. `*` stops at a slash, and `**` does not.");
 impl Glob {
     pub fn new(text: &str) -> Result<Self, globset::Error> {
         Ok(Self {
-            glob: GlobBuilder::new(text).literal_separator(true).build()?,
+            glob: GlobBuilder::new(text).literal_separator(true).empty_alternates(true).build()?,
             literal_length: text.find(['*', '?', '[', '{', '\\']).unwrap_or(text.len()),
             matcher: OnceLock::new(),
         })

@@ -65,6 +65,17 @@ pub fn listed<T: AsRef<str>>(items: impl IntoIterator<Item = T>, most: usize) ->
     }
 }
 
+/// `a, b and c`, for a sentence. Past `most` it is as [`listed`].
+pub fn in_words<T: AsRef<str>>(items: impl IntoIterator<Item = T>, most: usize) -> String {
+    let items: Vec<T> = items.into_iter().collect();
+    match items.split_last() {
+        Some((last, rest)) if !rest.is_empty() && items.len() <= most => {
+            format!("{} and {}", listed(rest, most), last.as_ref())
+        }
+        _ => listed(items, most),
+    }
+}
+
 pub fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

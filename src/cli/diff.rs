@@ -38,7 +38,8 @@ impl Diff {
             before.iter().zip(&after).map(|(before, after)| Difference::between(before, after)).collect();
         print_entries(self.format, "differences", &differences, Difference::text)?;
         Ok(Exit::findings_if(
-            differences.iter().flat_map(|it| &it.new_findings).any(|finding| finding.fails(&linter.rules)),
+            differences.iter().flat_map(|it| &it.new_findings).any(|finding| finding.fails(&linter.rules))
+                || linter.rules.fail_on_unknown && differences.iter().any(|it| it.has_new_doubts),
         ))
     }
 }

@@ -11,7 +11,7 @@ use crate::stack::Component;
 pub struct Why {
     /// The image to look into
     image: String,
-    /// A name such as libnccl-net.so, a path, or a component such as nccl
+    /// A name such as libnccl-net.so, a path, a program, or a component such as nccl
     library: String,
     /// The answer's form
     #[arg(long, value_enum, default_value_t)]
@@ -29,6 +29,7 @@ impl Why {
         let answers = for_each_place(&self.common.linter()?, &self.image, |subject, judgement| {
             report::Why::new(&self.image, subject.image.platform.to_string(), judgement, library)
         })?;
+        let answers = answers.into_iter().collect::<Result<Vec<_>>>()?;
         print_entries(self.format, "images", &answers, report::Why::text).map(|()| Exit::Clean)
     }
 }

@@ -4,7 +4,7 @@ use std::io::{BufReader, Cursor};
 use std::sync::Arc;
 
 use crate::host::config_space;
-use crate::index::elf::{Binary, Elf, Summariser, summarise_at};
+use crate::index::elf::{Binary, Elf, Reading, Summariser, summarise_at};
 use crate::index::{Summary, Wanted, scan};
 use crate::loader::{LdCache, Libc};
 use crate::rootfs::{Files, Merged};
@@ -30,7 +30,7 @@ pub fn elf(input: &[u8]) {
     };
     let whole = tables(streamed(input.len().max(1)));
     assert_eq!(whole, tables(streamed(61)));
-    assert_eq!(whole, tables(summarise_at(&read_at, size).expect("reading cannot fail")));
+    assert_eq!(whole, tables(summarise_at(&read_at, size, Reading::Whole).expect("reading cannot fail")));
 }
 
 /// What was read can be searched, and survives being written.

@@ -72,7 +72,7 @@ pub fn shell(input: &[u8]) {
     let body = FileBody { bytes: input.into(), binary: Binary::Script { for_shell: true } };
     with_file("/entrypoint.sh", body, |linter, subject| {
         let site = Site::new(&subject.ground, &linter.rules.places[0], CacheState::Shipped, None);
-        assert!(!Launch::direct(&site, &subject.env).through_shell(&site, &subject.image.config).is_empty());
+        assert!(Launch::direct(&site, &subject.env).routes(&site, &subject.image.config, &subject.env).len() > 1);
     });
 }
 

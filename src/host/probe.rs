@@ -163,9 +163,9 @@ impl Probe {
                 .cloned()
                 .unwrap_or_else(|| Reading::Failed(format!("{path} is not in the capture")));
         };
-        let fresh = || match files.doubting(|| files.resolve(path)) {
+        let fresh = || match files.doubts.during(|| files.resolve(path)) {
             (Ok(found), _) => read(files, &found.path).unwrap_or_else(|Unread(cause)| Reading::Failed(cause)),
-            (Err(Miss::Unknown), doubts) => Reading::Failed(doubts.concat()),
+            (Err(Miss::Unknown), doubts) => Reading::Failed(doubts.into_iter().map(|doubt| doubt.why).collect()),
             (Err(_), _) => Reading::Absent,
         };
         table(&mut seen).entry(path.to_owned()).or_insert_with(fresh).clone()

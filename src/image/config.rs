@@ -20,8 +20,6 @@ pub struct Config {
     pub diff_ids: Vec<Digest>,
     /// Empty when the history does not pair up with the layers.
     pub layer_steps: Vec<Option<String>>,
-    /// For a config that was worked out from scripts: why it may be wrong.
-    pub doubts: Vec<String>,
 }
 
 #[derive(Deserialize)]
@@ -68,7 +66,6 @@ impl Config {
             labels: BTreeMap::new(),
             diff_ids: Vec::new(),
             layer_steps: Vec::new(),
-            doubts: Vec::new(),
         }
     }
 
@@ -100,7 +97,6 @@ impl Config {
                 .collect(),
             layer_steps: if layer_steps.len() == diff_ids.len() { layer_steps } else { Vec::new() },
             diff_ids,
-            doubts: Vec::new(),
         })
     }
 }

@@ -14,7 +14,7 @@ use super::{LayerIndex, keep};
 use crate::image::Digest;
 
 /// Raise it when the index's types or their meaning change.
-const FORMAT: u64 = 1;
+const FORMAT: u64 = 2;
 const EXTENSION: &str = "index";
 const JOURNAL: &str = "journal";
 const PARTIAL: &str = "partial";

@@ -6,6 +6,7 @@ use aho_corasick::{AhoCorasick, MatchKind};
 use globset::{GlobBuilder, GlobSet};
 use serde::Deserialize;
 
+use crate::base::pattern::Glob;
 use crate::base::toml_file::built_in;
 
 pub const SOURCE: &str = include_str!("../../rules/index.toml");
@@ -26,6 +27,8 @@ pub struct Data {
     pub shells: Vec<String>,
     pub strings: Vec<String>,
     pub words: Vec<String>,
+    pub searched: Vec<Glob>,
+    pub searched_last: Vec<Glob>,
     pub labelled_tables: String,
 }
 

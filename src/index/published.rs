@@ -294,6 +294,7 @@ impl ElfRecord {
             markers: self.markers,
             labels: self.labels,
             from_host: None,
+            is_unsearched: false,
         })
     }
 }

@@ -1,128 +1,183 @@
 //! Folding every rule's objections, over all stacks and launches, into one finding for each cause.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use crate::base::text::listed;
+use super::starts::{Starts, Taken, Way};
+use crate::base::doubt::{Doubt, Unjudged};
+use crate::base::text::{counted, in_words, listed};
 use crate::policy::{Context, Cure, Evidence, Finding, Severity, Subject};
-use crate::stack::Start;
+use crate::stack::{Launch, Start};
+
+#[derive(Default)]
+pub struct Verdicts {
+    /// Worst first.
+    pub findings: Vec<Finding>,
+    /// Findings that became evidence of others.
+    pub absorbed: Vec<Finding>,
+    /// Rules that found nothing, and may have missed something.
+    pub unjudged: Vec<Unjudged>,
+}
 
 struct Gathered {
     finding: Finding,
     cure: Cure,
-    /// The launch and stack that its evidence is from.
+    /// The run and stack that its evidence is from.
     first: (usize, usize),
-    /// The launches that it shows in, and those in which it is certain.
-    launches: BTreeSet<usize>,
-    certain: BTreeSet<usize>,
+    /// The runs that it shows in, each with the doubts about it there. `None` is certain.
+    runs: BTreeMap<usize, Option<Vec<Doubt>>>,
 }
 
-/// `contexts` are the direct start, then the ways through the shell. Returns the findings, and those that they
-/// absorbed.
-pub fn gather(
-    contexts: &[Context],
-    start: Option<Start>,
-    fixes: &dyn Fn(&Finding) -> usize,
-) -> (Vec<Finding>, Vec<Finding>) {
+impl Gathered {
+    fn is_certain_in(&self, way: &Way) -> bool {
+        self.runs.get(&way.run) == Some(&None)
+    }
+
+    fn shows_in(&self, taken: &Taken) -> bool {
+        taken.ways.iter().any(|way| self.runs.contains_key(&way.run))
+    }
+
+    fn cause(&self) -> (&str, &str) {
+        (self.finding.rule.group(), &self.finding.subject)
+    }
+}
+
+/// `contexts` has one for each run. `fixes` says how many fixes to work out for a finding.
+pub fn gather(contexts: &[Context], starts: &Starts, fixes: &dyn Fn(&Finding) -> usize) -> Verdicts {
+    let (gathered, blocked) = run_rules(contexts, starts);
+    let certain: Vec<Vec<bool>> = starts.routes.iter().map(|taken| certain_under(taken, &gathered)).collect();
     let mut findings = Vec::new();
+    for (at, one) in gathered.into_iter().enumerate() {
+        let is_certain: Vec<bool> = certain.iter().map(|route| route[at]).collect();
+        let Some(mut finding) = settled(&one, starts, &is_certain) else { continue };
+        let most = fixes(&finding);
+        if most > 0 {
+            let context = contexts[one.first.0].for_stack(one.first.1);
+            finding.fixes = context.files().doubts.during(|| one.cure.fixes(&context, most)).0;
+            finding.fixes.iter_mut().for_each(|fix| fix.is_unsafe |= finding.rule.fix_is_unsafe);
+        }
+        findings.push(finding);
+    }
+    let absorbed = absorb(&mut findings);
+    findings.sort_by_key(|finding| (std::cmp::Reverse(finding.severity), finding.unknown));
+    let about = |(doubt, rules): (Doubt, BTreeSet<&str>)| {
+        doubt.about(format!("{}: {}", counted(rules.len(), "rule"), listed(rules, 3)))
+    };
+    Verdicts { findings, absorbed, unjudged: blocked.into_iter().map(about).collect() }
+}
+
+/// The objections, and for each doubt the rules that it keeps from passing.
+fn run_rules<'a>(contexts: &[Context<'a>], starts: &Starts) -> (Vec<Gathered>, BTreeMap<Doubt, BTreeSet<&'a str>>) {
+    let counts =
+        |run: usize| starts.routes.iter().any(|taken| taken.counts && taken.ways.iter().any(|way| way.run == run));
+    let mut gathered: Vec<Gathered> = Vec::new();
+    let mut blocked = BTreeMap::<Doubt, BTreeSet<&str>>::new();
     for rule in contexts[0].policy.enabled().filter(|rule| rule.subject == Subject::Image) {
-        let (mut gathered, mut places) = (Vec::<Gathered>::new(), HashMap::new());
-        for (launch, context) in contexts.iter().enumerate() {
-            for mut hit in rule.run(context) {
-                let (cure, first) = (std::mem::take(&mut hit.detail.cure), (launch, hit.stack.unwrap_or(0)));
+        let mut places = HashMap::new();
+        for (run, context) in contexts.iter().enumerate() {
+            let (hits, doubts) = rule.run(context);
+            for doubt in doubts.into_iter().filter(|_| counts(run)) {
+                blocked.entry(doubt).or_default().insert(rule.id());
+            }
+            for mut hit in hits {
+                let cure = std::mem::take(&mut hit.detail.cure);
+                let doubts = hit.unknown.then(|| std::mem::take(&mut hit.detail.doubts));
                 let finding = Finding::new(rule, hit.detail, false);
                 let at = *places.entry((finding.subject.clone(), finding.message.clone())).or_insert_with(|| {
-                    gathered.push(Gathered {
-                        finding: finding.clone(),
-                        cure,
-                        first,
-                        launches: BTreeSet::new(),
-                        certain: BTreeSet::new(),
-                    });
+                    let first = (run, hit.stack.unwrap_or(0));
+                    gathered.push(Gathered { finding: finding.clone(), cure, first, runs: BTreeMap::new() });
                     gathered.len() - 1
                 });
                 let known = &mut gathered[at];
                 known.finding.severity = known.finding.severity.max(finding.severity);
-                known.launches.insert(launch);
-                known.certain.extend((!hit.unknown).then_some(launch));
-                let name = hit
-                    .stack
-                    .map(|stack| &context.stacks[stack].name)
-                    .filter(|name| !known.finding.stacks.contains(name));
-                known.finding.stacks.extend(name.cloned());
+                // It is certain if it is so in any stack.
+                let in_run = known.runs.entry(run).or_insert(Some(Vec::new()));
+                *in_run = in_run.take().zip(doubts).map(|(earlier, more)| [earlier, more].concat());
+                let name = hit.stack.map(|stack| &context.stacks[stack].name);
+                known.finding.stacks.extend(name.filter(|name| !known.finding.stacks.contains(name)).cloned());
             }
-        }
-        for mut one in gathered {
-            settle(&mut one, contexts, start);
-            let most = fixes(&one.finding);
-            if most > 0 {
-                one.finding.fixes = one.cure.fixes(&contexts[one.first.0].for_stack(one.first.1), most);
-                one.finding.fixes.iter_mut().for_each(|fix| fix.is_unsafe |= rule.fix_is_unsafe);
-            }
-            findings.push(one.finding);
         }
     }
-    let absorbed = absorb(&mut findings);
-    findings.sort_by_key(|finding| (std::cmp::Reverse(finding.severity), finding.unknown));
-    (findings, absorbed)
+    (gathered, blocked)
 }
 
-/// Decides how sure it is, and says which start it is about.
-fn settle(one: &mut Gathered, contexts: &[Context], start: Option<Start>) {
-    let (shell, finding) = (1..contexts.len(), &mut one.finding);
-    let (in_direct, in_shell) = (one.launches.contains(&0), shell.clone().any(|way| one.launches.contains(&way)));
-    let sure_in_shell =
-        shell.clone().all(|way| one.certain.contains(&way) && (in_direct || contexts[way].launch.opaque.is_empty()));
-    finding.unknown = if in_direct && (start != Some(Start::Shell) || !in_shell) {
-        !one.certain.contains(&0)
-    } else {
-        !sure_in_shell
-    };
-    let changes = |way: usize| {
-        let (direct, launch) = (contexts[0].launch, contexts[way].launch);
-        let set = launch
-            .relevant()
-            .filter(|(name, value)| direct.env.get(*name) != Some(value))
-            .map(|(name, _)| format!("{} sets {name}", launch.source(name)));
-        listed(
-            set.chain(
-                direct
-                    .relevant()
-                    .filter(|(name, _)| !launch.env.contains_key(*name))
-                    .map(|(name, _)| format!("a script unsets {name}")),
-            ),
-            2,
-        )
-    };
-    let condition = |way: usize| {
-        Some(listed(&contexts[way].launch.guesses, 2))
-            .filter(|guesses| !guesses.is_empty())
-            .map(|guesses| format!(", if {guesses}"))
-            .unwrap_or_default()
-    };
-    match shell.clone().find(|way| one.launches.contains(way) != in_direct) {
-        Some(way) if in_direct => {
-            finding.only_under = (!in_shell).then_some(Start::Direct);
-            let how = if in_shell {
-                format!("a shell start is free of it{}", condition(way))
-            } else {
-                "only under a direct start".to_owned()
-            };
-            finding.evidence.push(Evidence::line(format!("{how}: {}", changes(way))));
-        }
-        Some(way) => {
-            finding.only_under = Some(Start::Shell);
-            let condition =
-                if shell.clone().all(|way| one.launches.contains(&way)) { String::new() } else { condition(way) };
-            finding.evidence.push(Evidence::line(format!("only under a shell start{condition}: {}", changes(way))));
-            finding
-                .evidence
-                .extend(contexts[way].launch.opaque.first().map(|line| Evidence::line(format!("not known: {line}"))));
-        }
-        None => {}
+/// For each objection, whether it is a fault of this route however its scripts go. When each way ends in some error,
+/// those errors are.
+fn certain_under(taken: &Taken, gathered: &[Gathered]) -> Vec<bool> {
+    let mut by_cause = HashMap::<_, BTreeSet<usize>>::new();
+    for one in gathered {
+        by_cause
+            .entry(one.cause())
+            .or_default()
+            .extend(taken.ways.iter().filter(|way| one.is_certain_in(way)).map(|way| way.run));
     }
-    if finding.unknown || start.zip(finding.only_under).is_some_and(|(used, faulty)| used != faulty) {
+    let in_every_way = |one: &Gathered| taken.ways.iter().all(|way| by_cause[&one.cause()].contains(&way.run));
+    let is_error = |one: &Gathered| one.finding.severity == Severity::Error;
+    let of_some_ways: Vec<&Gathered> = gathered.iter().filter(|one| is_error(one) && !in_every_way(one)).collect();
+    let is_doomed = taken.ways.iter().all(|way| of_some_ways.iter().any(|one| one.is_certain_in(way)));
+    let is_certain = |one: &Gathered| {
+        taken.ways.iter().any(|way| one.is_certain_in(way)) && (in_every_way(one) || is_doomed && is_error(one))
+    };
+    gathered.iter().map(is_certain).collect()
+}
+
+/// Decides how sure it is, and says which start it is about. `is_certain` has an entry for each route.
+fn settled(one: &Gathered, starts: &Starts, is_certain: &[bool]) -> Option<Finding> {
+    let routes = || starts.routes.iter().zip(is_certain);
+    let (taken, is_certain) = routes()
+        .find(|(taken, is_certain)| taken.counts && **is_certain)
+        .or_else(|| routes().find(|(taken, _)| taken.counts && one.shows_in(taken)))
+        .or_else(|| routes().find(|(_, is_certain)| **is_certain))?;
+    let mut finding = Finding { unknown: !is_certain, ..one.finding.clone() };
+    if finding.unknown || !taken.counts {
         finding.severity = Severity::Note;
     }
+    let (with, without): (Vec<&Way>, Vec<&Way>) = taken.ways.iter().partition(|way| one.runs.contains_key(&way.run));
+    let shows_under =
+        |start: Start| starts.routes.iter().any(|other| other.route.start() == start && one.shows_in(other));
+    let has_both = starts.routes.iter().any(|other| other.route.start() != taken.route.start());
+    finding.only_under =
+        (has_both && shows_under(Start::Direct) != shows_under(Start::Shell)).then(|| taken.route.start());
+    let launch = &starts.runs[with[0].run].launch;
+    if let Some(free) = without.first() {
+        let condition =
+            listed(with[0].guesses.iter().filter(|guess| !free.guesses.contains(guess)).map(|guess| &guess.why), 2);
+        let condition = if condition.is_empty() {
+            "in one of the ways that its scripts can go".to_owned()
+        } else {
+            format!("if {condition}")
+        };
+        finding.evidence.push(compared(
+            &format!("under {}, {condition}", taken.route.words()),
+            &starts.runs[free.run].launch,
+            launch,
+        ));
+    } else if let Some(free) = starts.routes.iter().find(|other| !one.shows_in(other)) {
+        let faulty = starts.routes.iter().filter(|other| one.shows_in(other)).map(|other| other.route.words());
+        let how = format!("only under {}", in_words(faulty, 4));
+        finding.evidence.push(compared(&how, &starts.runs[free.ways[0].run].launch, launch));
+    }
+    if finding.unknown {
+        let own = with.iter().filter_map(|way| one.runs[&way.run].clone()).flatten();
+        finding.doubt(own.chain(without.first().into_iter().flat_map(|free| free.apart_from(with[0]))));
+    }
+    Some(finding)
+}
+
+/// `only under a login shell: /etc/profile:3 sets NCCL_NET`
+fn compared(how: &str, free: &Launch, faulty: &Launch) -> Evidence {
+    let names: BTreeSet<&String> = free.relevant().chain(faulty.relevant()).map(|(name, _)| name).collect();
+    let change = |name: &String| {
+        let by_script =
+            [faulty, free].into_iter().find(|launch| launch.sources.contains_key(name) && !launch.given.contains(name));
+        match by_script.or([faulty, free].into_iter().find(|launch| launch.sources.contains_key(name))) {
+            Some(launch) if launch.env.contains_key(name) => format!("{} sets {name}", launch.source(name)),
+            _ => format!("{name} is unset on the way"),
+        }
+    };
+    let of_variables = names.into_iter().filter(|name| free.env.get(*name) != faulty.env.get(*name)).map(change);
+    let of_files = [faulty, free].into_iter().flat_map(|launch| &launch.changes).flat_map(|changes| &changes.bearing);
+    let changes = listed(of_variables.chain(of_files.map(|change| format!("a script changes {change}"))), 2);
+    Evidence::line(if changes.is_empty() { how.to_owned() } else { format!("{how}: {changes}") })
 }
 
 /// A finding whose rule `explains` another that was reported too becomes a line of that one.

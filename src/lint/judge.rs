@@ -3,38 +3,33 @@
 use std::cell::OnceCell;
 use std::rc::Rc;
 
-use super::{Column, Linter, Subject, findings};
+use super::findings::{self, Verdicts};
+use super::starts::{Run, Starts};
+use super::{Column, Linter, Subject};
+use crate::base::doubt::{Doubts, Unjudged};
 use crate::policy::{Context, Finding, Variants};
-use crate::stack::{Inventory, Launch, Outcome, Site, Stack, Start};
+use crate::stack::{Inventory, Site};
 use crate::target::{CacheState, Place};
 
-/// The stacks under one launch.
-pub struct Run {
-    pub launch: Launch,
-    pub stacks: Vec<Stack>,
-    /// Why a stack may be missing from them.
-    pub doubts: Vec<String>,
-}
-
 pub struct Judgement {
+    /// Before any script has run.
     pub site: Site,
     /// Why it was judged for a fabric that nobody named.
     pub inferred: Option<String>,
-    /// The direct start, then each way through the shell, if those differ from it.
-    pub runs: Vec<Run>,
-    /// The start that the user described. `None` judges both alike.
-    start: Option<Start>,
+    pub starts: Starts,
     /// Worst first.
     pub findings: Vec<Finding>,
     /// Findings that became evidence of others.
     pub absorbed: Vec<Finding>,
+    /// What has no verdict, beside the findings that are unknown.
+    pub unjudged: Vec<Unjudged>,
     pub(super) table: OnceCell<Vec<Column>>,
 }
 
 impl Judgement {
     /// The launch whose stacks are shown.
     pub fn reported(&self) -> &Run {
-        &self.runs[usize::from(self.start == Some(Start::Shell))]
+        &self.starts.runs[0]
     }
 }
 
@@ -76,107 +71,35 @@ impl Linter {
     }
 
     fn judge_site(&self, subject: &Subject, site: Site, fixes: usize) -> Judgement {
-        let (runs, start) = runs(subject, &site);
-        let mut judgement = Judgement {
-            site,
-            inferred: None,
-            runs,
-            start,
-            findings: Vec::new(),
-            absorbed: Vec::new(),
-            table: OnceCell::new(),
-        };
-        (judgement.findings, judgement.absorbed) = self.findings(subject, &judgement, &|_| fixes);
-        judgement
+        let starts = Starts::all(subject, &site);
+        let Verdicts { findings, absorbed, unjudged: of_rules } = self.verdicts(subject, &starts, &|_| fixes);
+        let of_stacks = starts.runs[0].stacks.iter().flat_map(|stack| stack.unjudged.clone());
+        let mut unjudged: Vec<Unjudged> =
+            site.inventory.unjudged().chain(starts.unjudged.clone()).chain(of_stacks).collect();
+        unjudged.extend(of_rules);
+        Judgement { site, inferred: None, starts, findings, absorbed, unjudged, table: OnceCell::new() }
     }
 
-    /// The findings, and those that they absorbed. `fixes` says how many fixes to work out for each.
-    pub fn findings(
-        &self,
-        subject: &Subject,
-        judgement: &Judgement,
-        fixes: &dyn Fn(&Finding) -> usize,
-    ) -> (Vec<Finding>, Vec<Finding>) {
-        let variants = Variants::default();
-        let contexts = judgement.runs.iter().map(|Run { launch, stacks, doubts }| Context {
+    /// `fixes` says how many fixes to work out for each finding.
+    pub fn verdicts(&self, subject: &Subject, starts: &Starts, fixes: &dyn Fn(&Finding) -> usize) -> Verdicts {
+        let shared = Variants::default();
+        let own: Vec<_> =
+            starts.runs.iter().map(|run| run.launch.changes.as_ref().map(|_| Variants::default())).collect();
+        let contexts = starts.runs.iter().zip(&own).map(|(Run { launch, site, stacks, doubts }, own)| Context {
             policy: &self.rules.policy,
             image: subject.image,
             hidden_symlinks: subject.hidden_symlinks,
-            site: &judgement.site,
-            variants: &variants,
+            site,
+            variants: own.as_ref().unwrap_or(&shared),
             launch,
-            described: &judgement.reported().launch,
+            described: starts.described(),
+            direct: &starts.direct,
             stacks,
             doubts,
+            aside: Doubts::default(),
             current: 0,
             asked: Rc::default(),
         });
-        findings::gather(&contexts.collect::<Vec<_>>(), judgement.start, fixes)
-    }
-
-    /// The launch whose stacks are shown, without judging anything.
-    pub fn described_launch(&self, subject: &Subject, site: &Site) -> Launch {
-        let (mut launches, start) = launches(subject, site);
-        launches.swap_remove(usize::from(start == Some(Start::Shell)))
-    }
-}
-
-/// The direct start, then the ways through the shell that matter, and which start is the real one.
-fn launches(subject: &Subject, site: &Site) -> (Vec<Launch>, Option<Start>) {
-    let (direct, invocation) = (Launch::direct(site, &subject.env), &site.ground.invocation);
-    let ways = direct.through_shell(site, &subject.image.config);
-    let differs = ways.iter().any(|way| way.relevant().ne(direct.relevant()));
-    let start = match invocation.command {
-        Some(_) if differs || ways.iter().any(|way| !way.opaque.is_empty()) => Some(Start::Shell),
-        Some(_) => Some(Start::Direct),
-        None => invocation.start,
-    };
-    let ways = ways.into_iter().filter(|_| differs || start == Some(Start::Shell));
-    ([direct].into_iter().chain(ways).collect(), start)
-}
-
-fn runs(subject: &Subject, site: &Site) -> (Vec<Run>, Option<Start>) {
-    let (launches, start) = launches(subject, site);
-    let run = |launch: Launch| {
-        let (mut stacks, mut doubts) = site.files().doubting(|| site.stacks(&launch.env));
-        doubts.extend(site.doubts.iter().filter(|_| stacks.is_empty()).cloned());
-        for stack in stacks.iter_mut().filter(|stack| !stack.doubts.is_empty()) {
-            stack.doubts.splice(..0, launch.unknown_values());
-        }
-        Run { launch, stacks, doubts }
-    };
-    let mut runs: Vec<Run> = launches.into_iter().map(run).collect();
-    if let ([_, first, others @ ..], Some(Start::Shell)) = (&mut runs[..], start) {
-        doubt_where_ways_differ(first, others);
-    }
-    (runs, start)
-}
-
-/// One answer is shown for the shell start, so it must hold whichever way the scripts go.
-fn doubt_where_ways_differ(shown: &mut Run, others: &[Run]) {
-    let answer = |stack: &Stack| {
-        (
-            stack.outcome,
-            stack.nccl.as_ref().map(|nccl| nccl.installed.path.clone()),
-            stack.net.selected().map(|plugin| plugin.path.clone()),
-        )
-    };
-    for stack in &mut shown.stacks {
-        let differing = others.iter().find(|other| {
-            other.stacks.iter().find(|it| it.name == stack.name).is_none_or(|it| answer(it) != answer(stack))
-        });
-        let guesses = differing
-            .into_iter()
-            .flat_map(|other| &other.launch.guesses)
-            .filter(|guess| !shown.launch.guesses.contains(guess));
-        stack
-            .doubts
-            .extend(guesses.map(|guess| format!("it differs if {guess}")).chain(shown.launch.opaque.iter().cloned()));
-        if differing.is_some() && stack.doubts.is_empty() {
-            stack.doubts.push("it depends on how the start-up scripts go".into());
-        }
-        if !stack.doubts.is_empty() {
-            stack.outcome = Outcome::Unknown;
-        }
+        findings::gather(&contexts.collect::<Vec<_>>(), starts, fixes)
     }
 }

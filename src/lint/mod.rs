@@ -7,6 +7,7 @@ mod pod;
 mod publish;
 mod root;
 mod rules;
+mod starts;
 mod table;
 
 use std::rc::Rc;
@@ -14,11 +15,13 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, ensure};
 
+pub use findings::Verdicts;
 pub use judge::Judgement;
 pub use options::{CacheOptions, FailOptions, LintOptions, PolicyOptions};
 pub use pod::Scheduled;
 pub use root::runtime_of;
 pub use rules::Rules;
+pub use starts::{Starts, Way};
 pub use table::Column;
 
 use crate::base::path::clean;

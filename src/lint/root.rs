@@ -10,7 +10,7 @@ use crate::base::path;
 use crate::host::{Node, Probe};
 use crate::image::{Config, Digest, Image, Platform, PlatformChoice};
 use crate::loader::Environment;
-use crate::rootfs::{Files, Folder, Squashed, Tree};
+use crate::rootfs::{Files, Folder, Squashed, Tree, Unread};
 use crate::source::{Process, Root};
 use crate::stack::{self, Command, Ground, Inventory, Invocation, Running, Site};
 use crate::target::{CacheState, Machine, PLATFORMS, Place};
@@ -90,7 +90,7 @@ impl Linter {
                 config.user = format!("{}:{}", process.uid, process.groups.first().unwrap_or(&0));
             }
             (_, Some("apptainer")) => {
-                config.doubts = stack::read_apptainer(&self.bare_site(&files, machine, "apptainer")?, &mut config)
+                _ = stack::read_apptainer(&self.bare_site(&files, machine, "apptainer")?, &mut config)
             }
             _ => stack::read_enroot(&files, &mut config),
         }
@@ -130,11 +130,16 @@ impl Linter {
             is_folder: folder.is_some(),
             lacks_env: runtime.is_none() && matches!(root, Root::Folder(_)),
         };
-        invocation.doubts.extend(image.config.doubts.iter().cloned());
+        if runtime == Some("apptainer") {
+            let mut unsure =
+                stack::read_apptainer(&self.bare_site(&files, machine, "apptainer")?, &mut image.config.clone());
+            invocation.env.iter().for_each(|(name, _)| unsure.iter_mut().for_each(|it| it.settle(name)));
+            invocation.unsure.extend(unsure);
+        }
         if let (Root::Live(process), Some(folder)) = (root, &folder) {
             let env: Environment = process.env.iter().chain(&invocation.env).cloned().collect();
             let site = self.bare_site(&files, machine, "plain")?;
-            folder.reach.get_or_init(|| files.doubting(|| stack::reach(&site, &env, &process.mapped)).0);
+            folder.reach.get_or_init(|| files.doubts.during(|| stack::reach(&site, &env, &process.mapped)).0);
             implied.node = Some(Rc::new(Node::read(&Probe::of_folder(&process.root))));
             invocation = as_running(invocation, process);
         }
@@ -153,8 +158,8 @@ impl Linter {
             implied,
         });
         undamaged(root)?;
-        match folder.as_ref().and_then(|folder| folder.gap.get()) {
-            Some(gap) => bail!(
+        match folder.and_then(|folder| folder.gaps().pop()) {
+            Some(Unread(gap)) => bail!(
                 "not all of it can be read: {gap}\n  help: a library may hide there; run as its owner, or lint the image"
             ),
             None => result,

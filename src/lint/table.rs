@@ -2,9 +2,9 @@
 
 use std::rc::Rc;
 
-use super::{Judgement, Linter, Subject};
+use super::{Judgement, Linter, Starts, Subject};
 use crate::policy::Readiness;
-use crate::stack::{Site, Stack};
+use crate::stack::Site;
 use crate::target::{Fabric, Target};
 
 pub struct Column {
@@ -20,10 +20,10 @@ pub struct Column {
 impl Linter {
     /// For the stacks that are shown. It is worked out once.
     pub fn table<'j>(&self, subject: &Subject, judgement: &'j Judgement) -> &'j [Column] {
-        judgement.table.get_or_init(|| self.readiness(subject, &judgement.site, &judgement.reported().stacks))
+        judgement.table.get_or_init(|| self.readiness(subject, &judgement.site, &judgement.starts))
     }
 
-    pub fn readiness(&self, subject: &Subject, site: &Site, stacks: &[Stack]) -> Vec<Column> {
+    pub fn readiness(&self, subject: &Subject, site: &Site, starts: &Starts) -> Vec<Column> {
         let targets = &self.rules.policy.targets;
         let column = |target: &Target, fabric: &Fabric| {
             let (name, judged) =
@@ -33,20 +33,16 @@ impl Linter {
                 .place(std::slice::from_ref(name))
                 .ok()
                 .filter(|place| judged.is_none() && !place.libraries.is_empty());
-            let cells = match own_site
-                .map(|place| Site::new(&subject.ground, &place, place.runtime.cache, Some(Rc::clone(&site.inventory))))
-            {
-                Some(there) => {
-                    let env = self.described_launch(subject, &there).env;
-                    stacks
-                        .iter()
-                        .map(|stack| {
-                            there.replay(stack, &env).map_or(Readiness::Fails, |stack| Readiness::of(&stack, fabric))
-                        })
-                        .collect()
-                }
-                None => stacks.iter().map(|stack| Readiness::of(stack, judged.unwrap_or(fabric))).collect(),
-            };
+            let there = own_site.map(|place| {
+                Starts::shown(
+                    subject,
+                    &Site::new(&subject.ground, &place, place.runtime.cache, Some(Rc::clone(&site.inventory))),
+                )
+            });
+            let stacks = starts.runs[0].stacks.iter();
+            let cells = stacks
+                .map(|stack| cell(there.as_ref().unwrap_or(starts), &stack.name, judged.unwrap_or(fabric)))
+                .collect();
             Column { target: name.clone(), title: fabric.title.clone(), is_judged: judged.is_some(), cells }
         };
         let mut shown: Vec<(&Target, &Fabric)> = Vec::new();
@@ -58,4 +54,15 @@ impl Linter {
         }
         shown.into_iter().map(|(target, fabric)| column(target, fabric)).collect()
     }
+}
+
+/// It must hold whichever way the scripts go.
+fn cell(starts: &Starts, name: &str, fabric: &Fabric) -> Readiness {
+    let mut cells = starts.shown_runs().map(|run| match run.stacks.iter().find(|stack| stack.name == name) {
+        Some(stack) => Readiness::of(stack, fabric),
+        None if run.doubts.is_empty() => Readiness::Fails,
+        None => Readiness::Unknown,
+    });
+    let first = cells.next();
+    first.filter(|first| cells.all(|other| other == *first)).unwrap_or(Readiness::Unknown)
 }

@@ -6,6 +6,7 @@ use scroll::{LE, Pread};
 
 use super::Libc;
 use crate::base::text::{from_name, to_name};
+use crate::rootfs::Files;
 use crate::target::{Machine, PLATFORMS};
 
 pub const CACHE_FILE: &str = "/etc/ld.so.cache";
@@ -18,6 +19,8 @@ const LITTLE_ENDIAN: u8 = 2;
 const EXTENSION_MAGIC: u32 = 0xeaa4_2174;
 const HWCAPS_TAG: u32 = 1;
 const HWCAPS_BIT: u64 = 1 << 62;
+/// An entry of a later level counts as one for a CPU that we do not suppose, as nearly all levels do.
+const LEVEL_LIMIT: usize = 64;
 const NAME_LIMIT: usize = 4096;
 /// Entries may share strings, so their total needs its own limit.
 const TEXT_LIMIT: usize = 64 << 20;
@@ -40,8 +43,19 @@ pub struct LdCache {
 
 impl LdCache {
     /// The loader ignores a corrupt cache without a word, and so does this.
+    pub fn of(files: &Files) -> Self {
+        let Some(bytes) = files.read(CACHE_FILE) else { return Self::default() };
+        let mut text = 0;
+        let entries = parse(&bytes, &mut text).unwrap_or_default();
+        if text > TEXT_LIMIT {
+            files.doubt(format!("the names in {CACHE_FILE} are over the limit of {} MiB", TEXT_LIMIT >> 20));
+        }
+        Self { entries }
+    }
+
+    #[cfg(any(test, fuzzing))]
     pub fn parse(bytes: &[u8]) -> Self {
-        Self { entries: parse(bytes).unwrap_or_default() }
+        Self { entries: parse(bytes, &mut 0).unwrap_or_default() }
     }
 
     /// `entries` are in scan order, which breaks ties.
@@ -132,29 +146,39 @@ fn string(bytes: &[u8], at: usize) -> Option<String> {
     Some(from_name(&rest[..memchr::memchr(0, &rest[..rest.len().min(NAME_LIMIT)])?]))
 }
 
-fn parse(file: &[u8]) -> Option<Vec<CacheEntry>> {
+/// `text` counts the bytes of the names.
+fn parse(file: &[u8], text: &mut usize) -> Option<Vec<CacheEntry>> {
     let mut new = file;
     if file.starts_with(OLD_MAGIC) {
         let end = 16 + 12 * word(file, 12)?;
         match file.get(end.next_multiple_of(8)..).filter(|rest| rest.starts_with(MAGIC)) {
             Some(combined) => new = combined,
-            None => return entries(file.get(16..end)?.chunks_exact(12), &file[end..], &[]),
+            None => return entries(file.get(16..end)?.chunks_exact(12), &file[end..], &[], text),
         }
     }
     (new.starts_with(MAGIC) && [0, LITTLE_ENDIAN].contains(&(new.get(28)? & 3))).then_some(())?;
     let levels = hwcaps_levels(file, new).unwrap_or_default();
-    entries(new.get(HEADER_SIZE..HEADER_SIZE + ENTRY_SIZE * word(new, 20)?)?.chunks_exact(ENTRY_SIZE), new, &levels)
+    entries(
+        new.get(HEADER_SIZE..HEADER_SIZE + ENTRY_SIZE * word(new, 20)?)?.chunks_exact(ENTRY_SIZE),
+        new,
+        &levels,
+        text,
+    )
 }
 
-fn entries<'a>(records: impl Iterator<Item = &'a [u8]>, strings: &[u8], levels: &[String]) -> Option<Vec<CacheEntry>> {
-    let mut text = 0;
+fn entries<'a>(
+    records: impl Iterator<Item = &'a [u8]>,
+    strings: &[u8],
+    levels: &[String],
+    text: &mut usize,
+) -> Option<Vec<CacheEntry>> {
     let entry = |record: &[u8]| {
         let hwcap: u64 = record.pread_with(16, LE).unwrap_or(0);
         let hwcaps =
             (hwcap >> 42 == HWCAPS_BIT >> 42).then(|| levels.get(hwcap as u32 as usize).cloned().unwrap_or_default());
         let (key, path) = (string(strings, word(record, 4)?)?, string(strings, word(record, 8)?)?);
-        text += key.len() + path.len() + hwcaps.as_ref().map_or(0, String::len);
-        (text <= TEXT_LIMIT).then_some(CacheEntry {
+        *text += key.len() + path.len() + hwcaps.as_ref().map_or(0, String::len);
+        (*text <= TEXT_LIMIT).then_some(CacheEntry {
             key,
             path,
             flags: word(record, 0)? as u32,
@@ -175,7 +199,7 @@ fn hwcaps_levels(file: &[u8], new: &[u8]) -> Option<Vec<String>> {
     file.get(word(section, 8)?..)?
         .get(..word(section, 12)?)?
         .chunks_exact(4)
-        .take(64)
+        .take(LEVEL_LIMIT)
         .map(|offset| string(new, word(offset, 0)?))
         .collect()
 }

@@ -1,5 +1,6 @@
 //! glibc's search for one name (`_dl_map_object` in `dl-load.c`).
 
+use std::collections::HashSet;
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::rc::Rc;
 use std::sync::Arc;
@@ -7,14 +8,12 @@ use std::sync::Arc;
 use goblin::elf64::dynamic::{DF_1_NODEFLIB, DF_1_NOOPEN, DF_1_PIE};
 
 use super::process::{Hit, PLAIN_PROGRAM};
-use super::{Object, Process, Step, Tried, Via};
+use super::{Object, Process, Step, Tried, Via, within_list_limit};
 use crate::base::path;
 use crate::base::text::UNKNOWN;
 use crate::index::elf::{Binary, Elf};
 use crate::rootfs::{Found, Kind, Miss};
 use crate::target::PLATFORMS;
-
-const LIST_LIMIT: usize = 1000;
 
 /// `Break` ends the search: with a file, or with a refusal.
 type Flow = ControlFlow<Option<Hit>>;
@@ -68,6 +67,8 @@ impl Search<'_> {
         self.try_list(&Via::LibraryPath, self.folders(Some(&process.library_path), &[':', ';'], program))?;
         self.try_list(&Via::Runpath(asking.path.clone()), self.folders(asking.elf.runpath.as_deref(), &[':'], asking))?;
         let (defaults, no_defaults) = (&process.libc.default_folders, asking.elf.flags & DF_1_NODEFLIB != 0);
+        let doubts = process.loader.cache_doubts.iter().filter(|it| it.bears_on(name));
+        process.loader.files.doubts.raise_all(doubts.map(|it| &it.doubt));
         let cached = process.loader.cache.lookup(name, process.loader.machine, &process.libc);
         match cached.filter(|cached| !no_defaults || !defaults.iter().any(|folder| path::is_within(cached, folder))) {
             Some(cached) => self.try_file(&Via::Cache, cached.to_owned())?,
@@ -78,21 +79,12 @@ impl Search<'_> {
 
     /// An empty element is the working folder, but a wholly empty list is no list.
     fn folders(&self, list: Option<&str>, separators: &[char], owner: &Object) -> Vec<String> {
-        let mut folders = Vec::new();
-        for element in list.filter(|list| !list.is_empty()).into_iter().flat_map(|list| list.split(separators)) {
-            let expanded = self.expand(if element.is_empty() { "." } else { element }, owner);
-            let folder = format!("{}/", expanded.trim_end_matches('/'));
-            if folders.len() == LIST_LIMIT {
-                self.process
-                    .loader
-                    .files
-                    .doubt(format!("a search path has more than the limit of {LIST_LIMIT} folders"));
-                break;
-            } else if !folders.contains(&folder) {
-                folders.push(folder);
-            }
-        }
-        folders
+        let elements = list.filter(|list| !list.is_empty()).into_iter().flat_map(|list| list.split(separators));
+        let folder = |element: &str| {
+            format!("{}/", self.expand(if element.is_empty() { "." } else { element }, owner).trim_end_matches('/'))
+        };
+        let mut seen = HashSet::new();
+        within_list_limit(&self.process.loader.files, elements.map(folder).filter(|folder| seen.insert(folder.clone())))
     }
 
     fn expand(&self, text: &str, owner: &Object) -> String {
@@ -188,6 +180,10 @@ impl Search<'_> {
     /// glibc's `open_verify`, and the checks made while mapping.
     fn judge(&self, path: &str) -> Result<(Found, Arc<Elf>), Tried> {
         let (loader, libc, glibc) = (&self.process.loader, &self.process.libc, &PLATFORMS.glibc);
+        // Whether that matters is told once the search has ended.
+        if path.contains(UNKNOWN) {
+            return Err(Tried::Skipped("not known"));
+        }
         let found = loader.files.open(path).map_err(|miss| match miss {
             Miss::Denied(at) => Tried::Denied(at),
             Miss::Loop => Tried::EndsList("a symlink loop"),

@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use crate::base::path;
 use crate::rootfs::Files;
 
+pub const CONF_FILE: &str = "/etc/ld.so.conf";
 const DEPTH_LIMIT: usize = 16;
 
 #[derive(Clone, Debug)]
@@ -16,12 +17,14 @@ pub struct ConfEntry {
 /// In the order that ldconfig meets them.
 pub fn conf_entries(files: &Files) -> Vec<ConfEntry> {
     let mut entries = Vec::new();
-    read(files, "/etc/ld.so.conf", 0, &mut HashSet::new(), &mut entries);
+    read(files, CONF_FILE, 0, &mut HashSet::new(), &mut entries);
     entries
 }
 
 fn read(files: &Files, file: &str, depth: usize, seen: &mut HashSet<String>, entries: &mut Vec<ConfEntry>) {
-    if depth > DEPTH_LIMIT || !files.real_path(file).is_some_and(|real| seen.insert(real)) {
+    if depth > DEPTH_LIMIT {
+        return files.doubt(format!("{file} is included deeper than the limit of {DEPTH_LIMIT}"));
+    } else if !files.real_path(file).is_some_and(|real| seen.insert(real)) {
         return;
     }
     for line in files.text(file).unwrap_or_default().split('\n') {

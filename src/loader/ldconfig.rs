@@ -4,13 +4,42 @@ use std::collections::{BTreeMap, HashSet, VecDeque};
 
 use super::cache::{CACHE_FILE, CacheEntry, compare_names};
 use super::{LdCache, Libc, conf_entries};
+use crate::base::doubt::Doubt;
 use crate::base::path;
 use crate::index::Ownership;
 use crate::rootfs::{Change, FileBody, Files, Kind, Miss, Overlay, User};
 use crate::target::{Machine, PLATFORMS};
 
+/// Why a cache may lack an entry that the real one has.
+#[derive(Clone)]
+pub struct CacheDoubt {
+    /// Set when it is about one file: its name up to `.so`, which its SONAME is taken to share.
+    stem: Option<String>,
+    pub doubt: Doubt,
+}
+
+fn stem(name: &str) -> &str {
+    name.split(".so").next().unwrap_or(name)
+}
+
+impl CacheDoubt {
+    pub fn of_all(doubt: Doubt) -> Self {
+        Self { stem: None, doubt }
+    }
+
+    pub fn bears_on(&self, name: &str) -> bool {
+        self.stem.as_ref().is_none_or(|own| own.starts_with(stem(name)) || stem(name).starts_with(own))
+    }
+}
+
 /// Applies its changes to `overlay`, which `files` must show. `first` are the folders on its command line.
-pub fn ldconfig(files: &Files, machine: &Machine, first: &[String], overlay: &mut Overlay) {
+pub fn ldconfig(files: &Files, machine: &Machine, first: &[String], overlay: &mut Overlay) -> Vec<CacheDoubt> {
+    let mut unread = Vec::new();
+    let ((), doubts) = files.doubts.during(|| rebuild(files, machine, first, overlay, &mut unread));
+    unread.into_iter().chain(doubts.into_iter().map(CacheDoubt::of_all)).collect()
+}
+
+fn rebuild(files: &Files, machine: &Machine, first: &[String], overlay: &mut Overlay, unread: &mut Vec<CacheDoubt>) {
     let files = &files.with_user(User::root());
     let libc = Libc::find(files, machine, None);
     if libc.glibc.is_none() {
@@ -42,7 +71,7 @@ pub fn ldconfig(files: &Files, machine: &Machine, first: &[String], overlay: &mu
             legacy = folder.rsplit('/').map_while(bit).fold(0, |bits, bit| bits | bit);
             queue.extend(machine.legacy_subfolders.iter().map(|known| (path::join(&folder, &known.name), None)));
         }
-        for (key, library) in scan(files, machine, &libc, &real, hwcaps.is_some(), overlay) {
+        for (key, library) in scan(files, machine, &libc, &real, hwcaps.is_some(), overlay, unread) {
             if hwcaps.is_none() && !library.is_link {
                 link(files, &real, &key, &library.name, overlay);
             }
@@ -51,7 +80,7 @@ pub fn ldconfig(files: &Files, machine: &Machine, first: &[String], overlay: &mu
         }
     }
     // Files of other architectures are not summarised, so their entries are carried over.
-    let old = files.read(CACHE_FILE).map(|bytes| LdCache::parse(&bytes)).unwrap_or_default();
+    let old = files.doubts.during(|| LdCache::of(files)).0;
     entries.extend(
         old.entries.into_iter().filter(|entry| entry.flags != machine.cache_flags && files.exists(&entry.path)),
     );
@@ -77,6 +106,7 @@ fn scan(
     folder: &str,
     is_hwcaps: bool,
     overlay: &mut Overlay,
+    unread: &mut Vec<CacheDoubt>,
 ) -> BTreeMap<String, Library> {
     let mut libraries = BTreeMap::<String, Library>::new();
     for name in files.list(folder) {
@@ -87,13 +117,14 @@ fn scan(
         if !is_library_name(&name, libc) && !is_let_through {
             continue;
         }
-        if is_symlink && name.contains(".so.") && files.resolve(&file).is_err_and(|miss| miss != Miss::Unknown) {
-            overlay.set(&file, Change::Removed);
-        }
-        let Some((_, elf)) = files.elf(&file).filter(|(_, elf)| elf.shared && elf.machine == machine.elf_machine)
-        else {
-            continue;
-        };
+        let (elf, doubts) = files.doubts.during(|| {
+            if is_symlink && name.contains(".so.") && files.resolve(&file).is_err_and(|miss| miss != Miss::Unknown) {
+                overlay.set(&file, Change::Removed);
+            }
+            files.elf(&file)
+        });
+        unread.extend(doubts.into_iter().map(|doubt| CacheDoubt { stem: Some(stem(&name).to_owned()), doubt }));
+        let Some((_, elf)) = elf.filter(|(_, elf)| elf.shared && elf.machine == machine.elf_machine) else { continue };
         let soname = elf.soname.clone().unwrap_or_else(|| name.clone());
         let is_link = is_symlink && (name == soname || name.ends_with(".so") && soname.starts_with(&name));
         let key = if is_link { name.clone() } else { soname };

@@ -49,7 +49,7 @@ impl Libc {
             path::parent(path::parent(loader)),
             &format!("etc/{}.path", path::file_name(loader).trim_end_matches(".so.1")),
         );
-        let listed = files.text(&list).map(|text| super::musl::split(&text));
+        let listed = files.text(&list).map(|text| super::musl::split(files, &text));
         Self {
             glibc: None,
             loader: Some(loader.to_owned()),
@@ -61,9 +61,8 @@ impl Libc {
     fn glibc(files: &Files, machine: &Machine, loader: Option<&str>) -> Self {
         let bytes = loader.and_then(|loader| files.read(loader)).unwrap_or_default();
         let run = FOLDER_RUN.find_iter(&bytes).max_by_key(|run| run.len()).map(|run| from_name(run.as_bytes()));
-        let compiled_in = run.map(|run| {
-            run.split_terminator('\0').take(16).map(|folder| folder.trim_end_matches('/').to_owned()).collect()
-        });
+        let compiled_in =
+            run.map(|run| run.split_terminator('\0').map(|folder| folder.trim_end_matches('/').to_owned()).collect());
         let multiarch = format!("lib/{}", machine.triplet);
         let default_folders: Vec<String> = compiled_in.unwrap_or_else(|| {
             match files.is_folder(&format!("/usr/{multiarch}")) || files.is_folder(&format!("/{multiarch}")) {

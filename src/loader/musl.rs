@@ -1,15 +1,16 @@
 //! musl's search for one name (`load_library` in `ldso/dynlink.c`).
 
 use super::process::Hit;
-use super::{Object, Process, Step, Tried, Via};
+use super::{Object, Process, Step, Tried, Via, within_list_limit};
 use crate::base::path;
 use crate::base::pattern::Glob;
+use crate::base::text::UNKNOWN;
 use crate::index::elf::Binary;
-use crate::rootfs::Miss;
+use crate::rootfs::{Files, Miss};
 use crate::target::PLATFORMS;
 
-pub fn split(list: &str) -> Vec<String> {
-    list.split([':', '\n']).filter(|folder| !folder.is_empty()).take(1000).map(str::to_owned).collect()
+pub fn split(files: &Files, list: &str) -> Vec<String> {
+    within_list_limit(files, list.split([':', '\n']).filter(|folder| !folder.is_empty()).map(str::to_owned))
 }
 
 pub fn search(process: &Process, name: &str, requester: usize, steps: &mut Vec<Step>) -> Option<Hit> {
@@ -38,7 +39,8 @@ fn candidates(process: &Process, name: &str, requester: usize) -> Vec<(Via, Stri
     if name.contains('/') {
         return vec![(Via::Path, name.to_owned())];
     }
-    let mut lists = vec![(Via::LibraryPath, split(&process.library_path))];
+    let files = &process.loader.files;
+    let mut lists = vec![(Via::LibraryPath, split(files, &process.library_path))];
     // What `dlopen` loads counts as needed by the program.
     let parent = |&object: &usize| process.objects[object].parent.or((object != 0).then_some(0));
     for owner in std::iter::successors(Some(requester), parent).map(|owner| &process.objects[owner]) {
@@ -49,7 +51,7 @@ fn candidates(process: &Process, name: &str, requester: usize) -> Vec<(Via, Stri
         if !list.replace("${ORIGIN}", "").replace("$ORIGIN", "").contains('$') {
             lists.push((
                 via,
-                split(&list.replace("${ORIGIN}", "$ORIGIN").replace("$ORIGIN", path::parent(&owner.opened))),
+                split(files, &list.replace("${ORIGIN}", "$ORIGIN").replace("$ORIGIN", path::parent(&owner.opened))),
             ));
         }
     }
@@ -63,6 +65,9 @@ fn candidates(process: &Process, name: &str, requester: usize) -> Vec<(Via, Stri
 /// The first file that opens is final, whatever it holds.
 fn judge(process: &Process, path: &str) -> (Tried, Option<Hit>) {
     let files = &process.loader.files;
+    if path.contains(UNKNOWN) {
+        return (Tried::Skipped("not known"), None);
+    }
     let refused = |cause: &str| (Tried::Refused(cause.to_owned()), None);
     match files.open(path).map(|found| (files.binary(&found), found)) {
         Ok((Some(Binary::Elf(elf)), found)) if elf.shared && elf.machine == process.loader.machine.elf_machine => {

@@ -5,8 +5,10 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use super::{Environment, Fault, LIBRARY_PATH, Libc, Loader, PRELOAD, Request, Step, Tried, Via, glibc, musl, symbols};
+use crate::base::doubt::Doubt;
 use crate::base::path;
 use crate::base::pattern::Glob;
+use crate::base::text::UNKNOWN;
 use crate::index::elf::Elf;
 use crate::rootfs::Found;
 use crate::target::PLATFORMS;
@@ -52,6 +54,9 @@ pub struct Process {
     /// Preloads that did not load. The loader prints a line and goes on.
     pub lost_preloads: Vec<Rc<Request>>,
     pub library_path: Rc<str>,
+    /// Why that list is not sure, and whether all of it is in doubt or only its unknown parts.
+    path_doubts: Rc<[Doubt]>,
+    is_path_unsure: bool,
     global: Vec<usize>,
 }
 
@@ -108,6 +113,8 @@ impl Process {
             objects: Vec::new(),
             lost_preloads: Vec::new(),
             library_path,
+            path_doubts: env.doubts_about(LIBRARY_PATH).into(),
+            is_path_unsure: env.is_unsure(LIBRARY_PATH),
             global: Vec::new(),
         };
         let request = Rc::new(Request { name: path.clone(), requester: String::new(), steps: Vec::new() });
@@ -188,7 +195,35 @@ impl Process {
         let in_file =
             file.split('\n').flat_map(|line| line.split('#').next().unwrap_or_default().split([' ', '\t', ':']));
         let in_variable = env.get(PRELOAD).into_iter().flat_map(|list| list.split([' ', ':']));
-        in_variable.chain(in_file).filter(|name| !name.is_empty()).take(OBJECT_LIMIT).map(str::to_owned).collect()
+        // The caller knows which libraries an unknown preload could stand in for.
+        let mut names = in_variable.chain(in_file).filter(|name| !name.is_empty() && !name.contains(UNKNOWN));
+        let kept = names.by_ref().take(OBJECT_LIMIT).map(str::to_owned).collect();
+        if names.next().is_some() {
+            self.loader.files.doubt(format!("there are more than the limit of {OBJECT_LIMIT} preloads"));
+        }
+        kept
+    }
+
+    /// A folder of unknown name matters only if there is another file for it to give.
+    fn doubt_search(&self, name: &str, steps: &[Step], hit: Option<&Hit>) {
+        let met_unknown = steps.iter().any(|step| step.path.contains(UNKNOWN));
+        let last = hit.and(steps.last()).map(|step| &step.via);
+        let reaches_path = !name.contains('/') && !matches!(last, Some(Via::AlreadyLoaded | Via::Rpath(_)));
+        if !(met_unknown || self.is_path_unsure && reaches_path) {
+            return;
+        }
+        let winner = if let Some(Hit::File { found, .. }) = hit { Some(found.path.as_str()) } else { None };
+        let may_be_dropped = self.is_path_unsure && last == Some(&Via::LibraryPath);
+        if !(name.contains(UNKNOWN) || may_be_dropped || self.loader.may_have_rival(path::file_name(name), winner)) {
+            return;
+        }
+        let files = &self.loader.files;
+        match steps.iter().find(|step| step.path.contains(UNKNOWN)) {
+            Some(step) if step.via != Via::LibraryPath || self.path_doubts.is_empty() => {
+                files.doubt(format!("the path {} depends on a value that is not in the image", step.path))
+            }
+            _ => files.doubts.raise_all(&*self.path_doubts),
+        }
     }
 
     /// Loads what the new objects need, then checks their versions and symbols. It goes on past a missing library, as
@@ -228,6 +263,10 @@ impl Process {
             Some(_) => glibc::search(self, name, requester, !self.global.is_empty(), &mut steps),
             None => musl::search(self, name, requester, &mut steps),
         };
+        // Any copy of the driver satisfies a library that needs it. Which one wins has checks of its own.
+        if parent.is_none() || !Glob::any(&PLATFORMS.driver.names, name) {
+            self.doubt_search(name, &steps, hit.as_ref());
+        }
         let ended = steps.last().is_some_and(|step| matches!(step.result, Tried::Found | Tried::Refused(_)));
         let from_host = self.host_symbols(name).filter(|_| !ended);
         steps.extend(from_host.map(|_| Step { via: Via::Host, path: name.to_owned(), result: Tried::Found }));

@@ -9,7 +9,7 @@ use super::layer::ThinLayer;
 use super::planner::State;
 use super::proof::{Cause, Snapshot, cause};
 use super::{Install, Plan, Planner, ReadinessChange, Refusal, Step, Supplied};
-use crate::lint::Subject;
+use crate::lint::{Starts, Subject};
 use crate::loader::{Environment, PRELOAD};
 use crate::policy::{Action, Finding, Fix};
 use crate::stack::{Nccl, Site, Stack};
@@ -22,9 +22,10 @@ impl Planner<'_> {
         let mut changes: Vec<ReadinessChange> = Vec::new();
         for old in before.own() {
             let site = Site::new(&after.ground, &old.site.place, old.site.cache, Some(old.site.inventory.clone()));
-            let stacks = site.stacks(&self.linter.described_launch(after, &site).env);
+            let starts = Starts::shown(after, &site);
+            let stacks = &starts.runs[0].stacks;
             let columns =
-                self.linter.table(&before.subject, old).iter().zip(self.linter.readiness(after, &site, &stacks));
+                self.linter.table(&before.subject, old).iter().zip(self.linter.readiness(after, &site, &starts));
             for (was, is) in columns {
                 for (stack, &before) in old.reported().stacks.iter().zip(&was.cells) {
                     let after = stacks.iter().position(|it| it.name == stack.name).map_or(before, |at| is.cells[at]);
@@ -55,7 +56,7 @@ impl Planner<'_> {
         let loaded: Vec<&str> = state
             .snapshot
             .own()
-            .flat_map(|judgement| &judgement.runs)
+            .flat_map(|judgement| &judgement.starts.runs)
             .flat_map(|run| &run.stacks)
             .flat_map(Stack::objects)
             .map(|it| it.path.as_str())
@@ -181,7 +182,7 @@ impl Planner<'_> {
 }
 
 fn changed_loads(before: &Snapshot, after: &Snapshot) -> Vec<(String, String, String)> {
-    let describe = |stack: &Stack| match (&stack.nccl, stack.net.selected()) {
+    let describe = |stack: &Stack| match (&*stack.nccl, stack.net.selected()) {
         (Some(nccl), Some(plugin)) => format!("{} with {}", nccl.installed, plugin.title()),
         (Some(nccl), None) if stack.root.is_ok() => format!("{} with no plugin", nccl.installed),
         _ => "does not load".to_owned(),

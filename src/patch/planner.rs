@@ -8,7 +8,7 @@ use anyhow::{Result, anyhow};
 use super::apply::{Patched, apply};
 use super::proof::{Cause, Objection, Snapshot, cause};
 use super::{Plan, Step, Supplied};
-use crate::lint::{Judgement, Linter, Subject};
+use crate::lint::{Judgement, Linter, Subject, Verdicts};
 use crate::policy::{Finding, Fix, Severity};
 use crate::source::Source;
 use crate::target::{Machine, Place};
@@ -139,10 +139,11 @@ impl Planner<'_> {
     fn mend<'a>(&self, search: &mut Search<'_, 'a>, from: &State<'a>) -> Option<State<'a>> {
         let mending = cause(search.finding);
         let (judgement, _) = from.snapshot.showing(&mending).next()?;
-        let (findings, absorbed) = self.linter.findings(&from.snapshot.subject, judgement, &|finding| {
-            let explains = finding.rule.explains.iter().any(|id| id.get_ref() == search.finding.rule.id());
-            if cause(finding) == mending || explains { FIXES_PER_FINDING } else { 0 }
-        });
+        let Verdicts { findings, absorbed, .. } =
+            self.linter.verdicts(&from.snapshot.subject, &judgement.starts, &|finding| {
+                let explains = finding.rule.explains.iter().any(|id| id.get_ref() == search.finding.rule.id());
+                if cause(finding) == mending || explains { FIXES_PER_FINDING } else { 0 }
+            });
         let fixes = findings
             .into_iter()
             .chain(absorbed)

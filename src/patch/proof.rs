@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use crate::base::path;
-use crate::lint::{Judgement, Linter, Subject};
+use crate::lint::{Judgement, Linter, Subject, Way};
 use crate::loader::{Environment, LIBRARY_PATH, Object, Process};
 use crate::policy::{Finding, Fix, Severity};
-use crate::stack::{Component, Inventory, Site, Stack};
+use crate::stack::{Component, Inventory, Route, Site, Stack};
 use crate::target::{CacheState, Place};
 
 /// What a finding is about, whatever its wording.
@@ -157,14 +157,14 @@ fn stack_pairs<'s>(
     after: &'s Snapshot,
 ) -> impl Iterator<Item = (&'s Site, &'s Stack, Option<&'s Stack>)> {
     before.places.iter().flatten().zip(after.places.iter().flatten()).flat_map(|(old, new)| {
-        new.runs.iter().flat_map(move |run| {
-            let alike = old.runs.iter().filter(|it| it.launch.start == run.launch.start);
-            let was = alike
-                .clone()
-                .find(|it| it.launch.guesses == run.launch.guesses)
-                .or(alike.clone().next())
-                .unwrap_or(&old.runs[0]);
-            was.stacks.iter().map(move |stack| (&new.site, stack, run.stacks.iter().find(|it| it.name == stack.name)))
+        let ways = new.starts.routes.iter().flat_map(|taken| taken.ways.iter().map(move |way| (taken.route, way)));
+        let pair = |(route, way): (Route, &Way)| {
+            let alike = old.starts.routes.iter().find(|it| it.route == route).map_or(&[][..], |it| &it.ways);
+            (alike.iter().find(|it| it.guesses == way.guesses).or(alike.first()).map_or(0, |it| it.run), way.run)
+        };
+        ways.map(pair).collect::<BTreeSet<_>>().into_iter().flat_map(move |(was, is)| {
+            let (was, is) = (&old.starts.runs[was], &new.starts.runs[is]);
+            was.stacks.iter().map(move |stack| (&is.site, stack, is.stacks.iter().find(|it| it.name == stack.name)))
         })
     })
 }
@@ -174,7 +174,7 @@ fn in_use(stack: &Stack) -> impl Iterator<Item = &Rc<Object>> {
     stack
         .net
         .selected()
-        .map_or(&stack.process, |plugin| &plugin.load.process)
+        .map_or(&*stack.process, |plugin| &plugin.load.process)
         .objects
         .iter()
         .filter(|_| stack.root.is_ok())
@@ -182,8 +182,9 @@ fn in_use(stack: &Stack) -> impl Iterator<Item = &Rc<Object>> {
 
 /// A finding about a component that did not load before was only waiting for it, and does not count.
 fn new_finding<'j>(old: &Judgement, new: &'j Judgement, mending: &Cause) -> Option<&'j Finding> {
-    let loaded_before =
-        |file: &str| old.runs.iter().flat_map(|run| &run.stacks).flat_map(in_use).any(|object| object.path == file);
+    let loaded_before = |file: &str| {
+        old.starts.runs.iter().flat_map(|run| &run.stacks).flat_map(in_use).any(|object| object.path == file)
+    };
     let was_waiting = |finding: &Finding| {
         let about_new = finding
             .path
@@ -198,7 +199,7 @@ fn new_finding<'j>(old: &Judgement, new: &'j Judgement, mending: &Cause) -> Opti
                 .chain(&old.absorbed)
                 .filter(|it| cause(it) == cause(finding) && it.severity >= finding.severity)
         };
-        let existed = |stack: &&String| old.runs.iter().flat_map(|run| &run.stacks).any(|it| it.name == **stack);
+        let existed = |stack: &&String| old.starts.runs.iter().flat_map(|run| &run.stacks).any(|it| it.name == **stack);
         alike().next().is_some()
             && finding
                 .stacks
@@ -215,14 +216,14 @@ fn new_finding<'j>(old: &Judgement, new: &'j Judgement, mending: &Cause) -> Opti
 }
 
 fn library_path(judgement: &Judgement) -> &str {
-    judgement.runs[0].launch.env.get(LIBRARY_PATH).map_or("", String::as_str)
+    judgement.starts.direct.env.get(LIBRARY_PATH).map_or("", String::as_str)
 }
 
 fn plain_program(judgement: &Judgement) -> Process {
     Process::start(
         &judgement.site.loader,
         None,
-        &Environment::from([(LIBRARY_PATH.to_owned(), library_path(judgement).to_owned())]),
+        &Environment::from_iter([(LIBRARY_PATH.to_owned(), library_path(judgement).to_owned())]),
     )
     .process
 }

@@ -11,7 +11,7 @@ use crate::base::compression::decompress;
 use crate::base::path;
 use crate::base::text::{from_name, listed};
 use crate::index::Ownership;
-use crate::index::elf::{Binary, Elf, summarise_at};
+use crate::index::elf::{Binary, Elf, Reading, summarise_at};
 use crate::lint::Judgement;
 use crate::rootfs::{Change, FileBody};
 use crate::stack::{Component, Nccl, PluginKind};
@@ -53,8 +53,8 @@ impl Supplied {
             left = left
                 .checked_sub(reader.take(left + 1).read_to_end(&mut bytes)? as u64)
                 .context("its libraries are over the limit of 2 GiB")?;
-            let binary =
-                summarise_at(&|offset, buffer| (&bytes[offset as usize..]).read_exact(buffer), bytes.len() as u64)?;
+            let read_at = |offset, buffer: &mut [u8]| (&bytes[offset as usize..]).read_exact(buffer);
+            let binary = summarise_at(&read_at, bytes.len() as u64, Reading::Whole)?;
             Ok(Change::File { body: FileBody { bytes: bytes.into(), binary }, owner: Ownership::root(0o644) })
         };
         let is_library = |name: &str| path::file_name(name).starts_with("lib") && path::file_name(name).contains(".so");

@@ -141,8 +141,11 @@ impl Action {
                 [old.clone(), without(&split(value), &old)].concat().join(&separator.to_string())
             }
             Self::EnvRemove { value, .. } if env.contains_key(name) => without(&old, &split(value)).join(":"),
-            _ => return drop(env.remove(name)),
+            _ => return env.settle(name, None),
         };
+        if matches!(self, Self::EnvSet { .. }) {
+            env.settle(name, None);
+        }
         env.insert(name.to_owned(), value);
     }
 }

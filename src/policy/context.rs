@@ -3,7 +3,8 @@
 use std::cell::{Cell, OnceCell};
 use std::rc::Rc;
 
-use super::{Action, Policy};
+use super::{Action, Detail, Policy};
+use crate::base::doubt::{Doubt, Doubts};
 use crate::base::path;
 use crate::base::text::shortened;
 use crate::image::Image;
@@ -30,9 +31,13 @@ pub struct Context<'a> {
     pub launch: &'a Launch,
     /// The launch that the user described. Rules on ENV judge this one, whatever a profile script does to `PATH`.
     pub described: &'a Launch,
+    /// Before any script has run.
+    pub direct: &'a Launch,
     pub stacks: &'a [Stack],
     /// Why a stack may be missing from them.
-    pub doubts: &'a [String],
+    pub doubts: &'a [Doubt],
+    /// For doubts that may hide a fault, and that do not bear on those which were found.
+    pub aside: Doubts,
     pub current: usize,
     /// Whether the check has looked at the stack, so that its answer is about that stack alone.
     pub asked: Rc<Cell<bool>>,
@@ -50,6 +55,16 @@ impl<'a> Context<'a> {
 
     pub fn stack_if_asked(&self) -> Option<&'a Stack> {
         self.stacks.get(self.current).filter(|_| self.asked.get())
+    }
+
+    /// Judges things one by one, so that a doubt about one does not touch the others.
+    pub fn each<T>(&self, things: impl IntoIterator<Item = T>, judge: impl Fn(T) -> Option<Detail>) -> Vec<Detail> {
+        let one = |thing: T| {
+            let (fault, doubts) = self.files().doubts.during(|| judge(thing));
+            self.aside.raise_all(doubts.iter().filter(|_| fault.is_none()));
+            fault.map(|fault| Detail { doubts, ..fault })
+        };
+        things.into_iter().filter_map(one).collect()
     }
 
     /// The stack and its NCCL, if it gets as far as running that.
@@ -109,11 +124,16 @@ impl<'a> Context<'a> {
     /// The copies of a component that this stack runs with: those it has loaded, or else the one that it would get.
     pub fn live(&self, component: &Component) -> Vec<Installed> {
         let stack = self.stack();
-        let loaded = stack.map(|stack| stack.loaded(&component.name)).unwrap_or_default();
-        let in_image = self.site.inventory.of(&component.name).next().is_some();
-        if !loaded.is_empty() || !in_image || component.collectives.is_some() && stack.is_some() {
-            return loaded;
+        let loaded =
+            self.files().doubts.answer(|| stack.map(|stack| stack.loaded(&component.name)).unwrap_or_default());
+        if !loaded.guess().is_empty() || component.collectives.is_some() && stack.is_some() {
+            return loaded.into_value();
         }
+        // What the image does not have cannot load, however unsure the search is.
+        if self.site.inventory.of(&component.name).next().is_none() {
+            return Vec::new();
+        }
+        loaded.rely();
         let python = stack.and_then(|stack| stack.python.as_ref());
         let in_wheel = python
             .into_iter()

@@ -2,9 +2,14 @@
 
 use std::sync::Arc;
 
+use indexmap::IndexSet;
+
 use super::{Cure, Evidence, Fix, Rule, Severity};
+use crate::base::doubt::Doubt;
 use crate::image::Digest;
 use crate::stack::Start;
+
+const DOUBTS_SHOWN: usize = 3;
 
 /// One thing that a check found to be so.
 #[derive(Clone, Debug, Default)]
@@ -22,6 +27,8 @@ pub struct Detail {
     pub command: Option<String>,
     /// For a node: it stands for what could not be read, beside faults that are certain.
     pub is_unknown: bool,
+    /// Why it may not be so.
+    pub doubts: Vec<Doubt>,
 }
 
 impl Detail {
@@ -86,6 +93,8 @@ pub struct Finding {
     /// Best first, and not yet proved.
     pub fixes: Vec<Fix>,
     pub command: Option<String>,
+    /// Why it is unknown.
+    pub doubts: Vec<Doubt>,
 }
 
 impl Finding {
@@ -103,7 +112,19 @@ impl Finding {
             only_under: None,
             fixes: Vec::new(),
             command: detail.command,
+            doubts: Vec::new(),
         }
+    }
+
+    /// Says why it is unknown, and what would settle that.
+    pub fn doubt(&mut self, doubts: impl IntoIterator<Item = Doubt>) {
+        self.doubts = doubts.into_iter().collect::<IndexSet<_>>().into_iter().collect();
+        let (shown, rest) = self.doubts.split_at(self.doubts.len().min(DOUBTS_SHOWN));
+        let whys = shown.iter().map(|doubt| format!("not known: {}", doubt.why));
+        let more = (!rest.is_empty()).then(|| format!("and {} more, which --format json lists", rest.len()));
+        let helps: IndexSet<_> =
+            shown.iter().filter_map(|doubt| Some(format!("to settle it, {}", doubt.help.as_ref()?))).collect();
+        self.evidence.extend(whys.chain(more).chain(helps).map(Evidence::line));
     }
 
     /// Baselines store it, so how it is made must never change.

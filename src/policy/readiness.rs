@@ -23,19 +23,25 @@ pub enum Readiness {
 }
 
 impl Readiness {
+    /// Unknown if a doubt stands behind it.
     pub fn of(stack: &Stack, fabric: &Fabric) -> Self {
-        let (selected, asked) =
-            (stack.net.selected(), stack.settings.values.get(NET_NAME).map(|setting| setting.value.to_lowercase()));
+        let (cell, doubts) = stack.process.guess().loader.files.doubts.during(|| Self::guess(stack, fabric));
+        if doubts.is_empty() { cell } else { Self::Unknown }
+    }
+
+    fn guess(stack: &Stack, fabric: &Fabric) -> Self {
+        if !stack.root.is_ok() {
+            return Self::Fails;
+        }
+        let selected = stack.net.selected();
+        let asked = stack.settings.get(NET_NAME).map(str::to_lowercase);
         let tcp = if asked.as_ref().is_some_and(|name| name != "socket") && (selected.is_none() || !fabric.built_in) {
             Self::Fails
         } else {
             Self::TcpFallback
         };
         match selected.map(|plugin| (plugin, plugin.serves(fabric))) {
-            _ if stack.outcome == Outcome::Unknown => Self::Unknown,
-            _ if stack.outcome == Outcome::Fails && (asked.as_deref() != Some("ib") || !stack.root.is_ok()) => {
-                Self::Fails
-            }
+            _ if stack.net.outcome() == Outcome::Fails && asked.as_deref() != Some("ib") => Self::Fails,
             Some((_, None)) => Self::Unknown,
             Some((_, Some(false))) if fabric.built_in => Self::WrongPlugin,
             Some((_, Some(false))) => tcp,

@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 use toml::Spanned;
 
 use super::check::{Check, Verdict};
-use super::{Action, Context, Cure, Detail, Evidence, Finding, Fix, Hit};
+use super::{Action, Context, Cure, Detail, Finding, Fix, Hit};
+use crate::base::doubt::{Doubt, Doubts};
 
 /// How much a finding matters.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
@@ -119,46 +120,41 @@ impl Rule {
         if matches!(self.require, Check::NetPlugin(_)) { "the net plugin" } else { self.id() }
     }
 
-    /// Runs it for each stack, or once if it asks about none.
-    pub fn run(&self, context: &Context) -> Vec<Hit> {
+    /// Runs it for each stack, or once if it asks about none. The doubts are those that may have hidden a fault.
+    pub fn run(&self, context: &Context) -> (Vec<Hit>, Vec<Doubt>) {
+        let collector = &context.files().doubts;
         let mut hits = Vec::new();
-        for at in 0..context.stacks.len().max(1) {
-            let context = context.for_stack(at);
-            let (verdict, mut doubts) =
-                context.site.files().doubting(|| self.verdict(&|check| check.verdict(&context)));
-            let stack = context.stack_if_asked();
-            // A stack that is in doubt has a finding of its own for that.
-            let is_in_doubt =
-                || stack.map_or(context.stacks, std::slice::from_ref).iter().any(|stack| !stack.doubts.is_empty());
-            let (details, undecided) = match verdict {
-                Verdict::Fail(details) => {
-                    doubts.extend(stack.iter().flat_map(|stack| stack.doubts.iter().cloned()));
-                    (details, !doubts.is_empty())
+        let ((), hiding) = context.aside.during(|| {
+            for at in 0..context.stacks.len().max(1) {
+                let context = context.for_stack(at);
+                let (verdict, doubts) = collector.during(|| self.verdict(collector, &|check| check.verdict(&context)));
+                let stack = context.stack_if_asked().map(|_| at);
+                let (details, is_undecided) = match verdict {
+                    Verdict::Fail(details) => (details, false),
+                    Verdict::Unknown(detail) => (vec![detail], true),
+                    Verdict::Pass(_) | Verdict::NotApplicable => {
+                        context.aside.raise_all(&doubts);
+                        (Vec::new(), false)
+                    }
+                };
+                for mut detail in details {
+                    detail.doubts.extend(doubts.iter().cloned());
+                    if !self.fix.is_empty() {
+                        detail.cure = Cure::Ready(vec![Fix::of_rule(self.fix.clone())]);
+                    }
+                    hits.push(Hit { unknown: is_undecided || !detail.doubts.is_empty(), detail, stack });
                 }
-                Verdict::Unknown(detail) => (vec![detail], true),
-                // What a check could not read may have hidden a fault.
-                Verdict::Pass(_) if !doubts.is_empty() && !is_in_doubt() => (vec![Detail::default()], true),
-                Verdict::Pass(_) | Verdict::NotApplicable => (Vec::new(), false),
-            };
-            for mut detail in details {
-                detail
-                    .evidence
-                    .extend(doubts.iter().take(2).map(|doubt| Evidence::line(format!("not known: {doubt}"))));
-                if !self.fix.is_empty() {
-                    detail.cure = Cure::Ready(vec![Fix::of_rule(self.fix.clone())]);
+                if stack.is_none() {
+                    break;
                 }
-                hits.push(Hit { detail, unknown: undecided, stack: stack.map(|_| at) });
             }
-            if stack.is_none() {
-                break;
-            }
-        }
-        hits
+        });
+        (hits, hiding)
     }
 
     /// For a subject that has no stacks.
     pub(super) fn run_once(self: &Arc<Self>, ask: &dyn Fn(&Check) -> Verdict) -> Vec<Finding> {
-        let (details, unknown) = match self.verdict(ask) {
+        let (details, unknown) = match self.verdict(&Doubts::default(), ask) {
             Verdict::Fail(details) => (details, false),
             Verdict::Unknown(detail) => (vec![detail], true),
             Verdict::Pass(_) | Verdict::NotApplicable => return Vec::new(),
@@ -175,14 +171,22 @@ impl Rule {
         details.into_iter().map(finding).collect()
     }
 
-    fn verdict(&self, ask: &dyn Fn(&Check) -> Verdict) -> Verdict {
-        match (self.when.as_ref().map(ask), || ask(&self.require)) {
-            (Some(Verdict::Fail(_) | Verdict::NotApplicable), _) => Verdict::NotApplicable,
-            (Some(Verdict::Unknown(why)), require) => match require() {
-                Verdict::Fail(_) | Verdict::Unknown(_) => Verdict::Unknown(why),
-                passed => passed,
-            },
-            (_, require) => require(),
+    /// If what it requires holds for sure, it does not matter whether the rule applies.
+    fn verdict(&self, doubts: &Doubts, ask: &dyn Fn(&Check) -> Verdict) -> Verdict {
+        let Some(when) = self.when.as_ref().map(|when| doubts.answer(|| ask(when))) else { return ask(&self.require) };
+        let is_ruled_out = matches!(when.guess(), Verdict::Fail(_) | Verdict::NotApplicable);
+        if is_ruled_out && when.doubts.is_empty() {
+            return Verdict::NotApplicable;
+        }
+        let require = doubts.answer(|| ask(&self.require));
+        let holds = matches!(require.guess(), Verdict::Pass(_) | Verdict::NotApplicable);
+        if holds && require.doubts.is_empty() {
+            return require.into_value();
+        }
+        match (when.into_value(), require.into_value()) {
+            _ if is_ruled_out => Verdict::NotApplicable,
+            (Verdict::Unknown(why), _) if !holds => Verdict::Unknown(why),
+            (_, require) => require,
         }
     }
 }

@@ -6,6 +6,7 @@ use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 
 use super::{Finding, ImageReport, Report, SCHEMA};
+use crate::base::doubt::{Doubt, Unjudged};
 use crate::base::toml_file::read_text;
 use crate::policy::Severity;
 
@@ -52,6 +53,10 @@ struct KnownFindings {
     /// A report that was made with a baseline is a whole baseline too.
     #[serde(default)]
     baselined: Vec<KnownFinding>,
+    #[serde(default)]
+    unjudged: Vec<Doubt>,
+    #[serde(default)]
+    unjudged_in_baseline: Vec<Doubt>,
 }
 
 #[derive(Deserialize)]
@@ -90,7 +95,7 @@ impl Baseline {
     pub fn apply(&self, report: &mut Report) {
         for image in &mut report.images {
             let known: Vec<_> = self.known_as(image).into_iter().map(|known| &known.had).collect();
-            image.baselined = set_aside(&known, &mut image.findings);
+            set_aside_in(&known, image);
         }
         for host in &mut report.hosts {
             // A baseline of one node serves for all that are like it.
@@ -108,7 +113,7 @@ impl Baseline {
                     == (&pod.kind, &pod.name, &pod.namespace, &pod.role, &pod.container, &pod.image.target)
             };
             let known: Vec<_> = self.pods.iter().filter(is_it).map(|known| &known.image.had).collect();
-            pod.image.baselined = set_aside(&known, &mut pod.image.findings);
+            set_aside_in(&known, &mut pod.image);
         }
     }
 
@@ -131,6 +136,14 @@ impl Baseline {
         }
         known
     }
+}
+
+fn set_aside_in(known: &[&KnownFindings], image: &mut ImageReport) {
+    image.baselined = set_aside(known, &mut image.findings);
+    image.drop_doubts_set_aside();
+    let doubts = || known.iter().flat_map(|known| known.unjudged.iter().chain(&known.unjudged_in_baseline));
+    let is_known = |entry: &mut Unjudged| entry.finding.is_none() && doubts().any(|old| old.why == entry.doubt.why);
+    image.unjudged_in_baseline = image.unjudged.extract_if(.., is_known).collect();
 }
 
 /// A finding is new if it is worse than before, or has spread to another stack.

@@ -6,6 +6,7 @@ use serde::Serialize;
 
 use super::page::{BAD, BOLD, DIM, GOOD, PLAIN, Page};
 use super::{Finding, Inspection, Library};
+use crate::base::doubt::Unjudged;
 
 #[derive(Serialize)]
 pub struct Difference {
@@ -17,6 +18,12 @@ pub struct Difference {
     settings: Vec<Changed>,
     pub new_findings: Vec<Finding>,
     gone_findings: Vec<Finding>,
+    /// In either image, where a difference may hide.
+    unjudged: Vec<Unjudged>,
+    #[serde(skip)]
+    pub has_new_doubts: bool,
+    #[serde(skip)]
+    remarks: Vec<String>,
 }
 
 #[derive(Serialize)]
@@ -70,6 +77,11 @@ fn loads(inspection: &Inspection, name: &str) -> [BTreeMap<String, String>; 2] {
     [answers.into_iter().filter_map(|(what, answer)| Some((what.to_owned(), answer?))).collect(), files.collect()]
 }
 
+fn unjudged(inspection: &Inspection) -> impl Iterator<Item = Unjudged> {
+    let image = &inspection.image;
+    image.unjudged.iter().map(|entry| entry.doubt.clone().about(format!("in {}, {}", image.reference, entry.what)))
+}
+
 impl Difference {
     pub fn between(before: &Inspection, after: &Inspection) -> Self {
         let stacks: BTreeSet<&String> = before.libraries.keys().chain(after.libraries.keys()).collect();
@@ -113,6 +125,13 @@ impl Difference {
             settings: changes(None, &settings(before), &settings(after)),
             new_findings: only_in(after, before),
             gone_findings: only_in(before, after),
+            unjudged: [before, after].into_iter().flat_map(unjudged).collect(),
+            has_new_doubts: after
+                .image
+                .unjudged
+                .iter()
+                .any(|new| before.image.unjudged.iter().all(|old| old.doubt != new.doubt)),
+            remarks: after.image.remarks(),
         }
     }
 
@@ -124,6 +143,7 @@ impl Difference {
                 (BOLD, &format!("{} → {}", it.before, it.after)),
                 (PLAIN, &format!("  {}  target {}", it.platform, it.target)),
             ]);
+            it.remarks.iter().for_each(|remark| page.spans(&[(DIM, remark)]));
             for changes in it.loads.chunk_by(|a, b| a.stack == b.stack).chain(it.settings.chunk_by(|_, _| true)) {
                 page.gap();
                 page.spans(&[(
@@ -159,6 +179,7 @@ impl Difference {
             {
                 page.heading(mark, finding.severity, finding.word(), &finding.rule, &finding.message);
             }
+            super::coverage::print(&mut page, "not judged", &it.unjudged);
         }
         page.finish()
     }

@@ -8,7 +8,7 @@ use super::model::Unread;
 use super::page::{BAD, BOLD, GOOD, PLAIN, Page, style_of};
 use super::section::{Mood, Table};
 use super::{Outcome, Report};
-use crate::base::text::{counted, listed};
+use crate::base::text::{counted, in_words, listed};
 use crate::base::version::Version;
 use crate::policy::{Readiness, Severity};
 
@@ -46,6 +46,7 @@ impl Report {
                 _ = fleet.nccl.entry(version.to_owned()).or_default().insert(image.reference.clone())
             });
             let judged = image.fabrics.iter().find(|fabric| fabric.judged);
+            fleet.unknown.extend((!image.unjudged.is_empty()).then(|| image.reference.clone()));
             for stack in &image.stacks {
                 let list = match (stack.outcome, judged.and_then(|fabric| stack.readiness.get(&fabric.target))) {
                     (Outcome::Fails, _) | (_, Some(Readiness::Fails)) => &mut fleet.fails,
@@ -99,6 +100,7 @@ pub(super) fn text(report: &Report, page: &mut Page) {
         let judged = image.fabrics.iter().find(|fabric| fabric.judged);
         let worst = image.stacks.iter().filter_map(|stack| stack.readiness.get(&judged?.target)).min();
         let faults = image.findings.iter().filter(|finding| finding.severity > Severity::Note || finding.unknown);
+        let gaps = image.section().unjudged().len();
         let platform = if image.platform == "linux/amd64" { String::new() } else { format!(" ({})", image.platform) };
         rows.push(vec![
             (
@@ -115,6 +117,7 @@ pub(super) fn text(report: &Report, page: &mut Page) {
                 listed(
                     faults
                         .map(|finding| format!("{}[{}]", finding.word(), finding.rule))
+                        .chain((gaps > 0).then(|| format!("{gaps} not judged")))
                         .collect::<indexmap::IndexSet<_>>(),
                     3,
                 ),
@@ -124,6 +127,11 @@ pub(super) fn text(report: &Report, page: &mut Page) {
     page.table("", &rows);
     if report.images.iter().any(|image| image.published_index.is_some()) {
         page.line("* judged by a published index, which is taken on trust");
+    }
+    let starts: BTreeSet<_> = report.images.iter().flat_map(|image| &image.judged.starts).collect();
+    if !starts.is_empty() {
+        let starts = in_words(starts.iter().map(|route| route.words()), 8);
+        page.line(&format!("judged under {starts}, in each environment; --format json says what was not, and why"));
     }
     page.gap();
     report.fleet_table().into_iter().for_each(|table| table.print(page));

@@ -14,6 +14,19 @@ pub fn github(report: &Report) -> String {
             commands += &format!("::{level} {}title={title}::{message}\n", at.unwrap_or_default());
         }
     }
+    // GitHub shows ten notices for a step, so the findings come first.
+    let mut notice = |title: &str, lines: &[String]| {
+        commands += &format!("::notice title={}::{}\n", property(title), data(&lines.join("\n")))
+    };
+    for section in report.sections() {
+        for entry in section.unjudged() {
+            notice(&format!("not judged in {}", section.title()), &entry.lines("not judged"));
+        }
+    }
+    report.skipped.iter().for_each(|entry| notice("skipped", &entry.lines("skipped")));
+    for section in report.sections().iter().filter(|section| !section.scope().is_empty()) {
+        notice(&format!("{}: {}", section.title(), section.tally().join(", ")), &section.scope());
+    }
     for error in &report.errors {
         commands += &format!("::error title=not judged::{}\n", data(&error.one_line()));
     }

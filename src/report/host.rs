@@ -125,6 +125,7 @@ impl HostReport {
             findings: &self.findings,
             waived: &self.waived,
             baselined: &self.baselined,
+            unjudged: &[],
             image: None,
             host: Some(self),
             is_partial: false,

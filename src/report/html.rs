@@ -30,5 +30,10 @@ fn class(mood: &Mood) -> &'static str {
 
 /// The worst that a section has.
 fn standing(section: &Section) -> &'static str {
-    section.findings.first().map_or(if section.is_partial { "unknown" } else { "good" }, |finding| finding.word())
+    section
+        .findings
+        .first()
+        .map_or(if section.is_partial || !section.unjudged.is_empty() { "unknown" } else { "good" }, |finding| {
+            finding.word()
+        })
 }

@@ -45,7 +45,7 @@ pub struct Sourced {
 
 impl Inspection {
     pub fn new(linter: &Linter, name: &str, subject: &Subject, judgement: &Judgement) -> Self {
-        let (site, run, config) = (&judgement.site, judgement.reported(), &subject.image.config);
+        let (site, run, config) = (&judgement.reported().site, judgement.reported(), &subject.image.config);
         let part = |name: &str, version: Option<String>, path: &str, live_in| Part {
             name: name.to_owned(),
             version,
@@ -83,7 +83,7 @@ impl Inspection {
                         &component.name,
                         package.version.as_ref().map(ToString::to_string),
                         &package.info,
-                        vec![python.prefix.clone()],
+                        vec![python.name.clone()],
                     )
                 }));
             }
@@ -164,6 +164,7 @@ impl Inspection {
                     (DIM, &format!("  ({})", setting.source)),
                 ]);
             }
+            super::coverage::print(&mut page, "not judged", &inspection.image.unjudged);
         }
         page.finish()
     }

@@ -7,6 +7,7 @@ use quick_junit::{NonSuccessKind, TestCase, TestCaseStatus, TestSuite};
 
 use super::Report;
 use super::section::Section;
+use crate::base::doubt::Unjudged;
 use crate::base::text::printable;
 use crate::lint::Rules;
 
@@ -14,6 +15,11 @@ use crate::lint::Rules;
 pub fn junit(report: &Report, rules: &Rules) -> Result<String> {
     let mut whole = quick_junit::Report::new("imglint");
     whole.add_test_suites(report.sections().iter().map(|section| suite(section, rules)));
+    if !report.skipped.is_empty() {
+        let mut suite = TestSuite::new("inputs");
+        add_gaps(&mut suite, "skipped", &Vec::from_iter(&report.skipped), rules);
+        whole.add_test_suite(suite);
+    }
     for error in &report.errors {
         let mut status = TestCaseStatus::non_success(NonSuccessKind::Error);
         status.set_message(error.one_line());
@@ -51,10 +57,29 @@ fn suite(section: &Section, rules: &Rules) -> TestSuite {
         }
         suite.add_test_case(case);
     }
+    add_gaps(&mut suite, "not judged", &section.unjudged(), rules);
+    if !section.scope().is_empty() {
+        suite.set_system_out(section.scope().join("\n"));
+    }
     if section.findings.is_empty() && !section.is_partial {
         let mut case = TestCase::new("no findings", TestCaseStatus::success());
         case.set_classname(section.title());
         suite.add_test_case(case);
     }
     suite
+}
+
+fn add_gaps(suite: &mut TestSuite, heading: &str, entries: &[&Unjudged], rules: &Rules) {
+    for (at, entry) in entries.iter().enumerate() {
+        let mut status = if rules.fail_on_unknown {
+            TestCaseStatus::non_success(NonSuccessKind::Failure)
+        } else {
+            TestCaseStatus::skipped()
+        };
+        let lines = entry.lines(heading);
+        status.set_type(heading).set_message(&lines[0]).set_description(lines.join("\n"));
+        let mut case = TestCase::new(format!("{heading} ({})", at + 1), status);
+        case.set_classname(suite.name.as_str());
+        suite.add_test_case(case);
+    }
 }

@@ -4,7 +4,7 @@
 
 use super::Report;
 use super::section::{Mood, NO_STACK, Table};
-use crate::base::text::printable;
+use crate::base::text::{counted, printable};
 
 pub fn markdown(report: &Report) -> String {
     let mut blocks = vec!["## imglint".to_owned()];
@@ -21,7 +21,12 @@ pub fn markdown(report: &Report) -> String {
             blocks.push(format!("**{}** {}{}", finding.word(), code(&finding.rule), at.unwrap_or_default()));
             blocks.push(fenced(&finding.lines()));
         }
+        blocks.extend(section.unjudged().iter().map(|entry| fenced(&entry.lines("not judged"))));
         blocks.extend(section.table().map(|it| table(&it)).or(section.image.map(|_| NO_STACK.to_owned())));
+    }
+    if !report.skipped.is_empty() {
+        blocks.push(format!("### {} skipped", counted(report.skipped.len(), "input")));
+        blocks.extend(report.skipped.iter().map(|entry| fenced(&entry.lines("skipped"))));
     }
     blocks.join("\n\n") + "\n"
 }

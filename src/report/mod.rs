@@ -1,6 +1,7 @@
 //! What is shown: one file for each kind of output.
 
 mod baseline;
+mod coverage;
 mod diff;
 mod dockerfile;
 mod fleet;

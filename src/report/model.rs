@@ -7,6 +7,7 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 use super::SCHEMA;
+use super::coverage::{Judged, unjudged_of};
 use super::fleet::Fleet;
 use super::host::HostReport;
 use super::pod::PodReport;
@@ -78,6 +79,8 @@ pub struct ImageReport {
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) lacks_env: bool,
     pub(crate) launch: Start,
+    #[serde(default)]
+    pub(crate) judged: Judged,
     /// What each kind of process loads.
     pub stacks: Vec<Stack>,
     /// Worst first.
@@ -86,6 +89,8 @@ pub struct ImageReport {
     pub(crate) unjudged: Vec<Unjudged>,
     pub(crate) waived: Vec<Finding>,
     pub(crate) baselined: Vec<Finding>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) unjudged_in_baseline: Vec<Unjudged>,
     pub(crate) fabrics: Vec<FabricColumn>,
     #[serde(skip)]
     pub(crate) traces: Traces,
@@ -297,11 +302,13 @@ impl ImageReport {
             process: None,
             lacks_env: false,
             launch: Start::Direct,
+            judged: Judged::default(),
             stacks: Vec::new(),
             findings: Vec::new(),
             unjudged: Vec::new(),
             waived: Vec::new(),
             baselined: Vec::new(),
+            unjudged_in_baseline: Vec::new(),
             fabrics: Vec::new(),
             traces: Traces::default(),
         }
@@ -322,7 +329,7 @@ impl ImageReport {
             title: column.title.clone(),
             judged: column.is_judged,
         };
-        Self {
+        let mut report = Self {
             reference: name.to_owned(),
             digest: if subject.implied.is_folder { String::new() } else { subject.image.digest.to_string() },
             platform: subject.image.platform.to_string(),
@@ -333,25 +340,29 @@ impl ImageReport {
                 .map(|(registry, layers)| Trusted { registry: registry.to_owned(), layers }),
             process: ProcessReport::of(judgement),
             lacks_env: subject.implied.lacks_env,
-            launch: run.launch.start,
+            launch: judgement.starts.start,
+            judged: Judged::of(judgement),
             stacks: run.stacks.iter().enumerate().map(|(at, stack)| Stack::new(stack, columns, at)).collect(),
             findings: findings.iter().map(|finding| Finding::in_image(finding, subject)).collect(),
-            unjudged: Vec::new(),
+            unjudged: unjudged_of(judgement),
             waived: waived.into_iter().map(Finding::waived).collect(),
             baselined: Vec::new(),
+            unjudged_in_baseline: Vec::new(),
             fabrics: columns.iter().map(fabric).collect(),
             traces: Traces::of(subject, judgement),
-        }
+        };
+        report.drop_doubts_set_aside();
+        report
     }
 }
 
 impl Stack {
     fn new(stack: &stack::Stack, columns: &[Column], at: usize) -> Self {
-        let outcome = match stack.outcome {
+        let outcome = match stack.outcome.guess() {
+            _ if !stack.outcome.doubts.is_empty() => Outcome::Unknown,
             stack::Outcome::Plugin => Outcome::Plugin,
             stack::Outcome::Builtin => Outcome::Builtin,
             stack::Outcome::Fails => Outcome::Fails,
-            stack::Outcome::Unknown => Outcome::Unknown,
         };
         let plugin = stack.net.selected().filter(|_| outcome == Outcome::Plugin);
         Self {

@@ -161,6 +161,7 @@ impl ImageReport {
 fn at_place(linter: &Linter, container: &Container, subject: &Subject, place: &Place) -> ImageReport {
     let mut judgement = linter.judge(subject, place, 1);
     if container.is_helper {
+        judgement.unjudged.clear();
         for finding in
             judgement.findings.iter_mut().filter(|finding| finding.severity > Severity::Note || finding.unknown)
         {
@@ -198,7 +199,7 @@ fn as_pod_settings(
     let after = fix.applied_to(&launch.env.iter().map(meant).collect());
     let setting = |name: &str| match after.get(name) {
         // A script would override the pod's value.
-        _ if launch.sources.contains_key(name) && !launch.is_given(name) => None,
+        _ if launch.sources.contains_key(name) && !launch.given.contains(name) => None,
         Some(value) if !value.contains(UNKNOWN) => Some(format!("set {name}={value} in the container's env")),
         None if container.variables_at.contains_key(name) && !image_env.contains_key(name) => {
             Some(format!("take {name} out of the container's env"))

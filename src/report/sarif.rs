@@ -46,6 +46,15 @@ pub fn sarif(report: &Report, policy: &Policy) -> Value {
         Err(_) => json!({ "id": id }),
     };
     let failures = report.errors.iter().map(|error| json!({ "level": "error", "message": message(&error.one_line()) }));
+    let notice = |level: &str, lines: Vec<String>| json!({ "level": level, "message": message(&lines.join("\n")) });
+    let mut notices: Vec<Value> =
+        report.skipped.iter().map(|entry| notice("warning", entry.lines("skipped"))).collect();
+    for section in report.sections() {
+        let titled = |lines: Vec<String>| [lines, vec![format!("for {}", section.title())]].concat();
+        notices.extend(section.unjudged().iter().map(|entry| notice("warning", titled(entry.lines("not judged")))));
+        notices
+            .extend(Some(section.scope()).filter(|lines| !lines.is_empty()).map(|lines| notice("note", titled(lines))));
+    }
     json!({
         "$schema": SCHEMA_URL,
         "version": "2.1.0",
@@ -57,7 +66,7 @@ pub fn sarif(report: &Report, policy: &Policy) -> Value {
             } },
             "invocations": [{
                 "executionSuccessful": report.errors.is_empty(),
-                "toolExecutionNotifications": failures.collect::<Value>(),
+                "toolExecutionNotifications": failures.chain(notices).collect::<Value>(),
             }],
             "results": results,
         }],

@@ -5,10 +5,12 @@ use super::host::HostReport;
 use super::page::{BAD, BOLD, GOOD, PLAIN, Page};
 use super::pod::PodReport;
 use super::{Finding, ImageReport, Report, Stack};
+use crate::base::doubt::Unjudged;
 use crate::base::text::{counted, listed, printable};
 use crate::policy::{Readiness, Severity};
 
-pub const NO_STACK: &str = "No stack: neither a plain program nor a Python environment finds an NCCL in this image.";
+pub const NO_STACK: &str =
+    "No NCCL: neither a plain program nor a Python environment finds one in this image, so no fabric was judged.";
 
 /// One thing that was judged, at one place.
 pub struct Section<'a> {
@@ -20,6 +22,7 @@ pub struct Section<'a> {
     pub findings: &'a [Finding],
     pub waived: &'a [Finding],
     pub baselined: &'a [Finding],
+    pub unjudged: &'a [Unjudged],
     pub image: Option<&'a ImageReport>,
     pub host: Option<&'a HostReport>,
     /// Part of it could not be judged, so that no findings does not mean clean.
@@ -59,6 +62,11 @@ impl Section<'_> {
         printable(&format!("{} ({})", self.name, self.about))
     }
 
+    /// Without what an unknown finding tells of already.
+    pub fn unjudged(&self) -> Vec<&Unjudged> {
+        self.unjudged.iter().filter(|entry| entry.finding.is_none()).collect()
+    }
+
     /// `2 errors`, `1 waived`
     pub fn tally(&self) -> Vec<String> {
         let count = |word: &str| self.findings.iter().filter(|finding| finding.word() == word).count();
@@ -72,7 +80,11 @@ impl Section<'_> {
         } else if parts.is_empty() {
             parts.push("no findings".into());
         }
-        let aside = [(self.waived.len(), "waived"), (self.baselined.len(), "in the baseline")];
+        let aside = [
+            (self.unjudged().len(), "not judged"),
+            (self.waived.len(), "waived"),
+            (self.baselined.len(), "in the baseline"),
+        ];
         parts.extend(aside.iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!("{count} {what}")));
         parts
     }
@@ -84,6 +96,12 @@ impl Section<'_> {
     /// What a reader must know to weigh the findings.
     pub fn remarks(&self) -> Vec<String> {
         self.image.map(ImageReport::remarks).unwrap_or_default()
+    }
+
+    /// The same as printable lines, for a format that has no readiness table to show that there is no NCCL.
+    pub fn scope(&self) -> Vec<String> {
+        let no_stack = self.image.filter(|image| image.stacks.is_empty()).map(|_| NO_STACK.to_owned());
+        self.remarks().into_iter().chain(no_stack).map(|line| printable(&line)).collect()
     }
 }
 
@@ -97,6 +115,7 @@ impl ImageReport {
             findings: &self.findings,
             waived: &self.waived,
             baselined: &self.baselined,
+            unjudged: &self.unjudged,
             image: Some(self),
             host: None,
             is_partial: false,
@@ -114,6 +133,7 @@ impl ImageReport {
         self.target_reason
             .iter()
             .cloned()
+            .chain(self.coverage())
             .chain(trusted)
             .chain(self.lacks_env.then(|| "a folder keeps no ENV; give the image's with --env or --env-file".into()))
             .collect()

@@ -3,7 +3,7 @@
 use super::model::FabricColumn;
 use super::page::{BOLD, DIM, GOOD, PLAIN, Page};
 use super::section::{NO_STACK, Section};
-use super::{Finding, ImageReport, Report};
+use super::{Finding, ImageReport, Report, coverage};
 use crate::base::text::listed;
 use crate::policy::{Readiness, Severity};
 use crate::stack::Start;
@@ -13,6 +13,7 @@ pub fn text(report: &Report, options: &str) -> String {
     let mut page = Page::default();
     if report.fleet.is_some() {
         super::fleet::text(report, &mut page);
+        coverage::print(&mut page, "skipped", &report.skipped);
         return page.finish();
     }
     for image in &report.images {
@@ -42,6 +43,7 @@ pub fn text(report: &Report, options: &str) -> String {
         body(&mut page, &section);
         summary(&mut page, &section, None);
     }
+    coverage::print(&mut page, "skipped", &report.skipped);
     page.finish()
 }
 
@@ -50,6 +52,7 @@ fn body(page: &mut Page, section: &Section) {
         page.gap();
         self::finding(page, finding, section.image.map_or(0, |image| image.stacks.len()));
     }
+    coverage::print(page, "not judged", section.unjudged());
     page.gap();
     match section.table() {
         Some(table) => table.print(page),
@@ -124,5 +127,8 @@ fn summary(page: &mut Page, section: &Section, options: Option<&str>) {
             shlex::try_quote(&section.name).unwrap_or_default()
         ));
     }
-    page.spans(&[(if serious == 0 && !section.is_partial { GOOD } else { BOLD }, &parts.join(", "))]);
+    page.spans(&[(
+        if serious == 0 && !section.is_partial && section.unjudged.is_empty() { GOOD } else { BOLD },
+        &parts.join(", "),
+    )]);
 }

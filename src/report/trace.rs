@@ -24,10 +24,10 @@ pub struct LayerRow {
 
 impl Traces {
     pub fn of(subject: &Subject, judgement: &Judgement) -> Self {
-        let site = &judgement.site;
+        let site = &judgement.reported().site;
         let searches = |stack: &Stack| {
             let nccl = stack.nccl.as_ref().and_then(|nccl| nccl.installed.component.library.as_ref());
-            let nccl = nccl.map_or_else(|| stack.root.clone(), |library| load_in(stack, library));
+            let nccl = nccl.map_or_else(|| stack.root.guess().clone(), |library| load_in(stack, library));
             let loads =
                 [&nccl].into_iter().chain(&stack.net.failures).chain(stack.net.opened.iter().map(|it| &it.load));
             loads.map(|load| (load.request.name.clone(), answer(site, &stack.name, load))).collect::<Vec<_>>()

@@ -3,14 +3,18 @@
 use std::collections::HashSet;
 use std::rc::Rc;
 
+use anyhow::{Result, bail};
 use serde::Serialize;
 
 use super::page::{BAD, BOLD, DIM, GOOD, PLAIN, Page};
+use crate::base::doubt::Doubt;
 use crate::base::path;
 use crate::base::text::nearest;
 use crate::lint::Judgement;
-use crate::loader::{Fault, Load, Mode, Process, Request, Step, Tried, Via};
+use crate::loader::{Environment, Fault, Load, Mode, Process, Request, Step, Tried, Via};
 use crate::stack::{Installed, Site, Stack};
+
+const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 #[derive(Serialize)]
 pub struct Why {
@@ -36,6 +40,9 @@ pub struct Answer {
     pub tried: Vec<Place>,
     pub lost: Vec<Loser>,
     dependencies: Vec<Dependency>,
+    /// Why the answer may be wrong.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    unknown: Vec<Doubt>,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -61,16 +68,23 @@ struct Dependency {
 }
 
 impl Why {
-    pub fn new(reference: &str, platform: String, judgement: &Judgement, library: &str) -> Self {
-        let (site, run) = (&judgement.site, judgement.reported());
-        let mut stacks: Vec<Answer> =
-            run.stacks.iter().map(|stack| answer(site, &stack.name, &load_in(stack, library))).collect();
-        if stacks.is_empty() {
-            stacks.push(answer(
-                site,
-                "a plain program",
-                &Process::start(&site.loader, None, &run.launch.env).process.open(library, 0, Mode::Local),
-            ));
+    pub fn new(reference: &str, platform: String, judgement: &Judgement, library: &str) -> Result<Self> {
+        let run = judgement.reported();
+        let (site, env) = (&run.site, &run.launch.env);
+        let doubted = |name: &str, work: &dyn Fn() -> Load| {
+            let (load, unknown) = site.files().doubts.during(work);
+            Answer { unknown, ..answer(site, name, &load) }
+        };
+        let stacks: Vec<Answer> = match program(site, env, library) {
+            Some(program) => vec![doubted(&program, &|| Process::start(&site.loader, Some(&program), env))],
+            None if run.stacks.is_empty() => {
+                let open = || Process::start(&site.loader, None, env).process.open(library, 0, Mode::Local);
+                vec![doubted("a plain program", &open)]
+            }
+            None => run.stacks.iter().map(|stack| doubted(&stack.name, &|| load_in(stack, library))).collect(),
+        };
+        if stacks.iter().all(|answer| answer.path.is_none()) {
+            refuse_package(site, library)?;
         }
         let is_absent = stacks.iter().all(|answer| answer.path.is_none() && answer.lost.is_empty());
         let names = || site.inventory.paths_starting("").map(|file| path::file_name(file));
@@ -78,14 +92,14 @@ impl Why {
             nearest(library, names().filter(|name| name.contains(library)))
                 .or_else(|| nearest(library, names()).filter(|(_, edits)| *edits <= 3))
         });
-        Self {
+        Ok(Self {
             reference: reference.to_owned(),
             platform,
             target: site.place.label(),
             library: library.to_owned(),
             nearest: nearest.flatten().map(|(name, _)| name.to_owned()),
             stacks,
-        }
+        })
     }
 
     pub fn text(answers: &[Self]) -> String {
@@ -103,17 +117,39 @@ impl Why {
     }
 }
 
+/// The program that a name or a path stands for, unless it is a library's.
+fn program(site: &Site, env: &Environment, name: &str) -> Option<String> {
+    let on_path =
+        env.get("PATH").map_or(DEFAULT_PATH, String::as_str).split(':').map(|folder| path::join(folder, name));
+    let mut places = name.contains('/').then(|| name.to_owned()).into_iter().chain(on_path);
+    let is_program =
+        |file: &String| site.files().elf(file).is_some_and(|(_, elf)| elf.interpreter.is_some() || !elf.shared);
+    places.find(is_program).filter(|_| !name.contains(".so"))
+}
+
+/// The loader never looks for a Python package, so no search of its could be shown.
+fn refuse_package(site: &Site, name: &str) -> Result<()> {
+    for python in site.inventory.pythons.iter().filter(|_| !name.contains('/')) {
+        let mut folders = python.sites.iter().map(|folder| path::join(folder, name));
+        if let Some(folder) = folders.find(|folder| site.files().is_folder(folder)) {
+            let example = python.libraries.iter().find(|library| path::is_within(library, &folder));
+            let help = example.map(|file| format!("\n  help: ask about one of its libraries by path, such as {file}"));
+            bail!("{name} is no library, but the Python package {folder}{}", help.unwrap_or_default());
+        }
+    }
+    Ok(())
+}
+
 /// The search that the stack really makes for this name. If it makes none, the one that NCCL would.
 pub(super) fn load_in(stack: &Stack, library: &str) -> Load {
+    let net = stack.net.guess();
     let loads = || {
-        stack
-            .net
-            .opened
+        net.opened
             .iter()
             .map(|plugin| &plugin.load)
-            .chain(&stack.net.failures)
-            .chain(&stack.modules)
-            .chain([&stack.root])
+            .chain(&net.failures)
+            .chain(stack.modules.iter().map(|module| module.guess()))
+            .chain([stack.root.guess()])
     };
     let inside = |load: &Load| {
         let objects = &load.process.objects;
@@ -130,11 +166,14 @@ pub(super) fn load_in(stack: &Stack, library: &str) -> Load {
         Some(Load { process: load.process.clone(), request, object, faults })
     };
     let asked = || stack.running().open(library, stack.nccl.as_ref().map_or(0, |nccl| nccl.object), Mode::Local);
-    loads()
-        .find(|load| load.request.name == library && !load.is_ok())
-        .cloned()
-        .or_else(|| loads().find_map(inside))
-        .unwrap_or_else(asked)
+    let failed = loads().find(|load| load.request.name == library && !load.is_ok()).cloned();
+    let load = failed.or_else(|| loads().find_map(inside)).unwrap_or_else(asked);
+    stack.root.rely();
+    if !stack.root.process.objects.iter().any(|object| Rc::ptr_eq(&object.request, &load.request)) {
+        stack.net.rely();
+        stack.modules.iter().for_each(|module| module.rely());
+    }
+    load
 }
 
 pub(super) fn answer(site: &Site, name: &str, load: &Load) -> Answer {
@@ -164,6 +203,7 @@ pub(super) fn answer(site: &Site, name: &str, load: &Load) -> Answer {
         tried: request.steps.iter().map(place).collect(),
         lost: copies.map(|copy| Loser { path: copy.clone(), reason: why_lost(site, load, copy) }).collect(),
         dependencies,
+        unknown: Vec::new(),
     }
 }
 
@@ -215,14 +255,13 @@ fn descend(process: &Process, object: usize, depth: usize, shown: &mut HashSet<u
     let needs = &process.objects[object].needs;
     let first_here: Vec<bool> =
         needs.iter().map(|(_, needed)| needed.is_none_or(|needed| shown.insert(needed))).collect();
-    for ((request, needed), is_first) in needs.iter().zip(first_here).filter(|(_, is_first)| *is_first) {
+    for ((request, needed), _) in needs.iter().zip(first_here).filter(|(_, is_first)| *is_first) {
         let found = needed.map(|needed| &process.objects[needed]);
         let via = found.and_then(|found| found.request.decisive()).map(|step| step.via.to_string());
         rows.push(Dependency { depth, name: request.name.clone(), path: found.map(|found| found.path.clone()), via });
-        needed
-            .filter(|_| is_first && depth < 64)
-            .into_iter()
-            .for_each(|needed| descend(process, needed, depth + 1, shown, rows));
+        if let Some(needed) = *needed {
+            stacker::maybe_grow(64 << 10, 1 << 20, || descend(process, needed, depth + 1, shown, rows));
+        }
     }
 }
 
@@ -238,7 +277,10 @@ fn show(page: &mut Page, answer: &Answer, library: &str) {
     let about = [&answer.component, &answer.origin].into_iter().flatten().cloned().collect::<Vec<_>>();
     about.iter().take(1).for_each(|_| page.line(&format!("  {}", about.join(", "))));
     answer.faults.iter().filter(|_| answer.path.is_some()).for_each(|fault| page.line(&format!("  {fault}")));
-    page.line(&format!("  asked for by {}; tried:", answer.requester));
+    answer.unknown.iter().for_each(|doubt| page.line(&format!("  not known: {}", doubt.why)));
+    if !answer.tried.is_empty() {
+        page.line(&format!("  asked for by {}; tried:", answer.requester));
+    }
     let row = |place: &Place| {
         vec![
             (DIM, place.via.clone()),

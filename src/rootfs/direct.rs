@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use super::Unread;
 use crate::index::CONTENT_LIMIT;
-use crate::index::elf::Binary;
+use crate::index::elf::{Binary, Reading};
 
 pub fn unread(path: &str) -> impl Fn(io::Error) -> Unread {
     move |error| Unread(format!("cannot read {path}: {error}"))
@@ -21,20 +21,21 @@ pub fn content(path: &str, size: u64, read: impl FnOnce() -> io::Result<Vec<u8>>
 
 /// By inode.
 #[derive(Default)]
-pub struct Summaries(Mutex<HashMap<u64, Result<Binary, Unread>>>);
+pub struct Summaries(Mutex<HashMap<(u64, Reading), Result<Binary, Unread>>>);
 
 impl Summaries {
     pub fn get(
         &self,
         path: &str,
         inode: u64,
+        reading: Reading,
         summarise: impl FnOnce() -> io::Result<Binary>,
     ) -> Result<Binary, Unread> {
         let known = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(summary) = known().get(&inode) {
+        if let Some(summary) = known().get(&(inode, reading)) {
             return summary.clone();
         }
         let summary = summarise().map_err(unread(path));
-        known().entry(inode).or_insert(summary).clone()
+        known().entry((inode, reading)).or_insert(summary).clone()
     }
 }

@@ -1,21 +1,19 @@
 //! Path resolution as the kernel does it, for one user and working folder.
 
-use std::cell::RefCell;
-use std::collections::BTreeSet;
-use std::rc::Rc;
 use std::sync::Arc;
 
 use super::{Kind, Node, Tree, Unread, User};
+use crate::base::doubt::{Doubt, Doubts};
 use crate::base::path;
 use crate::base::pattern::Glob;
 use crate::base::text::{UNKNOWN, from_name};
-use crate::index::elf::{Binary, Elf};
+use crate::index::elf::{Binary, Elf, OVER_LIMIT, Reading};
 
 const LINK_LIMIT: usize = 40;
 const PATH_LIMIT: usize = 4096;
 const GLOB_LIMIT: usize = 10_000;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Found {
     /// With every symlink resolved.
     pub path: String,
@@ -32,20 +30,19 @@ pub enum Miss {
     Unknown,
 }
 
-/// Whatever cannot be known is recorded as a doubt, and the work goes on as if it were absent. [`Files::doubting`]
-/// collects the doubts, and its caller must then answer "unknown".
+/// Whatever cannot be known raises a doubt, and the work goes on as if it were absent.
 #[derive(Clone)]
 pub struct Files {
     pub tree: Arc<dyn Tree>,
     pub user: User,
     pub working_folder: String,
-    doubts: Rc<RefCell<BTreeSet<String>>>,
+    pub doubts: Doubts,
 }
 
 impl Files {
     /// As root, in `/`.
     pub fn new(tree: Arc<dyn Tree>) -> Self {
-        Self { tree, user: User::root(), working_folder: "/".into(), doubts: Rc::default() }
+        Self { tree, user: User::root(), working_folder: "/".into(), doubts: Doubts::default() }
     }
 
     pub fn with_tree(&self, tree: Arc<dyn Tree>) -> Self {
@@ -56,19 +53,16 @@ impl Files {
         Self { user, ..self.clone() }
     }
 
-    pub fn doubt(&self, reason: impl Into<String>) {
-        self.doubts.borrow_mut().insert(reason.into());
+    pub fn doubt(&self, doubt: impl Into<Doubt>) {
+        self.doubts.raise(doubt);
     }
 
-    /// The result of `work`, and why it may be wrong.
-    pub fn doubting<T>(&self, work: impl FnOnce() -> T) -> (T, Vec<String>) {
-        let outer = self.doubts.take();
-        let result = work();
-        (result, self.doubts.replace(outer).into_iter().collect())
+    fn doubt_about(&self, path: &str, why: &str) {
+        self.doubt(Doubt::new(why).help(format!("give its content with --mount SOURCE:{path}")));
     }
 
-    fn known<T>(&self, result: Result<T, Unread>) -> Option<T> {
-        result.map_err(|Unread(reason)| self.doubt(reason)).ok()
+    fn known<T>(&self, path: &str, result: Result<T, Unread>) -> Option<T> {
+        result.map_err(|Unread(why)| self.doubt_about(path, &why)).ok()
     }
 
     pub fn resolve(&self, path: &str) -> Result<Found, Miss> {
@@ -117,7 +111,7 @@ impl Files {
                     (rest, position) = (format!("{target}{}", &rest[position - 1..]), 0);
                 }
                 Kind::Unknown(reason) => {
-                    self.doubt(reason);
+                    self.doubt_about(&next, reason);
                     return Err(Miss::Unknown);
                 }
                 _ => here = Found { path: next, node },
@@ -156,7 +150,8 @@ impl Files {
     }
 
     pub fn read(&self, path: &str) -> Option<Arc<[u8]>> {
-        self.known(self.tree.read(&self.open(path).ok().filter(|found| found.node.kind == Kind::File)?.path))
+        let found = self.open(path).ok().filter(|found| found.node.kind == Kind::File)?;
+        self.known(&found.path, self.tree.read(&found.path))
     }
 
     /// Byte for byte: a carriage return or a byte-order mark stays, as it does for the file's real reader.
@@ -165,7 +160,30 @@ impl Files {
     }
 
     pub fn binary(&self, found: &Found) -> Option<Binary> {
-        if found.node.kind == Kind::File { self.known(self.tree.binary(&found.path)) } else { Some(Binary::NotElf) }
+        if found.node.kind != Kind::File {
+            return Some(Binary::NotElf);
+        }
+        match self.known(&found.path, self.tree.binary(&found.path, Reading::Tables))? {
+            Binary::Elf(elf) if elf.is_unsearched && elf.is_told_by_markers(&found.path) => {
+                self.searched(&found.path, &elf).map(Binary::Elf)
+            }
+            Binary::Malformed { cause, .. } if cause == OVER_LIMIT => {
+                self.doubt(format!("{}: {cause}", found.path));
+                None
+            }
+            binary => Some(binary),
+        }
+    }
+
+    /// The summary with its markers, which may cost reading the whole file.
+    pub fn searched(&self, real_path: &str, elf: &Arc<Elf>) -> Option<Arc<Elf>> {
+        if !elf.is_unsearched {
+            return Some(Arc::clone(elf));
+        }
+        match self.known(real_path, self.tree.binary(real_path, Reading::Whole))? {
+            Binary::Elf(elf) => Some(elf),
+            _ => None,
+        }
     }
 
     /// The real path and summary of a well-formed ELF file.
@@ -181,7 +199,7 @@ impl Files {
         self.open(folder)
             .ok()
             .filter(|found| found.node.kind == Kind::Folder)
-            .and_then(|found| self.known(self.tree.list(&found.path)))
+            .and_then(|found| self.known(&found.path, self.tree.list(&found.path)))
             .unwrap_or_default()
     }
 

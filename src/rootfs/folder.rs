@@ -12,14 +12,12 @@ use std::sync::{Arc, OnceLock};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::direct::{Summaries, content, unread};
-use super::{Kind, Node, Tree, Unread};
+use super::{Kind, Node, Tree, Unread, holds_no_library};
 use crate::base::{path, text};
-use crate::index::elf::{Binary, summarise_at};
+use crate::index::elf::{Binary, Reading, summarise_at};
 use crate::index::{CONTENT_LIMIT, Ownership};
 
 const ENTRY_LIMIT: usize = 5_000_000;
-/// A container's root may have these mounted, and they hold no library.
-const KERNEL_FOLDERS: [&str; 3] = ["/proc", "/sys", "/dev"];
 
 pub struct Folder {
     /// The path in the tree that `source` has.
@@ -28,7 +26,7 @@ pub struct Folder {
     /// When set, a search of the whole tree enters only these folders, each down to this depth.
     pub reach: OnceLock<Vec<(String, usize)>>,
     /// The first thing that a search had to leave out.
-    pub gap: OnceLock<String>,
+    gap: OnceLock<String>,
     summaries: Summaries,
 }
 
@@ -61,7 +59,12 @@ impl Folder {
                 (text::from_name(entry.file_name().as_bytes()), entry.file_type().is_ok_and(|kind| kind.is_dir()))
             })
         };
-        fs::read_dir(self.outside(folder))?.take(ENTRY_LIMIT).map(entry).collect()
+        let entries: Vec<_> =
+            fs::read_dir(self.outside(folder))?.take(ENTRY_LIMIT).map(entry).collect::<Result<_, _>>()?;
+        if entries.len() == ENTRY_LIMIT {
+            return Err(io::Error::other(format!("it has more than the limit of {ENTRY_LIMIT} entries")));
+        }
+        Ok(entries)
     }
 }
 
@@ -117,7 +120,8 @@ impl Tree for Folder {
         while let Some((folder, depth)) = pending.pop() {
             let entries = self.entries(&folder).unwrap_or_else(|error| {
                 // What a running system keeps from us it keeps from the job too.
-                if reach.is_none() && error.kind() == ErrorKind::PermissionDenied {
+                let is_closed = reach.is_some() && error.kind() == ErrorKind::PermissionDenied;
+                if !is_closed && ![ErrorKind::NotFound, ErrorKind::NotADirectory].contains(&error.kind()) {
                     self.gap.get_or_init(|| unread(&folder)(error).0);
                 }
                 Vec::new()
@@ -130,7 +134,7 @@ impl Tree for Folder {
             for (name, is_folder) in entries {
                 let child = path::join(&folder, &name);
                 found.extend(wanted(&name).then(|| child.clone()));
-                if is_folder && depth > 1 && name != "__pycache__" && !KERNEL_FOLDERS.contains(&child.as_str()) {
+                if is_folder && depth > 1 && !holds_no_library(&child) {
                     pending.push((child, depth - 1));
                 }
             }
@@ -146,12 +150,16 @@ impl Tree for Folder {
         })
     }
 
-    fn binary(&self, file: &str) -> Result<Binary, Unread> {
+    fn binary(&self, file: &str, reading: Reading) -> Result<Binary, Unread> {
         let node = self.stat(file).ok_or_else(|| Unread(format!("{file} is gone")))?;
-        self.summaries.get(file, node.inode, || {
+        self.summaries.get(file, node.inode, reading, || {
             let opened = File::open(self.outside(file))?;
-            summarise_at(&|offset, buffer| opened.read_exact_at(buffer, offset), node.size)
+            summarise_at(&|offset, buffer| opened.read_exact_at(buffer, offset), node.size, reading)
         })
+    }
+
+    fn gaps(&self) -> Vec<Unread> {
+        self.gap.get().cloned().map(Unread).into_iter().collect()
     }
 
     fn origin(&self, _: &str) -> Option<String> {

@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 use super::{Kind, Node, Tree, Unread};
 use crate::base::path;
 use crate::base::text::shortened;
-use crate::index::elf::Binary;
+use crate::index::elf::{Binary, Reading};
 use crate::index::{
     CONTENT_LIMIT, Entry, EntryKind, FolderExtras, LayerIndex, Ownership, Summary, Wanted, check_entry_count,
 };
@@ -241,7 +241,7 @@ impl Tree for Merged {
         }
     }
 
-    fn binary(&self, file: &str) -> Result<Binary, Unread> {
+    fn binary(&self, file: &str, _: Reading) -> Result<Binary, Unread> {
         let (layer, entry) = self.file(file)?;
         let EntryKind::File { content: Some(content), .. } = &entry.kind else { return Ok(Binary::NotElf) };
         match &content.summary {

@@ -19,10 +19,10 @@ pub use overlay::{Change, FileBody, Overlay};
 pub use squashed::Squashed;
 pub use user::User;
 
-use crate::index::elf::Binary;
+use crate::index::elf::{Binary, Reading};
 use crate::index::{FolderExtras, Ownership};
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Node {
     pub kind: Kind,
     pub owner: Ownership,
@@ -45,6 +45,12 @@ pub enum Kind {
 #[derive(Clone, Debug)]
 pub struct Unread(pub String);
 
+/// A search of a folder does not enter these, so no form of an image counts what is in them. The runtime mounts over
+/// the kernel's.
+pub fn holds_no_library(folder: &str) -> bool {
+    ["/proc", "/sys", "/dev"].contains(&folder) || folder.ends_with("/__pycache__")
+}
+
 /// Paths are absolute and hold no symlink before their last part. [`Files`] resolves all others.
 pub trait Tree: Send + Sync {
     fn stat(&self, path: &str) -> Option<Node>;
@@ -57,7 +63,13 @@ pub trait Tree: Send + Sync {
 
     fn read(&self, file: &str) -> Result<Arc<[u8]>, Unread>;
 
-    fn binary(&self, file: &str) -> Result<Binary, Unread>;
+    /// A tree that has already searched its files gives the markers unasked.
+    fn binary(&self, file: &str, reading: Reading) -> Result<Binary, Unread>;
+
+    /// What `find` has had to leave out so far.
+    fn gaps(&self) -> Vec<Unread> {
+        Vec::new()
+    }
 
     /// Where a file came from, such as `layer 5: RUN install-efa.sh`.
     fn origin(&self, path: &str) -> Option<String>;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::{Change, Folder, Node, Overlay, Tree, Unread};
 use crate::base::path;
-use crate::index::elf::Binary;
+use crate::index::elf::{Binary, Reading};
 
 pub struct Mounted {
     below: Overlay,
@@ -54,8 +54,12 @@ impl Tree for Mounted {
         self.holder(file).read(file)
     }
 
-    fn binary(&self, file: &str) -> Result<Binary, Unread> {
-        self.holder(file).binary(file)
+    fn binary(&self, file: &str, reading: Reading) -> Result<Binary, Unread> {
+        self.holder(file).binary(file, reading)
+    }
+
+    fn gaps(&self) -> Vec<Unread> {
+        [self.below.gaps(), self.mounted.gaps()].concat()
     }
 
     fn origin(&self, path: &str) -> Option<String> {

@@ -8,7 +8,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::{Kind, Node, Tree, Unread};
 use crate::base::path;
-use crate::index::elf::Binary;
+use crate::index::elf::{Binary, Reading};
 use crate::index::{FolderExtras, Ownership};
 
 #[derive(Clone, Debug)]
@@ -136,8 +136,12 @@ impl Tree for Overlay {
         self.body(file).map_or_else(|| self.below.read(file), |body| Ok(Arc::clone(&body.bytes)))
     }
 
-    fn binary(&self, file: &str) -> Result<Binary, Unread> {
-        self.body(file).map_or_else(|| self.below.binary(file), |body| Ok(body.binary.clone()))
+    fn binary(&self, file: &str, reading: Reading) -> Result<Binary, Unread> {
+        self.body(file).map_or_else(|| self.below.binary(file, reading), |body| Ok(body.binary.clone()))
+    }
+
+    fn gaps(&self) -> Vec<Unread> {
+        self.below.gaps()
     }
 
     fn origin(&self, path: &str) -> Option<String> {

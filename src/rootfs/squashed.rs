@@ -12,7 +12,7 @@ use super::{Kind, Node, Tree, Unread};
 use crate::base::path;
 use crate::base::text::from_name;
 use crate::index::Ownership;
-use crate::index::elf::{Binary, summarise_at};
+use crate::index::elf::{Binary, Reading, summarise_at};
 use crate::source::Squashfs;
 
 pub struct Squashed {
@@ -89,10 +89,10 @@ impl Tree for Squashed {
         })
     }
 
-    fn binary(&self, path: &str) -> Result<Binary, Unread> {
+    fn binary(&self, path: &str, reading: Reading) -> Result<Binary, Unread> {
         let (at, file) = self.file(path)?;
-        self.summaries.get(path, at as u64, || {
-            summarise_at(&|offset, buffer| self.read_at(path, file, offset, buffer), file.file_len() as u64)
+        self.summaries.get(path, at as u64, reading, || {
+            summarise_at(&|offset, buffer| self.read_at(path, file, offset, buffer), file.file_len() as u64, reading)
         })
     }
 

@@ -3,25 +3,38 @@
 use super::Files;
 use crate::index::Ownership;
 
-#[derive(Clone, Debug)]
+const STRANGER: u32 = 1_000_650_000;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct User {
     pub uid: u32,
     pub groups: Vec<u32>,
-    /// From the passwd entry, if there is one.
+    /// These three are from the passwd entry, if there is one.
+    pub name: Option<String>,
     pub home: Option<String>,
+    pub shell: Option<String>,
 }
 
 impl User {
     pub const READ: u32 = 4;
+    pub const WRITE: u32 = 2;
     pub const SEARCH: u32 = 1;
 
     pub fn root() -> Self {
-        Self { uid: 0, groups: vec![0], home: None }
+        Self { uid: 0, groups: vec![0], name: None, home: None, shell: None }
     }
 
     /// An account that owns nothing in the image, as on a cluster that assigns its own ids.
     pub fn stranger() -> Self {
-        Self { uid: 1_000_650_000, groups: Vec::new(), home: None }
+        Self { uid: STRANGER, groups: Vec::new(), ..Self::root() }
+    }
+
+    pub fn is_stranger(&self) -> bool {
+        self.uid == STRANGER
+    }
+
+    pub fn login_shell(&self) -> &str {
+        self.shell.as_deref().filter(|shell| !shell.is_empty()).unwrap_or("/bin/sh")
     }
 
     /// `user[:group]`, each a name or a number. `None` when a name is not in the image.
@@ -56,7 +69,8 @@ impl User {
                     .or_else(|| known_groups.iter().find(|fields| fields[0] == group)?[2].parse().ok())?,
             ]
         };
-        Some(Self { uid, groups, home: account.and_then(|fields| fields.get(5).cloned()) })
+        let field = |at: usize| account.as_ref()?.get(at).cloned();
+        Some(Self { uid, groups, name: field(0), home: field(5), shell: field(6) })
     }
 
     pub fn may(&self, access: u32, owner: Ownership) -> bool {

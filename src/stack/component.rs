@@ -12,7 +12,7 @@ use crate::base::pattern::{Glob, Regex};
 use crate::base::text::unknown_name;
 use crate::base::toml_file::built_in;
 use crate::base::version::{Range, Version};
-use crate::index::elf::Elf;
+use crate::index::elf::{Elf, MORE_MARKERS};
 use crate::loader::Object;
 use crate::rootfs::Files;
 use crate::target::Pin;
@@ -44,6 +44,8 @@ pub struct Component {
     unmarked: Option<Range>,
     /// An extension module that links it belongs to the stack.
     pub brings_modules: bool,
+    /// A net plugin may be what loads it.
+    pub comes_with_plugin: bool,
     /// Its releases share a SONAME and differ in symbols, so another copy is no stand-in for a wheel's.
     pub wheel_must_win: bool,
     /// They mark a vendor's build, to which upstream's advisories do not apply.
@@ -213,6 +215,9 @@ pub struct Installed {
 impl Installed {
     pub fn at(files: &Files, real_path: &str, elf: &Arc<Elf>) -> Option<Self> {
         let component = Component::of(real_path, elf)?;
+        if elf.markers.iter().any(|marker| marker == MORE_MARKERS) {
+            files.doubt(format!("{real_path} has more marker strings than imglint keeps"));
+        }
         Some(Self {
             component,
             version: component.version_of(files, real_path, elf),

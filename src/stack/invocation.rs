@@ -9,6 +9,7 @@ use crate::base::path;
 use crate::image::Config;
 use crate::index::Ownership;
 use crate::index::elf::{Binary, is_shell_script};
+use crate::loader::Unsure;
 use crate::rootfs::{Change, FileBody, Files, Mounted, Overlay, User};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -26,7 +27,9 @@ pub struct Invocation {
     /// Each with its path, outer ones first.
     pub mounts: Vec<(String, Mount)>,
     /// What may set variables that we do not know of.
-    pub doubts: Vec<String>,
+    pub unsure: Vec<Unsure>,
+    /// Set on a container that only waits for an MPI launcher to start its ranks.
+    pub ranks: Option<Box<Ranks>>,
     /// A pod says itself which fabric it runs on, so the image's content implies none.
     pub is_pod: bool,
     /// Set when the image is what a running process sees.
@@ -40,6 +43,30 @@ pub struct Running {
     pub mapped: BTreeSet<String>,
 }
 
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Ranks {
+    /// `None` when it is in another object.
+    pub launcher: Option<MpiLauncher>,
+    /// Otherwise they start as by `kubectl exec`, with the container's variables.
+    pub over_ssh: bool,
+    /// MPICH's and Intel's launcher, which passes all variables on.
+    pub is_hydra: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct MpiLauncher {
+    pub invocation: Arc<Invocation>,
+    /// Its image, unless that is the worker's, and what that sets once it has been read.
+    pub other_image: Option<(String, Option<ImageStart>)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct ImageStart {
+    pub env: Vec<(String, String)>,
+    pub entrypoint: Vec<String>,
+    pub command: Vec<String>,
+}
+
 /// Empty lists leave the image's in place.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Command {
@@ -48,13 +75,22 @@ pub struct Command {
 }
 
 impl Command {
-    /// A new entrypoint drops the image's arguments too.
     pub fn words(&self, config: &Config) -> Vec<String> {
+        self.words_over(&config.entrypoint, &config.command)
+    }
+
+    /// A new entrypoint drops the image's arguments too.
+    pub fn words_over(&self, entrypoint: &[String], command: &[String]) -> Vec<String> {
         match (&self.entrypoint[..], &self.arguments[..]) {
-            ([], []) => [&config.entrypoint[..], &config.command].concat(),
-            ([], arguments) => [&config.entrypoint, arguments].concat(),
-            (entrypoint, arguments) => [entrypoint, arguments].concat(),
+            ([], []) => [entrypoint, command].concat(),
+            ([], arguments) => [entrypoint, arguments].concat(),
+            (own, arguments) => [own, arguments].concat(),
         }
+    }
+
+    /// The words that the entrypoint is given.
+    pub fn given<'a>(&'a self, config: &'a Config) -> &'a [String] {
+        if *self == Self::default() { &config.command } else { &self.arguments }
     }
 }
 
@@ -70,7 +106,7 @@ pub enum Mount {
 
 impl Mount {
     pub(super) fn onto(&self, files: &Files, at: &str) -> Files {
-        let (real, _) = files.doubting(|| mount_point(files, at));
+        let (real, _) = files.doubts.during(|| mount_point(files, at));
         let mut overlay = Overlay::new(Arc::clone(&files.tree), "mounted");
         match (self, real) {
             (Self::Local(source), Some(real)) => {

@@ -1,17 +1,20 @@
 //! How a process starts, and the environment that it gets that way.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
 use super::Site;
-use super::shell::Shell;
 use super::variables::is_relevant;
-use crate::base::path;
-use crate::base::text::UNKNOWN;
-use crate::image::Config;
-use crate::loader::{Environment, LIBRARY_PATH};
-use crate::target::DriverPlacement;
+use crate::base::doubt::{Doubt, Unjudged};
+use crate::loader::{CacheDoubt, Environment, LIBRARY_PATH, conf_entries};
+use crate::rootfs::Files;
+use crate::target::{DriverPlacement, Starter};
+
+const BY_USER: &str = "the launch's own setting";
+const BY_PROCESS: &str = "the environment";
+const BY_POD: &str = "the pod";
+pub(super) const BY_MPIRUN: &str = "mpirun";
 
 /// How the process in a container is started.
 #[derive(
@@ -22,7 +25,7 @@ pub enum Start {
     /// The runtime starts the program itself, with the image's ENV
     #[default]
     Direct,
-    /// A shell reads the profile scripts, BASH_ENV, ENV and the entrypoint first
+    /// A login shell reads the profile scripts and BASH_ENV, and then runs the entrypoint
     Shell,
 }
 
@@ -32,93 +35,142 @@ impl Start {
     }
 }
 
-#[derive(Clone, Debug, Default)]
+/// What runs before the job. Each route is a kind of direct start, or of shell start.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Route {
+    /// Nothing.
+    #[default]
+    Direct,
+    /// Root's login shell. pyxis leaves the entrypoint out.
+    Pyxis,
+    /// The same with `/bin/sh`, which a user gets whom the image does not know.
+    PyxisAsUser,
+    /// A command that is known in full, such as a pod's.
+    Command,
+    /// What an MPI launcher starts on a worker.
+    Ranks,
+    /// A login shell, then the entrypoint.
+    Login,
+    EnrootStart,
+    EnrootStartAsUser,
+    Entrypoint,
+}
+
+impl Route {
+    pub fn start(self) -> Start {
+        if self <= Self::PyxisAsUser { Start::Direct } else { Start::Shell }
+    }
+
+    /// Whether it is the start that the user described. `None` stands for any.
+    pub fn is_meant_by(self, start: Option<Start>) -> bool {
+        start.is_none_or(|start| start == self.start() && self != Self::Entrypoint)
+    }
+
+    pub fn words(self) -> &'static str {
+        match self {
+            Self::Direct => "a direct start",
+            Self::Pyxis => "pyxis",
+            Self::PyxisAsUser => "pyxis with sh",
+            Self::Command => "its command",
+            Self::Ranks => "the ranks that the launcher starts",
+            Self::Login => "a login shell",
+            Self::EnrootStart => "enroot start",
+            Self::EnrootStartAsUser => "enroot start with sh",
+            Self::Entrypoint => "the entrypoint",
+        }
+    }
+}
+
+#[derive(Clone, Default)]
 pub struct Launch {
-    pub start: Start,
+    pub route: Route,
     pub env: Environment,
     /// For variables that are not the image's ENV: the flag or the script line that set them.
     pub sources: BTreeMap<String, String>,
+    /// The variables that whoever starts the container sets, and neither the image's ENV nor one of its scripts.
+    pub given: BTreeSet<String>,
     /// Script lines whose outcome cannot be decided, and which this launch takes one way.
-    pub guesses: Vec<String>,
-    /// Script lines that may change anything, such as an `eval` of a command's output.
-    pub opaque: Vec<String>,
+    pub guesses: Vec<Doubt>,
+    /// What the scripts do that bears on no variable, and that imglint cannot follow.
+    pub unjudged: Vec<Unjudged>,
+    pub changes: Option<Changes>,
+}
+
+/// What the scripts leave otherwise than they found it, beside the variables.
+#[derive(Clone)]
+pub struct Changes {
+    /// As the job's user sees them, in its working folder.
+    pub files: Files,
+    /// In words, each change that the loader or NCCL may notice.
+    pub bearing: Vec<String>,
+    pub cache_doubts: Vec<CacheDoubt>,
 }
 
 impl Launch {
-    const BY_USER: &str = "the launch's own setting";
-    const BY_PROCESS: &str = "the environment";
-    const BY_POD: &str = "the pod";
-
+    /// Before any script has run.
     pub fn direct(site: &Site, image_env: &[(String, String)]) -> Self {
-        let overrides = &site.ground.invocation.env;
-        let source = if site.ground.invocation.is_pod { Self::BY_POD } else { Self::BY_USER };
-        let mut env: Environment = image_env.iter().chain(overrides).cloned().collect();
+        let invocation = &site.ground.invocation;
+        let mut env: Environment = image_env.iter().chain(&invocation.env).cloned().collect();
+        env.unsure.clone_from(&invocation.unsure);
         env.entry("HOME".into()).or_insert_with(|| site.files().user.home.clone().unwrap_or_else(|| "/".into()));
         if let DriverPlacement::OnPath(folder) = &site.place.runtime.driver {
-            let before = env.remove(LIBRARY_PATH).filter(|list| !list.is_empty());
-            env.insert(LIBRARY_PATH.into(), before.map_or_else(|| folder.clone(), |list| format!("{list}:{folder}")));
+            let list = library_path_with(site, &env, folder);
+            env.insert(LIBRARY_PATH.into(), list);
         }
-        let of_process = image_env
-            .iter()
-            .filter(|_| site.ground.invocation.running.is_some())
-            .map(|(name, _)| (name, Self::BY_PROCESS));
-        let sources = of_process.chain(overrides.iter().map(|(name, _)| (name, source)));
-        Self {
-            env,
-            sources: sources.map(|(name, source)| (name.clone(), source.to_owned())).collect(),
-            ..Self::default()
-        }
-    }
-
-    /// One launch for each way that the scripts can go. The first leaves out all that is undecidable.
-    pub fn through_shell(&self, site: &Site, config: &Config) -> Vec<Self> {
-        let mut shell = Shell::new(site, self);
-        if let Some(command) = &site.ground.invocation.command {
-            return shell.job_launches(&command.words(config));
-        }
-        shell.log_in();
-        shell.source_variable("BASH_ENV");
-        shell.source_variable("ENV");
-        shell.start(
-            if config.entrypoint.is_empty() { &config.command } else { &config.entrypoint },
-            !config.entrypoint.is_empty(),
-        );
-        shell.launches()
-    }
-
-    /// sshd drops the image's ENV. Its sessions get `/etc/environment` and the shell's own files.
-    pub fn over_ssh(&self, site: &Site) -> Vec<Self> {
-        let text = site.files().text("/etc/environment").unwrap_or_default();
-        let pairs = text.lines().filter_map(|line| line.trim().trim_start_matches("export ").split_once('='));
-        let mut env: Environment =
-            pairs.map(|(name, value)| (name.to_owned(), value.trim_matches(['"', '\'']).to_owned())).collect();
-        let home = site.files().user.home.clone().unwrap_or_else(|| "/".into());
-        env.insert("HOME".into(), home.clone());
-        let mut shell = Shell::new(site, &Self { env, ..Self::default() });
-        shell.log_in();
-        shell.source_once("/etc/bash.bashrc");
-        shell.source_once(&path::join(&home, ".bashrc"));
-        shell.launches()
+        let of_process = image_env.iter().filter(|_| invocation.running.is_some()).map(|(name, _)| (name, BY_PROCESS));
+        let of_user = invocation.env.iter().map(|(name, _)| (name, if invocation.is_pod { BY_POD } else { BY_USER }));
+        let sources: BTreeMap<String, String> =
+            of_process.chain(of_user).map(|(name, source)| (name.clone(), source.to_owned())).collect();
+        Self { env, given: sources.keys().cloned().collect(), sources, ..Self::default() }
     }
 
     pub fn relevant(&self) -> impl Iterator<Item = (&String, &String)> {
         self.env.iter().filter(|(name, _)| is_relevant(name))
     }
 
-    /// For each relevant variable whose value cannot be known, the line that made it so.
-    pub fn unknown_values(&self) -> impl Iterator<Item = String> {
-        self.relevant()
-            .filter(|(_, value)| value.contains(UNKNOWN))
-            .map(|(name, _)| format!("{} gives {name} a value that is not in the image", self.source(name)))
-    }
-
-    /// Whoever starts the container sets it, and neither the image's ENV nor a script.
-    pub fn is_given(&self, name: &str) -> bool {
-        [Self::BY_USER, Self::BY_PROCESS, Self::BY_POD].contains(&self.source(name))
+    /// Whether a stack would come out the same under both.
+    pub fn is_like(&self, other: &Self) -> bool {
+        let changes = |launch: &Self| {
+            launch
+                .changes
+                .as_ref()
+                .map(|it| (it.files.user.clone(), it.bearing.clone(), it.files.working_folder.clone()))
+        };
+        let is_doubted = |launch: &Self| {
+            launch.env.unsure.iter().filter(|it| it.may_cover(is_relevant)).cloned().collect::<Vec<_>>()
+        };
+        self.relevant().eq(other.relevant())
+            && self.env.get("HOME") == other.env.get("HOME")
+            && is_doubted(self) == is_doubted(other)
+            && changes(self) == changes(other)
     }
 
     /// Where a variable's value came from.
     pub fn source(&self, name: &str) -> &str {
         self.sources.get(name).map_or("ENV", String::as_str)
     }
+}
+
+/// Apptainer's `action_script.sh`, from 1.5 on: the image's own folders come before the driver's, even if only
+/// `ld.so.conf` names them.
+fn library_path_with(site: &Site, env: &Environment, driver_folder: &str) -> String {
+    let value = |name: &str| env.get(name).filter(|value| !value.is_empty()).cloned();
+    let is_apptainer = site.place.runtime.starter == Starter::Apptainer;
+    let of_ldconfig = || {
+        let libc = Some(site.loader.libc(None))
+            .filter(|libc| is_apptainer && libc.glibc.is_some() && libc.loader.is_some())?;
+        let listed =
+            conf_entries(site.files()).into_iter().map(|entry| entry.folder).chain(libc.default_folders.clone());
+        Some(listed.filter(|folder| site.files().is_folder(folder)).collect::<Vec<_>>().join(":"))
+            .filter(|list| !list.is_empty())
+    };
+    let around = |name: &str| value(name).filter(|_| is_apptainer);
+    let parts = [
+        around("PREPEND_LD_LIBRARY_PATH"),
+        value(LIBRARY_PATH).or_else(of_ldconfig),
+        Some(driver_folder.to_owned()),
+        around("APPEND_LD_LIBRARY_PATH"),
+    ];
+    parts.into_iter().flatten().collect::<Vec<_>>().join(":")
 }

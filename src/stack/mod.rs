@@ -7,9 +7,13 @@ mod launch;
 mod nccl;
 mod net;
 mod observed;
+mod programs;
 mod python;
 mod python_import;
+mod python_layout;
 mod reach;
+pub mod requirement;
+mod routes;
 mod settings;
 mod shell;
 mod site;
@@ -22,20 +26,21 @@ use std::rc::Rc;
 
 pub use component::{Component, Installed};
 pub use inventory::Inventory;
-pub use invocation::{Command, Invocation, Mount, Running};
-pub use launch::{Launch, Start};
+pub use invocation::{Command, Invocation, Mount, MpiLauncher, Ranks, Running};
+pub use launch::{Changes, Launch, Route, Start};
 pub use nccl::{Nccl, PluginKind};
 pub use net::{NET_NAME, Net, Plugin, Refusal};
 pub use observed::Observed;
+pub use programs::is_mpi;
 pub use python::{Package, Python};
 pub use reach::reach;
 pub use settings::{ConfigLine, Setting, Settings};
-pub use shell::is_mpi;
 pub use site::{Ground, Site};
 pub use stored_env::{APPTAINER_ENV, ENROOT_START, read_apptainer, read_enroot};
 
+use crate::base::doubt::{Answer, Unjudged};
 use crate::base::version::Version;
-use crate::loader::{Environment, Load, Mode, Object, Process};
+use crate::loader::{Environment, Load, Mode, Object, PRELOAD, Process};
 
 pub const SYSTEM: &str = "system";
 
@@ -45,78 +50,84 @@ pub enum Outcome {
     Plugin,
     Builtin,
     Fails,
-    Unknown,
 }
 
-/// What one kind of process loads.
+/// What one kind of process loads. Each fact has the doubts of those that it rests on.
 pub struct Stack {
     pub name: String,
     pub python: Option<Rc<Python>>,
     /// The load that brings NCCL, or the step before it that failed.
-    pub root: Load,
+    pub root: Answer<Load>,
     /// Extension modules that link NCCL, verbs, UCX or NVSHMEM, opened after the root.
-    pub modules: Vec<Load>,
+    pub modules: Vec<Answer<Load>>,
     /// With the root and the modules that loaded.
-    pub process: Process,
-    pub nccl: Option<Nccl>,
+    pub process: Answer<Process>,
+    pub nccl: Answer<Option<Nccl>>,
     /// One that a package opens beside the first, by a variable.
-    pub second_nccl: Option<Load>,
+    pub second_nccl: Answer<Option<Load>>,
     pub settings: Settings,
-    pub net: Net,
-    pub outcome: Outcome,
-    /// Why the outcome is unknown.
-    pub doubts: Vec<String>,
+    pub net: Answer<Net>,
+    pub outcome: Answer<Outcome>,
+    /// Modules that were not opened.
+    pub unjudged: Vec<Unjudged>,
 }
 
 impl Stack {
-    /// `None` when such a process has no use for NCCL.
+    /// `None` when such a process has no use for NCCL. If it may have, that raises a doubt.
     fn analyse(site: &Site, python: Option<&Rc<Python>>, env: &Environment) -> Option<Self> {
-        let (stack, mut doubts) = site.files().doubting(|| {
-            let started = Process::start(&site.loader, python.and_then(|python| python.interpreter.as_deref()), env);
-            let root = match python {
-                Some(python) => python_import::root(python, &started, env)?,
-                None => Some(open_by_name(&started.process))
-                    .filter(|load| load.request.decisive().is_some() || load.request.denied().is_some())?,
-            };
-            let root = if started.is_ok() { root } else { started };
-            let nccl = Nccl::of(&root);
-            let settings = Settings::read(site.files(), env, nccl.as_ref());
-            let (process, modules) = match python.filter(|_| root.is_ok()) {
-                Some(python) => python_import::modules(python, &root.process),
-                None => (root.process.clone(), Vec::new()),
-            };
-            let second_nccl = python.and_then(|python| python_import::second_copy(python, &process, env));
-            let running = nccl.as_ref().filter(|_| root.is_ok());
-            let net = running
-                .map(|nccl| Net::select(&process, nccl, &settings, site.place.fabric.as_ref()))
-                .unwrap_or_default();
-            let name = python.map_or(SYSTEM, |python| &python.prefix).to_owned();
-            Some(Self {
-                name,
-                python: python.cloned(),
-                root,
-                modules,
-                process,
-                nccl,
-                second_nccl,
-                settings,
-                outcome: net.outcome(),
-                net,
-                doubts: Vec::new(),
-            })
-        });
-        let Some(stack) = stack else {
-            // There may be a stack after all, and the caller must know.
-            doubts.into_iter().for_each(|doubt| site.files().doubt(doubt));
+        let doubts = &site.files().doubts;
+        let found = doubts.answer(|| open_root(site, python.map(|python| &**python), env));
+        let Some(load) = found.guess().clone() else {
+            found.rely();
             return None;
         };
-        doubts.splice(..0, site.doubts.iter().cloned());
-        Some(Self { outcome: if doubts.is_empty() { stack.outcome } else { Outcome::Unknown }, doubts, ..stack })
+        let nccl = doubts.answer(|| found.as_ref().and_then(Nccl::of));
+        let root = doubts.answer(|| {
+            found.rely();
+            load
+        });
+        let settings = Settings::read(site.files(), env, nccl.guess().as_ref());
+        let imported = match python.filter(|_| root.guess().is_ok()) {
+            Some(python) => python_import::modules(python, &root.guess().process),
+            None => python_import::Imported::none(&root.guess().process),
+        };
+        let process = doubts.answer(|| {
+            root.rely();
+            imported.process
+        });
+        let second_nccl =
+            doubts.answer(|| python.and_then(|python| python_import::second_copy(python, process.guess(), env)));
+        let running = || nccl.as_ref().filter(|_| root.is_ok());
+        let mut net =
+            doubts.answer(|| running().map(|nccl| Net::select(site, &process, nccl, &settings)).unwrap_or_default());
+        let fabric = site.place.fabric.as_ref();
+        let has_builtin = doubts.answer(|| {
+            running()
+                .is_some_and(|nccl| net.selected().is_none() && net::allows_builtin(&process, nccl, &settings, fabric))
+        });
+        net.guess_mut().has_builtin = *has_builtin.guess();
+        let outcome = doubts.answer(|| {
+            has_builtin.rely();
+            net.outcome()
+        });
+        Some(Self {
+            name: python.map_or(SYSTEM, |python| &python.name).to_owned(),
+            python: python.cloned(),
+            root,
+            modules: imported.loads,
+            process,
+            nccl,
+            second_nccl,
+            settings,
+            net,
+            outcome,
+            unjudged: imported.unjudged,
+        })
     }
 
     /// The process once NCCL has opened its net plugin.
     pub fn running(&self) -> &Process {
-        self.net.plugin().map_or(&self.process, |plugin| &plugin.load.process)
+        self.net.guess().plugin().map_or(&*self.process, |plugin| &plugin.load.process)
     }
 
     pub fn objects(&self) -> impl Iterator<Item = &Object> {
@@ -145,9 +156,38 @@ impl Stack {
                     self.second_nccl.iter().filter_map(|load| Installed::of(&load.process.loader.files, load.found()?)),
                 )
                 .collect(),
-            None => Installed::among(&self.process.loader.files, self.objects(), component),
+            None => {
+                let files = &self.process.loader.files;
+                let before_plugin =
+                    Installed::among(files, self.process.objects.iter().map(|object| &**object), component);
+                let may_come_with_plugin =
+                    Component::named(component).is_ok_and(|it| it.plugin.is_some() || it.comes_with_plugin);
+                if before_plugin.is_empty() && may_come_with_plugin {
+                    self.net.rely();
+                }
+                Installed::among(files, self.objects(), component)
+            }
         }
     }
+}
+
+fn open_root(site: &Site, python: Option<&Python>, env: &Environment) -> Option<Load> {
+    let doubts = &site.files().doubts;
+    let started =
+        doubts.answer(|| Process::start(&site.loader, python.and_then(|python| python.interpreter.as_deref()), env));
+    doubts.raise_all(python.iter().flat_map(|python| &python.doubts));
+    let root = match python {
+        Some(python) => python_import::root(python, started.guess(), env)?,
+        None => Some(open_by_name(&started.guess().process))
+            .filter(|load| load.request.decisive().is_some() || load.request.denied().is_some())?,
+    };
+    doubts.raise_all(&site.doubts);
+    // A preload that is not known matters if there is another NCCL for it to name.
+    let copies = site.inventory.installed.iter().filter(|it| it.component.collectives.is_some()).count();
+    if copies > 1 || site.loader.copies.is_none() {
+        env.read(PRELOAD, doubts);
+    }
+    Some(if started.is_ok() { root } else { started.into_value() })
 }
 
 /// NCCL as a plain program asks for it, or else RCCL.

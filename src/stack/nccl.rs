@@ -9,14 +9,15 @@ use serde::Deserialize;
 use super::{Component, Installed};
 use crate::base::toml_file::built_in;
 use crate::base::version::{Range, Version};
-use crate::index::elf::Elf;
+use crate::index::elf::{Elf, HIGHEST_ABI};
 use crate::loader::{Load, Mode, Process};
+use crate::rootfs::Files;
 
 pub(super) static DATA: LazyLock<Data> = LazyLock::new(|| built_in(include_str!("../../rules/nccl.toml")));
 
+/// These two are NCCL's own.
 const LIST_LIMIT: usize = 14;
 const ENTRY_LIMIT: usize = 255;
-const HIGHEST_ABI: u32 = 40;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -132,31 +133,29 @@ impl Nccl {
             Some(Self { installed: Installed::of(files, found)?, object })
         });
         let embedded = || {
-            let found = root.found()?;
-            let (component, version) = Component::all()
-                .iter()
-                .filter(|it| it.collectives.is_some())
-                .find_map(|it| Some((it, it.version_in(&found.elf)?)))?;
-            Some(Self {
-                installed: Installed {
-                    component,
-                    version: Some(version),
-                    path: found.path.clone(),
-                    elf: Arc::clone(&found.elf),
-                },
-                object: root.object?,
-            })
+            let found =
+                root.found().filter(|it| Component::of(&it.path, &it.elf).is_none_or(|it| it.collectives.is_none()))?;
+            Some(Self { installed: Self::linked_into(files, &found.path, &found.elf)?, object: root.object? })
         };
-        let nccl = embedded()
-            .filter(|embedded| {
-                Component::of(&embedded.installed.path, &embedded.installed.elf)
-                    .is_none_or(|it| it.collectives.is_none())
-            })
-            .or(shared)?;
+        let nccl = embedded().or(shared)?;
         if nccl.installed.version.is_none() && !nccl.installed.is_from_host() {
             files.doubt(format!("{} does not state its version", nccl.installed.path));
         }
         Some(nccl)
+    }
+
+    pub fn is_needed_by(elf: &Elf) -> bool {
+        let is_nccl =
+            |name: &str| Component::by_file_name(name).is_some_and(|component| component.collectives.is_some());
+        elf.needed.iter().any(|name| name.contains("ccl") && is_nccl(name))
+    }
+
+    /// The NCCL that is linked statically into a library.
+    pub fn linked_into(files: &Files, real_path: &str, elf: &Arc<Elf>) -> Option<Installed> {
+        let elf = files.searched(real_path, Some(elf).filter(|elf| !Self::is_needed_by(elf))?)?;
+        let mut collectives = Component::all().iter().filter(|it| it.collectives.is_some());
+        let (component, version) = collectives.find_map(|it| Some((it, it.version_in(&elf)?)))?;
+        Some(Installed { component, version: Some(version), path: real_path.to_owned(), elf })
     }
 
     /// A release that cannot be read is taken to be the newest.

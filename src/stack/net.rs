@@ -2,7 +2,7 @@
 
 use super::nccl::DATA;
 use super::variables::{Effect, FatalSetting, fatal_settings};
-use super::{Installed, Nccl, Outcome, PluginKind, Settings, verbs};
+use super::{Component, Installed, Nccl, Outcome, PluginKind, Settings, Site, verbs};
 use crate::base::pattern::Glob;
 use crate::loader::{Load, Mode, Process};
 use crate::target::Fabric;
@@ -15,7 +15,7 @@ pub struct Net {
     pub failures: Vec<Load>,
     /// The libraries that opened, up to the one that is selected.
     pub opened: Vec<Plugin>,
-    /// No plugin is selected, and `NCCL_NET` allows a built-in transport that can work.
+    /// No plugin is selected, and `NCCL_NET` allows a built-in transport that can work. Its doubts are the outcome's.
     pub has_builtin: bool,
 }
 
@@ -43,17 +43,30 @@ pub enum Refusal {
 }
 
 impl Net {
-    pub fn select(process: &Process, nccl: &Nccl, settings: &Settings, fabric: Option<&Fabric>) -> Self {
-        for names in nccl.names(PluginKind::Env, settings.get(PluginKind::Env.variable())) {
-            if let Some(found) =
-                nccl.open(process, PluginKind::Env, &names).last().filter(|load| load.is_ok()).and_then(Load::found)
-            {
-                process
-                    .loader
-                    .files
-                    .doubt(format!("{} answers NCCL's variable look-ups in place of the environment", found.path));
-            }
+    /// It leaves `has_builtin` to [`allows_builtin`].
+    pub fn select(site: &Site, process: &Process, nccl: &Nccl, settings: &Settings) -> Self {
+        let doubts = &site.files().doubts;
+        // However unsure the search is, it can only end at a file that is there.
+        let may_find = |start: &str| {
+            let is_plugin = |name: &str| name.contains(start) && Component::by_file_name(name).is_none();
+            site.loader.copies.is_none() || site.inventory.names().any(is_plugin)
+        };
+        let env_plugin = doubts.answer(|| {
+            let names = nccl.names(PluginKind::Env, settings.get(PluginKind::Env.variable()));
+            names.iter().find_map(|names| {
+                Some(nccl.open(process, PluginKind::Env, names).pop().filter(Load::is_ok)?.found()?.path.clone())
+            })
+        });
+        if let Some(file) = if may_find("ccl-env") { &*env_plugin } else { env_plugin.guess() } {
+            doubts.raise(format!("{file} answers NCCL's variable look-ups in place of the environment"));
         }
+        let net = doubts.answer(|| Self::search(process, nccl, settings));
+        let has_met_a_file =
+            !net.guess().opened.is_empty() || net.guess().failures.iter().any(|load| load.request.name.contains('/'));
+        if has_met_a_file || may_find("ccl") { net.into_value() } else { net.guess().clone() }
+    }
+
+    fn search(process: &Process, nccl: &Nccl, settings: &Settings) -> Self {
         let mut net = Self::default();
         for names in nccl.names(PluginKind::Net, settings.get(PluginKind::Net.variable())) {
             for load in nccl.open(process, PluginKind::Net, &names) {
@@ -64,17 +77,9 @@ impl Net {
                 }
             }
             if net.selected().is_some() {
-                return net;
+                break;
             }
         }
-        let verbs_work = || {
-            fabric.is_none_or(|fabric| fabric.built_in)
-                && !settings.is_on("NCCL_IB_DISABLE")
-                && verbs::open(process, nccl, settings).is_ok()
-        };
-        net.has_builtin = settings
-            .get(NET_NAME)
-            .is_none_or(|wanted| same_name(nccl, wanted, "Socket") || same_name(nccl, wanted, "IB") && verbs_work());
         net
     }
 
@@ -102,6 +107,18 @@ impl Net {
             None => Outcome::Fails,
         }
     }
+}
+
+/// Whether `NCCL_NET` allows a built-in transport that can work.
+pub fn allows_builtin(process: &Process, nccl: &Nccl, settings: &Settings, fabric: Option<&Fabric>) -> bool {
+    let verbs_work = || {
+        fabric.is_none_or(|fabric| fabric.built_in)
+            && !settings.is_on("NCCL_IB_DISABLE")
+            && verbs::open(process, nccl, settings).is_ok()
+    };
+    settings
+        .get(NET_NAME)
+        .is_none_or(|wanted| same_name(nccl, wanted, "Socket") || same_name(nccl, wanted, "IB") && verbs_work())
 }
 
 fn same_name(nccl: &Nccl, wanted: &str, name: &str) -> bool {

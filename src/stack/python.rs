@@ -1,12 +1,13 @@
 //! Finding Python environments: venvs, conda environments and the system interpreter.
 
-use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::LazyLock;
 
 use serde::Deserialize;
 
 use super::Component;
+use super::python_layout::Layout;
+use crate::base::doubt::{Doubt, Unjudged};
 use crate::base::path;
 use crate::base::pattern::{Glob, Regex};
 use crate::base::toml_file::built_in;
@@ -18,7 +19,7 @@ pub(super) static DATA: LazyLock<Data> = LazyLock::new(|| built_in(include_str!(
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub(super) struct Data {
-    not_environments: Vec<Glob>,
+    pub not_environments: Vec<Glob>,
     optional: Vec<Glob>,
     library_wheels: Vec<Glob>,
     pub open_by_name: Vec<String>,
@@ -46,7 +47,8 @@ pub(super) struct Torch {
 
 #[derive(Debug)]
 pub struct Python {
-    pub prefix: String,
+    /// Its prefix. Where a prefix has several versions of Python, all but the first have that added.
+    pub name: String,
     pub interpreter: Option<String>,
     /// The package folders on `sys.path`, in order.
     pub sites: Vec<String>,
@@ -55,6 +57,10 @@ pub struct Python {
     pub libraries: Vec<String>,
     /// Those of them that link NCCL, verbs, UCX or NVSHMEM.
     pub communicating: Vec<String>,
+    /// Why `sites` may lack a folder.
+    pub doubts: Vec<Doubt>,
+    /// Libraries that could not be read.
+    pub unread: Vec<Unjudged>,
 }
 
 #[derive(Clone, Debug)]
@@ -83,47 +89,37 @@ impl Package {
 impl Python {
     /// `sites` are all folders named `site-packages` or `dist-packages`. `libraries` must be sorted.
     pub fn discover(files: &Files, sites: &[String], libraries: &[String]) -> Vec<Rc<Self>> {
-        let mut prefixes = BTreeMap::<String, Vec<String>>::new();
-        for site in sites.iter().filter(|site| files.is_folder(site)) {
-            if let Some(prefix) = prefix_of(site).filter(|prefix| !Glob::any(&DATA.not_environments, prefix)) {
-                prefixes.entry(prefix.to_owned()).or_default().push(site.clone());
-            }
-        }
-        // pip's folder comes before the distribution's.
-        prefixes.values_mut().for_each(|sites| sites.sort_by_key(|site| !site.starts_with("/usr/local/")));
-        let environment = |(prefix, own): (&String, &Vec<String>)| {
-            let config = files.text(&path::join(prefix, "pyvenv.cfg")).unwrap_or_default();
-            let setting = |key: &str| {
-                config
-                    .lines()
-                    .filter_map(|line| line.split_once('='))
-                    .find(|(name, _)| name.trim() == key)
-                    .map(|(_, value)| value.trim())
-            };
-            let inherits =
-                setting("include-system-site-packages").is_some_and(|value| value.eq_ignore_ascii_case("true"));
-            let base = setting("home").filter(|_| inherits).and_then(|home| prefixes.get(path::parent(home)));
-            let mut sites = Vec::new();
-            for site in own.iter().chain(base.into_iter().flatten()).flat_map(|site| with_pth_entries(files, site)) {
-                if !sites.contains(&site) {
-                    sites.push(site);
-                }
-            }
-            let versioned = path::file_name(path::parent(&own[0]));
-            let candidates = [prefix.as_str(), "/usr/local", "/usr"].into_iter().flat_map(|prefix| {
-                [versioned, "python3", "python"].map(|name| path::join(prefix, &format!("bin/{name}")))
-            });
-            let libraries: Vec<_> = sites.iter().flat_map(|site| libraries_below(files, site, libraries)).collect();
-            Rc::new(Self {
-                prefix: prefix.clone(),
-                interpreter: candidates.into_iter().find(|candidate| files.elf(candidate).is_some()),
-                packages: sites.iter().flat_map(|site| Package::all_in(files, site)).collect(),
-                communicating: libraries.iter().filter(|library| communicates(files, library)).cloned().collect(),
-                libraries,
+        let layouts = files.doubts.during(|| Layout::all(files, sites)).0;
+        let environment = |layout: &Layout| {
+            let ((sites, interpreter), doubts) =
+                files.doubts.during(|| (layout.sys_path(files, &layouts), layout.interpreter(files)));
+            let mut python = Self {
+                name: layout.name.clone(),
+                interpreter,
                 sites,
-            })
+                packages: Vec::new(),
+                libraries: Vec::new(),
+                communicating: Vec::new(),
+                doubts,
+                unread: Vec::new(),
+            };
+            python.look_into_sites(files, libraries);
+            Rc::new(python)
         };
-        prefixes.iter().map(environment).collect()
+        layouts.iter().map(environment).collect()
+    }
+
+    fn look_into_sites(&mut self, files: &Files, libraries: &[String]) {
+        let ((), doubts) = files.doubts.during(|| {
+            self.packages = self.sites.iter().flat_map(|site| Package::all_in(files, site)).collect();
+            self.libraries = self.sites.iter().flat_map(|site| libraries_below(files, site, libraries)).collect();
+        });
+        self.doubts.extend(doubts);
+        for library in &self.libraries {
+            let (does, doubts) = files.doubts.during(|| communicates(files, library));
+            self.communicating.extend(does.then(|| library.clone()));
+            self.unread.extend(doubts.into_iter().map(|doubt| doubt.about(library)));
+        }
     }
 
     pub fn library_wheels() -> &'static [Glob] {
@@ -163,28 +159,6 @@ fn communicates(files: &Files, library: &str) -> bool {
         |name: &String| Component::by_file_name(name).is_some_and(|it| it.brings_modules || it.collectives.is_some());
     !Glob::any(&DATA.optional, path::file_name(library))
         && files.elf(library).is_some_and(|(_, elf)| elf.shared && elf.needed.iter().any(tracked))
-}
-
-/// For `<prefix>/lib/python3.X/site-packages`. Debian's interpreter in `/usr` also owns the `dist-packages` in
-/// `/usr/local`.
-fn prefix_of(site: &str) -> Option<&str> {
-    let (python, lib) = (path::parent(site), path::parent(path::parent(site)));
-    let prefix = (path::file_name(python).starts_with("python3") && ["lib", "lib64"].contains(&path::file_name(lib)))
-        .then(|| path::parent(lib))?;
-    Some(if prefix == "/usr/local" && site.ends_with("dist-packages") { "/usr" } else { prefix })
-}
-
-/// A site, then the other sites that its `.pth` files add.
-fn with_pth_entries(files: &Files, site: &str) -> Vec<String> {
-    let texts = files
-        .list(site)
-        .into_iter()
-        .filter(|name| name.ends_with(".pth"))
-        .filter_map(|name| files.text(&path::join(site, &name)));
-    let added = texts.flat_map(|text| {
-        text.lines().map(str::trim_end).filter(|line| line.starts_with('/')).map(str::to_owned).collect::<Vec<_>>()
-    });
-    [site.to_owned()].into_iter().chain(added.filter(|folder| files.is_folder(folder)).take(64)).collect()
 }
 
 /// Also follows package folders that are symlinks, down to `nvidia/<name>`.

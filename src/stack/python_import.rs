@@ -3,21 +3,27 @@
 use std::collections::HashSet;
 
 use super::python::DATA;
-use super::{Component, Python, open_by_name};
+use super::{Component, Nccl, Python, open_by_name};
+use crate::base::doubt::{Answer, Doubt, Unjudged};
 use crate::base::path;
 use crate::base::text::UNKNOWN;
-use crate::index::elf::Elf;
 use crate::loader::{Environment, Fault, Load, Mode, Process};
 use crate::rootfs::User;
 
-const MODULE_LIMIT: usize = 200;
+const MODULE_LIMIT: usize = 1000;
+const WHEEL_LIMIT: usize = 64;
 
-fn is_collectives(name: &str) -> bool {
-    name.contains("ccl") && Component::by_file_name(name).is_some_and(|component| component.collectives.is_some())
+/// The process with an environment's modules in it.
+pub struct Imported {
+    pub process: Process,
+    pub loads: Vec<Answer<Load>>,
+    pub unjudged: Vec<Unjudged>,
 }
 
-fn needs_nccl(elf: &Elf) -> bool {
-    elf.needed.iter().any(|name| is_collectives(name))
+impl Imported {
+    pub fn none(process: &Process) -> Self {
+        Self { process: process.clone(), loads: Vec::new(), unjudged: Vec::new() }
+    }
 }
 
 /// The load that brings NCCL: torch's library, else the first library that needs it, else NCCL itself.
@@ -32,20 +38,17 @@ pub fn root(python: &Python, started: &Load, env: &Environment) -> Option<Load> 
         .filter(|folder| folder.starts_with('/') && !folder.contains(UNKNOWN));
     let sys_path: Vec<&str> = extra.chain(python.sites.iter().map(String::as_str)).collect();
     let in_sites = |relative: &'static String| python.sites.iter().map(move |site| path::join(site, relative));
-    let embeds_nccl = |elf: &Elf| {
-        Component::all().iter().any(|component| component.collectives.is_some() && component.version_in(elf).is_some())
-    };
-    if let Some(torch) = DATA
-        .torch
-        .roots
-        .iter()
-        .flat_map(in_sites)
-        .find(|root| as_root.elf(root).is_some_and(|(_, elf)| needs_nccl(&elf) || embeds_nccl(&elf)))
-    {
+    if let Some(torch) = DATA.torch.roots.iter().flat_map(in_sites).find(|root| {
+        as_root
+            .elf(root)
+            .is_some_and(|(real, elf)| Nccl::is_needed_by(&elf) || Nccl::linked_into(&as_root, &real, &elf).is_some())
+    }) {
         return Some(import_torch(python, &sys_path, process, &torch));
     }
-    if let Some(first) =
-        python.communicating.iter().find(|library| as_root.elf(library).is_some_and(|(_, elf)| needs_nccl(&elf)))
+    if let Some(first) = python
+        .communicating
+        .iter()
+        .find(|library| as_root.elf(library).is_some_and(|(_, elf)| Nccl::is_needed_by(&elf)))
     {
         return Some(open_with_wheels(python, process, first));
     }
@@ -73,8 +76,13 @@ fn import_torch(python: &Python, sys_path: &[&str], started: &Process, root: &st
     let script = files.text(&path::join(package, "__init__.py")).unwrap_or_default();
     let cuda = python.cuda_version(files).map_or(0, |version| version.major());
     let preload = |mut process: Process| {
-        for found in torch.preload_list.0.captures_iter(&script).take(64) {
+        let mut seen = HashSet::new();
+        for found in torch.preload_list.0.captures_iter(&script) {
             let (wheel, name) = (&found[1], &found[2]);
+            if seen.insert(found[0].to_owned()) && seen.len() > WHEEL_LIMIT {
+                files.doubt(format!("torch preloads more than the limit of {WHEEL_LIMIT} libraries"));
+                break;
+            }
             let patterns = sys_path.iter().flat_map(|site| {
                 [
                     format!("{site}/nvidia/{wheel}/lib/{name}"),
@@ -116,7 +124,14 @@ fn open_with_wheels(python: &Python, process: &Process, library: &str) -> Load {
                 Fault::Unloadable(request) if request.decisive().is_none() => python.library(&request.name),
                 _ => None,
             });
-            let Some(wheel) = supplied.filter(|_| *budget > 0) else { return load };
+            let Some(wheel) = supplied else { return load };
+            if *budget == 0 {
+                process
+                    .loader
+                    .files
+                    .doubt(format!("{library} needs more than the limit of {WHEEL_LIMIT} wheels' libraries"));
+                return load;
+            }
             *budget -= 1;
             match open(python, &process, wheel, budget) {
                 opened if opened.is_ok() => process = opened.process,
@@ -124,39 +139,49 @@ fn open_with_wheels(python: &Python, process: &Process, library: &str) -> Load {
             }
         }
     }
-    open(python, process, library, &mut 32)
+    let mut budget = WHEEL_LIMIT;
+    open(python, process, library, &mut budget)
 }
 
-/// Opens the other libraries that link NCCL, verbs, UCX or NVSHMEM. Returns the process with those that loaded.
-pub fn modules(python: &Python, root: &Process) -> (Process, Vec<Load>) {
-    let (mut process, mut loads, files) = (root.clone(), Vec::new(), &root.loader.files);
+/// Opens the other libraries that link NCCL, verbs, UCX or NVSHMEM.
+pub fn modules(python: &Python, root: &Process) -> Imported {
+    let files = &root.loader.files;
+    let mut imported = Imported::none(root);
     let mut seen: HashSet<String> = root.objects.iter().map(|object| object.path.clone()).collect();
-    for library in python.communicating.iter().take(MODULE_LIMIT) {
+    for (at, library) in python.communicating.iter().enumerate() {
+        if at == MODULE_LIMIT {
+            let doubt = Doubt::new(format!(
+                "{} has more than the limit of {MODULE_LIMIT} libraries that communicate",
+                python.name
+            ));
+            imported.unjudged.push(doubt.about(format!("{library} and {} more", python.communicating.len() - at - 1)));
+            break;
+        }
         let Some((real, elf)) = files.elf(library) else { continue };
         if Component::of(&real, &elf).is_some_and(|component| component.brings_modules) || !seen.insert(real) {
             continue;
         }
-        let load = open_with_wheels(python, &process, library);
+        let answer = files.doubts.answer(|| open_with_wheels(python, &imported.process, library));
+        let load = answer.guess();
         let stem = path::file_name(library).split('.').next().unwrap_or_default();
         // Python's own symbols, or those of a sibling that we did not open, may be all that it lacks.
         let mapped = load.faults.iter().all(|fault| matches!(fault, Fault::Symbols { .. }));
         if mapped {
-            process = load.process.clone();
+            imported.process = load.process.clone();
         }
         // Any other library that fails is a backend that nobody may want.
-        if mapped || needs_nccl(&elf) || elf.exports(&format!("PyInit_{stem}")) {
-            loads.push(load);
+        if mapped || Nccl::is_needed_by(&elf) || elf.exports(&format!("PyInit_{stem}")) {
+            imported.loads.push(answer);
         }
     }
-    (process, loads)
+    imported
 }
 
 pub fn second_copy(python: &Python, process: &Process, env: &Environment) -> Option<Load> {
     let installed = |name: &str| python.packages.iter().any(|package| package.name == name);
-    let library = DATA
-        .second_copy
-        .iter()
-        .filter(|copy| installed(&copy.package))
-        .find_map(|copy| env.get(&copy.variable).filter(|value| !value.is_empty()))?;
+    let library =
+        DATA.second_copy.iter().filter(|copy| installed(&copy.package)).find_map(|copy| {
+            env.read(&copy.variable, &process.loader.files.doubts).filter(|value| !value.is_empty())
+        })?;
     Some(process.open(library, 0, Mode::Local))
 }

@@ -4,13 +4,15 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use super::invocation::mount_point;
-use super::{Inventory, Invocation, Stack};
+use super::{Changes, Inventory, Invocation, Mount, Stack};
+use crate::base::doubt::Doubt;
 use crate::base::path;
+use crate::base::pattern::Glob;
 use crate::index::Ownership;
 use crate::index::elf::{Binary, Elf};
-use crate::loader::{Bindings, Environment, Loader, ldconfig};
+use crate::loader::{Bindings, CONF_FILE, CacheDoubt, Environment, Loader, ldconfig};
 use crate::rootfs::{Change, FileBody, Files, Overlay, User};
-use crate::target::{CacheState, DriverPlacement, Machine, PLATFORMS, Place};
+use crate::target::{CacheState, DriverPlacement, Machine, PLATFORMS, Place, Starter};
 
 const FROM_HOST: &str = "from the host";
 
@@ -24,39 +26,42 @@ pub struct Ground {
     pub bindings: Rc<Bindings>,
 }
 
+#[derive(Clone)]
 pub struct Site {
     pub ground: Ground,
     pub place: Place,
     pub cache: CacheState,
     pub loader: Rc<Loader>,
     pub inventory: Rc<Inventory>,
-    /// What could not be read while setting it up. It bears on every stack.
-    pub doubts: Vec<String>,
+    /// What could not be set up. It bears on every stack.
+    pub doubts: Vec<Doubt>,
+    /// Start-up scripts have changed its files, so it cannot be made again with another cache.
+    pub is_scripted: bool,
 }
 
 impl Site {
     /// `inventory` may be one that was taken of the same files before.
     pub fn new(ground: &Ground, place: &Place, cache: CacheState, inventory: Option<Rc<Inventory>>) -> Self {
-        let ((loader, inventory), doubts) = ground.files.doubting(|| {
+        let (mut files, doubts) = ground.files.doubts.during(|| {
             let mut files = ground.files.with_tree(Arc::new(with_host_files(ground, place)));
             for (at, mount) in &ground.invocation.mounts {
                 files = mount.onto(&files, at);
             }
-            let inventory = inventory.unwrap_or_else(|| Rc::new(Inventory::take(&files)));
-            if inventory.installed.iter().any(|it| it.component.collectives.is_some() && !it.is_from_host()) {
-                ground.invocation.doubts.iter().for_each(|doubt| files.doubt(doubt));
-            }
-            if cache != CacheState::Shipped {
-                let first = Vec::from_iter((cache == CacheState::DriverFirst).then(|| system_folder(ground)));
-                let mut rebuilt = Overlay::new(Arc::clone(&files.tree), "made by ldconfig at start");
-                ldconfig(&files, ground.machine, &first, &mut rebuilt);
-                files = files.with_tree(Arc::new(rebuilt));
-            }
-            let loader = Loader::new(files, ground.machine, Rc::clone(&ground.bindings));
-            loader.libc(None);
-            (loader, inventory)
+            files
         });
-        Self { ground: ground.clone(), place: place.clone(), cache, loader, inventory, doubts }
+        // Neither of the others heeds USER, and enroot's files all belong to whoever unpacked them.
+        let starter = place.runtime.starter;
+        if starter == Starter::Enroot || starter == Starter::Apptainer && ground.invocation.user.is_none() {
+            files.user =
+                files.doubts.during(|| User::resolve("0", &files.with_user(User::root()))).0.unwrap_or_else(User::root);
+        }
+        let inventory = inventory.unwrap_or_else(|| Rc::new(Inventory::take(&files)));
+        let mut cache_doubts = Vec::new();
+        if cache != CacheState::Shipped {
+            (files, cache_doubts) = with_rebuilt_cache(ground, files, cache);
+        }
+        let loader = loader_of(ground, files, &inventory, cache_doubts);
+        Self { ground: ground.clone(), place: place.clone(), cache, loader, inventory, doubts, is_scripted: false }
     }
 
     pub fn with_cache(&self, cache: CacheState) -> Self {
@@ -64,8 +69,23 @@ impl Site {
     }
 
     pub fn with_user(&self, user: User) -> Self {
-        let ground = Ground { files: self.ground.files.with_user(user), ..self.ground.clone() };
-        Self::new(&ground, &self.place, self.cache, Some(Rc::clone(&self.inventory)))
+        self.showing(self.files().with_user(user), Rc::clone(&self.inventory), &[])
+    }
+
+    /// As the start-up scripts leave it.
+    pub fn after(&self, changes: &Changes) -> Self {
+        let moves_libraries =
+            changes.bearing.iter().any(|change| change.contains(".so") && !change.starts_with("/etc/"));
+        let inventory =
+            if moves_libraries { Rc::new(Inventory::take(&changes.files)) } else { Rc::clone(&self.inventory) };
+        let site = self.showing(changes.files.clone(), inventory, &changes.cache_doubts);
+        Self { is_scripted: !changes.bearing.is_empty(), ..site }
+    }
+
+    fn showing(&self, files: Files, inventory: Rc<Inventory>, cache_doubts: &[CacheDoubt]) -> Self {
+        let ground = Ground { files: files.with_tree(Arc::clone(&self.ground.files.tree)), ..self.ground.clone() };
+        let loader = loader_of(&ground, files, &inventory, [&self.loader.cache_doubts, cache_doubts].concat());
+        Self { ground, place: self.place.clone(), loader, inventory, doubts: self.doubts.clone(), ..*self }
     }
 
     pub fn files(&self) -> &Files {
@@ -86,11 +106,56 @@ impl Site {
         Stack::analyse(self, like.python.as_ref(), env)
     }
 
-    /// Whether only the running container can tell what is at this path.
+    /// Whether the running container may have something at this path that the image does not show.
     pub fn is_host_path(&self, path: &str) -> bool {
-        let own = ["/proc", "/sys", "/dev", "/run", "/var/run", "/tmp"];
-        own.into_iter().chain(self.place.mounts.iter().map(String::as_str)).any(|mount| path::is_within(path, mount))
+        let host = &PLATFORMS.host;
+        let of_cluster = host.on_clusters.iter().filter(|_| self.place.runtime.starter != Starter::Oci);
+        let mut mounts = host.kernel.iter().chain(&host.always).chain(of_cluster).chain(&self.place.mounts);
+        let name = path::file_name(path);
+        let is_drivers =
+            name.contains(".so") && Glob::any(&PLATFORMS.driver.names, name) && path.starts_with("/usr/lib");
+        (is_drivers || mounts.any(|mount| path::is_within(path, mount))) && !self.is_given(path)
     }
+
+    /// Whether what the image has at this path is hidden, too.
+    pub fn is_kernels(&self, path: &str) -> bool {
+        PLATFORMS.host.kernel.iter().any(|mount| path::is_within(path, mount)) && !self.is_given(path)
+    }
+
+    fn is_given(&self, path: &str) -> bool {
+        self.ground
+            .invocation
+            .mounts
+            .iter()
+            .any(|(at, mount)| matches!(mount, Mount::Local(_) | Mount::File(_)) && path::is_within(path, at))
+    }
+}
+
+fn loader_of(ground: &Ground, files: Files, inventory: &Inventory, cache_doubts: Vec<CacheDoubt>) -> Rc<Loader> {
+    let mut loader = Loader::new(files, ground.machine, Rc::clone(&ground.bindings));
+    loader.cache_doubts.extend(cache_doubts);
+    let invocation = &ground.invocation;
+    let is_whole = inventory.is_whole
+        && invocation.running.is_none()
+        && !invocation.mounts.iter().any(|(_, it)| matches!(it, Mount::Unknown(_)));
+    loader.copies = is_whole.then(|| Rc::clone(&inventory.libraries));
+    Rc::new(loader)
+}
+
+fn with_rebuilt_cache(ground: &Ground, mut files: Files, cache: CacheState) -> (Files, Vec<CacheDoubt>) {
+    let mut rebuilt = Overlay::new(Arc::clone(&files.tree), "made by ldconfig at start");
+    let lacks_conf = || {
+        !files.exists(CONF_FILE) && files.is_folder("/etc/ld.so.conf.d") && files.exists(&ground.machine.glibc_loader)
+    };
+    // NVIDIA's toolkit needs that folder read, so it writes the file that a distroless image lacks.
+    if cache == CacheState::Rebuilt && files.doubts.during(lacks_conf).0 {
+        let body = FileBody::plain(b"include /etc/ld.so.conf.d/*.conf\n".to_vec());
+        rebuilt.set(CONF_FILE, Change::File { body, owner: Ownership::root(0o644) });
+        files = files.with_tree(Arc::new(rebuilt.clone()));
+    }
+    let first = Vec::from_iter((cache == CacheState::DriverFirst).then(|| system_folder(ground)));
+    let doubts = ldconfig(&files, ground.machine, &first, &mut rebuilt);
+    (files.with_tree(Arc::new(rebuilt)), doubts)
 }
 
 /// Where NVIDIA's toolkit puts the driver.

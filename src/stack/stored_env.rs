@@ -10,7 +10,7 @@ use super::variables::is_relevant;
 use super::{Launch, Site};
 use crate::base::text::UNKNOWN;
 use crate::image::Config;
-use crate::loader::LIBRARY_PATH;
+use crate::loader::{LIBRARY_PATH, Unsure};
 use crate::rootfs::Files;
 use crate::target::DriverPlacement;
 
@@ -40,11 +40,10 @@ pub fn read_enroot(files: &Files, config: &mut Config) {
     config.labels = labels.map(|(name, value)| (name.to_owned(), value.to_owned())).collect();
 }
 
-/// Follows the scripts that Apptainer sources at every start. Returns why the result may be wrong.
-pub fn read_apptainer(site: &Site, config: &mut Config) -> Vec<String> {
-    let (files, mut shell) = (site.files(), Shell::new(site, &Launch::default()));
-    files.glob(&format!("{APPTAINER_ENV}/*.sh")).iter().for_each(|script| shell.source_once(script));
-    let ways = shell.launches();
+/// Follows the scripts that Apptainer sources at every start. Returns the variables that are not sure.
+pub fn read_apptainer(site: &Site, config: &mut Config) -> Vec<Unsure> {
+    let files = site.files();
+    let ways = Shell::new(site).source_all(&Launch::default(), &files.glob(&format!("{APPTAINER_ENV}/*.sh")));
     let mut env = ways.first().map(|way| way.env.clone()).unwrap_or_default();
     for (name, _) in ways.iter().flat_map(Launch::relevant) {
         if ways.iter().any(|way| way.env.get(name) != ways[0].env.get(name)) {
@@ -69,5 +68,5 @@ pub fn read_apptainer(site: &Site, config: &mut Config) -> Vec<String> {
     let labels =
         files.read("/.singularity.d/labels.json").and_then(|json| serde_json::from_slice::<BTreeMap<_, _>>(&json).ok());
     config.labels = labels.unwrap_or_default();
-    ways.into_iter().flat_map(|way| way.opaque).collect()
+    ways.into_iter().flat_map(|way| way.env.unsure).collect()
 }

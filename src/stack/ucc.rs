@@ -28,8 +28,8 @@ impl<'a> Ucc<'a> {
         let load = searched.unwrap_or_else(|| process.open(&installed.path, 0, Mode::Lazy));
         let prefix = path::parent(path::parent(&load.found()?.opened));
         let files = site.files();
-        let file = match env.get("UCC_CONFIG_FILE").filter(|file| !file.eq_ignore_ascii_case("auto")) {
-            Some(named) => Some(named.clone()),
+        let file = match env.read("UCC_CONFIG_FILE", &files.doubts).filter(|file| !file.eq_ignore_ascii_case("auto")) {
+            Some(named) => Some(named.to_owned()),
             None => env
                 .get("HOME")
                 .map(|home| path::join(home, "ucc.conf"))
@@ -49,7 +49,10 @@ impl<'a> Ucc<'a> {
             let line = self.lines.iter().find(|line| line.name == name).filter(|_| !self.env.contains_key(name))?;
             Some((name.to_owned(), Setting { value: line.value.clone(), line: Some(line.clone()) }))
         };
-        let in_env = |name: &str| Some((name.to_owned(), Setting { value: self.env.get(name)?.clone(), line: None }));
+        let doubts = &self.load.process.loader.files.doubts;
+        let in_env = |name: &str| {
+            Some((name.to_owned(), Setting { value: self.env.read(name, doubts)?.to_owned(), line: None }))
+        };
         in_file(name).or_else(|| in_file(&prefixed)).or_else(|| in_env(&prefixed)).or_else(|| in_env(name))
     }
 

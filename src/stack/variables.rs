@@ -19,6 +19,7 @@ pub static VARIABLES: LazyLock<Variables> = LazyLock::new(|| {
 #[serde(deny_unknown_fields)]
 pub struct Variables {
     pub relevant: Vec<Glob>,
+    pub deciding: Vec<String>,
     pub paths: Vec<Glob>,
     pub foreign: Vec<Glob>,
     fatal: Vec<Fatal>,
@@ -96,10 +97,12 @@ pub fn fatal_settings(loaded: &Installed, settings: &Settings) -> Vec<FatalSetti
         let unparsable = fatal.names.is_empty();
         let misspelt = typed()
             .filter(|(name, (kind, _))| {
-                unparsable && settings.values.get(*name).is_some_and(|setting| !kind.parses(&setting.value))
+                unparsable
+                    && settings.values.contains_key(*name)
+                    && settings.get(name).is_some_and(|value| !kind.parses(value))
             })
             .map(|(name, _)| name);
-        for name in fatal.names.iter().filter(|name| settings.values.contains_key(*name)).chain(misspelt) {
+        for name in fatal.names.iter().filter(|name| settings.get(name).is_some()).chain(misspelt) {
             if found.iter().all(|known| known.name != *name) {
                 found.push(FatalSetting {
                     name: name.clone(),

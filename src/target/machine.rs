@@ -19,6 +19,16 @@ pub struct Platforms {
     pub glibc: Glibc,
     pub musl: Musl,
     pub driver: Driver,
+    pub host: HostPaths,
+}
+
+/// Where a running container has more than its image.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+pub struct HostPaths {
+    pub kernel: Vec<String>,
+    pub always: Vec<String>,
+    pub on_clusters: Vec<String>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -75,6 +85,9 @@ pub struct Driver {
     pub injected: Vec<String>,
     /// By major release.
     pub oldest_for_cuda: BTreeMap<String, Version>,
+    pub cuda_of_branch: Vec<(u64, Version)>,
+    pub brands: Vec<String>,
+    pub compat: String,
 }
 
 impl Machine {

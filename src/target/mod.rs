@@ -85,6 +85,27 @@ pub struct Runtime {
     /// It uses the image's forward-compatibility `libcuda` when the host's is too old.
     #[serde(default)]
     pub adds_compat: bool,
+    /// It does not start an image whose `NVIDIA_REQUIRE_*` conditions the driver fails.
+    #[serde(default)]
+    pub checks_requirements: bool,
+    /// A start-up script cannot change the image's files.
+    #[serde(default, rename = "read-only")]
+    pub is_read_only: bool,
+    #[serde(default)]
+    pub starter: Starter,
+}
+
+/// Whose way of starting a job a runtime has.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Starter {
+    /// The entrypoint runs as the image's user.
+    #[default]
+    Oci,
+    /// A login shell runs first. `USER` is ignored, and all files are the user's.
+    Enroot,
+    /// `USER` is ignored, and `LD_LIBRARY_PATH` has a default.
+    Apptainer,
 }
 
 /// Which `ld.so.cache` a process finds.

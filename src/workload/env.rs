@@ -1,18 +1,20 @@
 //! A container's variables as the kubelet makes them: `envFrom` in order, then `env`, with `$(NAME)` expanded.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::spec::{ContainerSpec, Named, VariablesFrom};
 use super::{Budget, DATA, Malformed, Spot, Store, StoreKind, Stores};
+use crate::base::doubt::Doubt;
 use crate::base::pattern::Glob;
 use crate::base::text::{UNKNOWN, from_name};
+use crate::loader::{Names, Unsure};
 use crate::stack::variables::VARIABLES;
 
 #[derive(Default)]
 pub struct Variables {
     pub values: BTreeMap<String, String>,
     pub set_at: BTreeMap<String, Spot>,
-    pub doubts: Vec<String>,
+    pub unsure: Vec<Unsure>,
     /// The prefixes of `envFrom` sources that cannot be seen, and that matter only if a value refers to them.
     unseen: Vec<String>,
 }
@@ -66,8 +68,13 @@ impl Variables {
                         glob.literal_start().starts_with(&from.prefix) || from.prefix.starts_with(glob.literal_start())
                     };
                     if VARIABLES.relevant.iter().any(may_matter) {
-                        self.doubts
-                            .push(format!("the {kind:?} {} may set any variable, and imglint cannot see it", name.0));
+                        let doubt = Doubt::new(format!(
+                            "the {kind:?} {} may set any variable, and imglint cannot see it",
+                            name.0
+                        ));
+                        let names = Names::Starting { prefix: from.prefix.clone(), except: BTreeSet::new() };
+                        self.unsure
+                            .push(Unsure { doubt: doubt.help(format!("put the {kind:?} among the manifests")), names });
                     } else {
                         self.unseen.push(from.prefix.clone());
                     }
@@ -78,6 +85,10 @@ impl Variables {
     }
 
     fn set(&mut self, name: String, value: String, at: Spot) {
+        // What cannot be seen may still be what a reference in the value stands for.
+        if !value.contains("$(") {
+            self.unsure.iter_mut().for_each(|unsure| unsure.settle(&name));
+        }
         self.set_at.insert(name.clone(), at);
         let value = if Glob::any(&DATA.per_pod_variables, &name) { UNKNOWN.into() } else { value };
         self.values.insert(name, value);

@@ -149,7 +149,7 @@ fn container(
             working_folder: spec.working_dir.clone().filter(|folder| !folder.is_empty()),
             mounts: volumes::mounts(pod, spec, at, stores, budget)?,
             env: variables.values.into_iter().collect(),
-            doubts: variables.doubts,
+            unsure: variables.unsure,
             is_pod: true,
             ..Invocation::default()
         },

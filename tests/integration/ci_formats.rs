@@ -129,7 +129,7 @@ fn text_from_an_image_stays_text_in_every_format() {
         let text = report(&image, format);
         assert!(text.contains("e.example") && !text.contains(['\x1b', '\r']) && !text.contains("##["), "{text}");
         let commands = text.lines().filter(|line| line.trim_start().starts_with("::")).count();
-        assert_eq!(commands, if format == "github" { image.lint(&[]).findings().len() } else { 0 }, "{text}");
+        assert_eq!(commands, if format == "github" { image.lint(&[]).findings().len() + 1 } else { 0 }, "{text}");
     }
     assert!(report(&image, "github").contains("%250A"));
     let html = report(&image, "html");

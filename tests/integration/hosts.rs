@@ -303,17 +303,55 @@ fn an_emitted_target_judges_images_for_that_node() {
     );
     let faults = |image: Image, target: &str| sandbox.lint(&sandbox.add(&image), &["--target", target]).faults();
     let for_cuda_13 = || cuda_base().verbs().lib(&format!("{LIB}/libnccl.so.2"), nccl_for_cuda("2.29.7", "13.0"));
-    let with_compat = || {
+    let compat_in = |folder: &str| {
         for_cuda_13()
-            .versioned("/usr/local/cuda/compat", "libcuda.so.1", "0", Lib::new("libcuda.so.1"))
-            .lib("/usr/local/cuda/compat/libcuda.so.580.95.05", Lib::new("libcuda.so.1"))
+            .lib(&format!("{folder}/libcuda.so.580.95.05"), Lib::new("libcuda.so.1"))
+            .link(&format!("{folder}/libcuda.so.1"), "libcuda.so.580.95.05")
     };
+    let with_compat = || compat_in("/usr/local/cuda/compat");
     assert_eq!([faults(base().verbs(), "node.toml"), faults(with_compat(), "node.toml")], [[""; 0]; 2]);
     assert_eq!(
         [faults(for_cuda_13(), "node.toml,enroot"), faults(with_compat(), "node.toml,apptainer")],
         [["driver-too-old"]; 2]
     );
+    assert_eq!(faults(with_compat(), "node.toml,enroot"), [""; 0]);
+    let with_two = with_compat().lib("/usr/local/cuda/compat/libcuda.so.575.57.08", Lib::new("libcuda.so.1"));
+    for passed_over in [compat_in("/opt/conda/cuda-compat"), with_two] {
+        assert_eq!(faults(passed_over, "node.toml"), ["driver-too-old"]);
+    }
     assert_eq!(faults(base().bare_verbs().provider("efa", 59, "63.1"), "node.toml").len(), 1);
+}
+
+#[test]
+fn an_images_conditions_on_the_driver_are_read_as_nvidias_hook_reads_them() {
+    let sandbox = Sandbox::new();
+    let verdict = |driver: &str, condition: &str, options: &[&str]| {
+        sandbox.write("node.toml", format!("[[target]]\nname = \"node\"\ndriver-version = \"{driver}\"\n"));
+        let image = sandbox.add(&base().env("NVIDIA_REQUIRE_CUDA", condition));
+        let findings = sandbox.lint(&image, options).findings();
+        let found = findings.iter().find(|finding| finding["rule"] == "driver-requirement-unmet");
+        found
+            .map_or("met", |it| if it["unknown"] == true { "unknown" } else { it["severity"].as_str().unwrap() })
+            .to_owned()
+    };
+    let usual = "cuda>=12.9 brand=tesla,driver>=535,driver<536 brand=nvidia,driver>=535,driver<536";
+    for (driver, condition, expected) in [
+        ("550.54.15", usual, "error"),
+        ("535.104.05", usual, "met"),
+        ("575.57.08", usual, "met"),
+        ("999.1", usual, "met"),
+        ("999.1", "cuda>=99", "unknown"),
+        ("535.104.05", "cuda>=12.9 brand=tesla,driver>=535", "unknown"),
+        ("550.54.15", "arch>=9.0", "unknown"),
+        ("550.54.15", "CUDA=12.4.0", "met"),
+        ("550.54.15", "cuda=>12", "error"),
+        ("550.54.15", "", "met"),
+    ] {
+        assert_eq!(verdict(driver, condition, &["--target=node.toml,enroot"]), expected, "{driver} {condition}");
+    }
+    assert_eq!(verdict("550.54.15", usual, &["--target=node.toml"]), "warning");
+    assert_eq!(verdict("550.54.15", usual, &["--target=node.toml,apptainer"]), "met");
+    assert_eq!(verdict("550.54.15", usual, &["--target=node.toml,enroot", "--env=NVIDIA_DISABLE_REQUIRE=1"]), "met");
 }
 
 #[test]

@@ -146,7 +146,7 @@ fn the_command_decides_how_it_starts() {
         (shell("-c", "cd / && ./run.sh"), "clean"),
         (shell("-c", "bash /setup.sh; torchrun a.py"), UNREACHABLE),
         (shell("-c", "source /setup.sh; torchrun a.py"), "clean"),
-        (shell("-c", "eval \"$(cat /a)\"; torchrun a.py"), "unknown"),
+        (shell("-c", "eval \"$(cat /run/a)\"; torchrun a.py"), "unknown"),
     ] {
         assert_eq!(judge(&image, more.clone(), Value::Null, &[]), expected, "{more}");
     }

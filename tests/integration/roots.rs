@@ -107,7 +107,13 @@ fn enroots_environment_is_read_as_enroot_reads_it() {
         "#LD_LIBRARY_PATH=PATHS",
         "LD_LIBRARY_PATH=${OF_HOST}:PATHS",
     ];
-    assert_eq!(lines.map(outcome), ["plugin", "builtin", "builtin", "unknown"]);
+    assert_eq!(lines.map(outcome), ["plugin", "builtin", "builtin", "plugin"]);
+    // The node's value matters once there is another copy for it to lead to.
+    sandbox.write(
+        "root/opt/other/libnccl-net.so",
+        std::fs::read(sandbox.path(&format!("root{OFI}/libnccl-net.so"))).unwrap(),
+    );
+    assert_eq!(outcome(lines[3]), "unknown");
 }
 
 #[test]

@@ -466,6 +466,7 @@ fn every_rule_has_a_fixture_an_explanation_a_remedy_and_a_source() {
             "pod-efa-not-requested",
             "process-differs",
             "driver-too-old",
+            "driver-requirement-unmet",
         ])
         .chain(crate::hosts::RULES)
         .collect();

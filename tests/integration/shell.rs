@@ -61,7 +61,6 @@ fn every_way_into_a_script_is_followed() {
         if [[ $# -eq 0 ]]; then exec /bin/bash; else exec "$@"; fi"#;
     let images = [
         with_script().env("BASH_ENV", "/opt/setup.sh"),
-        with_script().env("ENV", "/opt/setup.sh"),
         with_script().file("/root/.profile", ". /opt/setup.sh"),
         dormant_aws()
             .file("/etc/profile", "for i in /etc/profile.d/*.sh; do if [ -r $i ]; then . $i; fi; done")
@@ -102,7 +101,10 @@ fn a_fault_under_one_start_says_which() {
     );
 
     let only_shell = aws().entrypoint("true\nexport NCCL_NET_PLUGIN=spcx");
-    let run = only_shell.lint(&[]).exits(1).says(&["only under a shell start: /entrypoint.sh:3 sets NCCL_NET_PLUGIN"]);
+    let run = only_shell
+        .lint(&[])
+        .exits(1)
+        .says(&["only under a login shell and the entrypoint: /entrypoint.sh:3 sets NCCL_NET_PLUGIN"]);
     assert_eq!(
         (run.finding("nccl-plugin-unreachable")["launch"].clone(), run.stack("system")["outcome"].clone()),
         ("shell".into(), "plugin".into())

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use super::MORE_MARKERS;
 use crate::index::keep::KEEP;
 
 /// Longer runs of text are messages, not markers.
@@ -33,6 +34,9 @@ impl Markers {
 
     pub fn finish(mut self) -> Vec<String> {
         self.feed(&[0]);
+        if self.counts.iter().any(|count| *count > MOST_PER_NEEDLE) {
+            self.found.insert(MORE_MARKERS.to_owned());
+        }
         self.found.into_iter().collect()
     }
 
@@ -40,7 +44,7 @@ impl Markers {
     fn search(&mut self, bytes: &[u8]) {
         for hit in KEEP.needles.find_iter(bytes) {
             let needle = hit.pattern().as_usize();
-            if self.counts[needle] >= MOST_PER_NEEDLE {
+            if self.counts[needle] > MOST_PER_NEEDLE {
                 continue;
             }
             let ends = |byte: &u8| {

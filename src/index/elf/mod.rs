@@ -15,12 +15,19 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::Summary;
 use super::keep::DATA;
 use crate::base::path;
+use crate::base::pattern::Glob;
 use markers::Markers;
-pub use seek::summarise_at;
+pub use seek::{Reading, summarise_at};
 use window::Window;
 
 /// Enough for the header and the program headers of nearly every file.
 const START: u64 = 4096;
+/// The cause of a [`Binary::Malformed`] that the loader may well take. It is ours to give up, so that is a doubt.
+pub const OVER_LIMIT: &str = "its dynamic tables are over imglint's limits";
+/// The marker of a file that has more markers than were kept.
+pub const MORE_MARKERS: &str = "(more)";
+/// No plugin ABI has come near it.
+pub const HIGHEST_ABI: u32 = 40;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Binary {
@@ -68,6 +75,9 @@ pub struct Elf {
     /// Set on a stand-in for a library that the host brings: the prefixes of the symbols that it is taken to have.
     #[serde(skip)]
     pub from_host: Option<Vec<String>>,
+    /// Only its tables were read, so it has no markers yet.
+    #[serde(skip)]
+    pub is_unsearched: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -143,6 +153,15 @@ impl Elf {
 
     pub fn version(&self, index: u16) -> Option<&SymbolVersion> {
         self.versions.iter().find(|version| version.index == index & 0x7fff)
+    }
+
+    fn has_labelled_table(&self) -> bool {
+        (1..=HIGHEST_ABI).any(|abi| self.exports(&format!("{}{abi}", DATA.labelled_tables)))
+    }
+
+    /// Whether the models go by the markers of such a file.
+    pub fn is_told_by_markers(&self, file: &str) -> bool {
+        self.soname.as_deref().into_iter().chain([path::file_name(file)]).any(|name| Glob::any(&DATA.searched, name))
     }
 
     pub fn has_marker(&self, text: &str) -> bool {

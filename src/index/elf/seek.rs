@@ -4,24 +4,32 @@ use std::io;
 use std::ops::Range;
 
 use goblin::elf64::header::Header;
-use goblin::elf64::section_header::{SHT_PROGBITS, SIZEOF_SHDR, SectionHeader};
+use goblin::elf64::section_header::{SHT_NOBITS, SIZEOF_SHDR, SectionHeader};
 use scroll::{LE, Pread};
 
 use super::markers::Markers;
 use super::window::Window;
 use super::{Binary, Elf, START, Summariser, tables};
+use crate::base::pattern::Glob;
+use crate::base::text::from_name;
 use crate::index::Summary;
 use crate::index::keep::DATA;
 
 const CHUNK: u64 = 1 << 20;
-/// Of a library that is not about collectives, only this much of each string section is searched.
-const STRINGS_LIMIT: u64 = 4 << 20;
 const WINDOW_LIMIT: u64 = 512 << 20;
 
 /// Fills the buffer from an offset.
 pub type ReadAt<'a> = &'a dyn Fn(u64, &mut [u8]) -> io::Result<()>;
 
-pub fn summarise_at(read_at: ReadAt, size: u64) -> io::Result<Binary> {
+/// How much of a large file to read. A small one is always read whole.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Reading {
+    Tables,
+    /// The marker strings too.
+    Whole,
+}
+
+pub fn summarise_at(read_at: ReadAt, size: u64, reading: Reading) -> io::Result<Binary> {
     let file = Seekable { read_at, size };
     let start = file.bytes(0..START)?;
     let header = match Summariser::classify(&start, size).map_or_else(|| tables::header(&start), Err) {
@@ -30,7 +38,7 @@ pub fn summarise_at(read_at: ReadAt, size: u64) -> io::Result<Binary> {
     };
     let mut ranges = Vec::from_iter(Some(0..if size <= CHUNK { size } else { START }));
     for _ in 0..6 {
-        let (mut window, mut markers) = (Window::default(), Markers::default());
+        let mut window = Window::default();
         window.plan(ranges.clone(), size);
         window.fill(WINDOW_LIMIT, read_at)?;
         let elf = match tables::summarise(&header, &window, Vec::new()) {
@@ -42,23 +50,19 @@ pub fn summarise_at(read_at: ReadAt, size: u64) -> io::Result<Binary> {
             }
             Summary::Sparse => break,
         };
-        window.pieces().for_each(|piece| [piece, &[0]].into_iter().for_each(|bytes| markers.feed(bytes)));
-        let strings = if size <= CHUNK { Some(Vec::new()) } else { file.string_sections(&header, &elf)? };
-        for range in strings.unwrap_or_else(|| Vec::from_iter(Some(0..size))) {
-            for at in range.clone().step_by(CHUNK as usize) {
-                markers.feed(&file.bytes(at..range.end.min(at + CHUNK))?);
-            }
-            markers.feed(&[0]);
-        }
-        let markers = markers.finish();
-        // A plugin's table points to its name, which may be anywhere.
-        if !window.holds(&(0..size))
-            && size <= WINDOW_LIMIT
-            && markers.iter().any(|it| it.starts_with(&DATA.labelled_tables) && elf.exports(it))
-        {
+        let markers = if window.holds(&(0..size)) {
+            let mut markers = Markers::default();
+            markers.feed(window.get(&(0..size)));
+            markers.finish()
+        } else if elf.has_labelled_table() {
+            // A plugin's table points to its name, which may be anywhere.
             ranges.push(0..size);
             continue;
-        }
+        } else if reading == Reading::Whole {
+            file.markers(&header)?
+        } else {
+            return Ok(Elf { is_unsearched: true, fingerprint: 0, ..Elf::clone(&elf) }.sealed());
+        };
         return Ok(Elf { markers, fingerprint: 0, ..Elf::clone(&elf) }.sealed());
     }
     Err(io::Error::other("it changed while it was read"))
@@ -79,26 +83,44 @@ impl Seekable<'_> {
         (self.read_at)(range.start, &mut bytes).map(|()| bytes)
     }
 
-    /// Where the compiler put its strings. `None` when it has no section table to tell.
-    fn string_sections(&self, header: &Header, elf: &Elf) -> io::Result<Option<Vec<Range<u64>>>> {
+    fn markers(&self, header: &Header) -> io::Result<Vec<String>> {
+        let mut last = self.searched_last(header)?;
+        last.sort_by_key(|range| range.start);
+        let mut first = Vec::new();
+        let mut position = 0;
+        for range in &last {
+            first.push(position..range.start);
+            position = position.max(range.end);
+        }
+        first.push(position..self.size);
+        let found = self.search(first)?;
+        // A word such as NCCL_DEBUG does not say what a file is. A string does.
+        let tells = |marker: &String| DATA.strings.iter().any(|string| marker.contains(string));
+        if last.is_empty() || found.iter().any(tells) { Ok(found) } else { self.search(Some(0..self.size)) }
+    }
+
+    fn search(&self, ranges: impl IntoIterator<Item = Range<u64>>) -> io::Result<Vec<String>> {
+        let mut markers = Markers::default();
+        for range in ranges {
+            for at in range.clone().step_by(CHUNK as usize) {
+                markers.feed(&self.bytes(at..range.end.min(at + CHUNK))?);
+            }
+            markers.feed(&[0]);
+        }
+        Ok(markers.finish())
+    }
+
+    fn searched_last(&self, header: &Header) -> io::Result<Vec<Range<u64>>> {
         let table = self.bytes(self.within(header.e_shoff, u64::from(header.e_shnum) * SIZEOF_SHDR as u64))?;
         let sections: Vec<SectionHeader> =
             table.chunks_exact(SIZEOF_SHDR).filter_map(|bytes| bytes.pread_with(0, LE).ok()).collect();
-        let Some(names) = sections.get(usize::from(header.e_shstrndx)) else { return Ok(None) };
+        let Some(names) = sections.get(usize::from(header.e_shstrndx)) else { return Ok(Vec::new()) };
         let names = self.bytes(self.within(names.sh_offset, names.sh_size.min(CHUNK)))?;
-        let holds_strings = |section: &&SectionHeader| {
+        let is_last = |section: &&SectionHeader| {
             let name = names.get(section.sh_name as usize..).unwrap_or_default();
-            section.sh_type == SHT_PROGBITS
-                && [&b".rodata\0"[..], b".data\0"].iter().any(|known| name.starts_with(known))
+            let name = name[..name.len().min(64)].split(|byte| *byte == 0).next().unwrap_or_default();
+            section.sh_type != SHT_NOBITS && Glob::any(&DATA.searched_last, &from_name(name))
         };
-        let limit =
-            if elf.soname.as_ref().is_some_and(|name| !name.contains("ccl")) { STRINGS_LIMIT } else { u64::MAX };
-        let ranges: Vec<_> = sections
-            .iter()
-            .filter(holds_strings)
-            .take(4)
-            .map(|it| self.within(it.sh_offset, it.sh_size.min(limit)))
-            .collect();
-        Ok(Some(ranges).filter(|ranges| !ranges.is_empty()))
+        Ok(sections.iter().filter(is_last).map(|it| self.within(it.sh_offset, it.sh_size)).collect())
     }
 }

@@ -12,7 +12,7 @@ use goblin::elf64::sym::{SIZEOF_SYM, STB_LOCAL, STB_WEAK, Sym, st_bind};
 use scroll::{LE, Pread};
 
 use super::window::Window;
-use super::{Binary, Elf, Export, Import, SymbolVersion, symbol_hash};
+use super::{Binary, Elf, Export, Import, OVER_LIMIT, SymbolVersion, symbol_hash};
 use crate::base::text::from_name;
 use crate::index::Summary;
 use crate::index::keep::DATA;
@@ -85,8 +85,18 @@ pub fn summarise(header: &Header, window: &Window, markers: Vec<String>) -> Summ
         return unread(vec![dynamic, interpreter], "object file has no dynamic section");
     }
     let entries = window.get(&dynamic).chunks_exact(SIZEOF_DYN).filter_map(|bytes| bytes.pread_with::<Dyn>(0, LE).ok());
-    let entries = entries.take_while(|entry| entry.d_tag != DT_NULL).take(LIST_LIMIT).collect();
-    let mut tables = Tables { window, segments: &segments, entries, ranges: BTreeMap::new(), name_bytes: Cell::new(0) };
+    let entries: Vec<Dyn> = entries.take_while(|entry| entry.d_tag != DT_NULL).take(LIST_LIMIT + 1).collect();
+    if entries.len() > LIST_LIMIT {
+        return unread(Vec::new(), OVER_LIMIT);
+    }
+    let mut tables = Tables {
+        window,
+        segments: &segments,
+        entries,
+        ranges: BTreeMap::new(),
+        name_bytes: Cell::new(0),
+        is_over_limit: Cell::new(false),
+    };
     tables.ranges = TABLES.into_iter().filter_map(|tag| Some((tag, tables.locate(tag)?))).collect();
     let mut elf = Elf {
         machine: header.e_machine,
@@ -96,7 +106,10 @@ pub fn summarise(header: &Header, window: &Window, markers: Vec<String>) -> Summ
         markers,
         ..Elf::default()
     };
-    if tables.fill(&mut elf).is_none() {
+    let is_filled = tables.fill(&mut elf).is_some();
+    if tables.is_over_limit.get() || tables.states_more_than_limit() {
+        return unread(Vec::new(), OVER_LIMIT);
+    } else if !is_filled {
         return unread(tables.ranges.into_values().collect(), "its dynamic tables are damaged");
     }
     Summary::Known(elf.sealed())
@@ -112,9 +125,20 @@ struct Tables<'a> {
     entries: Vec<Dyn>,
     ranges: BTreeMap<u64, Range<u64>>,
     name_bytes: Cell<usize>,
+    is_over_limit: Cell<bool>,
 }
 
 impl Tables<'_> {
+    fn keeps_within(&self, count: usize, limit: usize) -> Option<()> {
+        self.is_over_limit.update(|is_over| is_over || count > limit);
+        (count <= limit).then_some(())
+    }
+
+    fn states_more_than_limit(&self) -> bool {
+        let mut sizes = [DT_STRSZ, DT_RELASZ, DT_PLTRELSZ].into_iter().filter_map(|tag| self.value(tag));
+        sizes.any(|size| (TABLE_LIMIT + 1..=self.window.size).contains(&size))
+    }
+
     fn value(&self, tag: u64) -> Option<u64> {
         self.entries.iter().rfind(|entry| entry.d_tag == tag).map(|entry| entry.d_val)
     }
@@ -150,7 +174,7 @@ impl Tables<'_> {
     fn name(&self, offset: u64) -> Option<&[u8]> {
         let name = c_string(self.table(DT_STRTAB).get(usize::try_from(offset).ok()?..)?)?;
         self.name_bytes.set(self.name_bytes.get() + name.len());
-        (self.name_bytes.get() <= NAME_BYTES_LIMIT).then_some(name)
+        self.keeps_within(self.name_bytes.get(), NAME_BYTES_LIMIT).map(|()| name)
     }
 
     fn names(&self, tag: u64) -> Option<Vec<String>> {
@@ -241,7 +265,7 @@ impl Tables<'_> {
             while let step @ 1.. = word(table, at + next)? {
                 at += step;
                 records.push(at);
-                (records.len() <= LIST_LIMIT).then_some(())?;
+                self.keeps_within(records.len(), LIST_LIMIT)?;
             }
             Some(records)
         };
@@ -270,7 +294,7 @@ impl Tables<'_> {
                         needed_from: Some(name(table, file + 4)?),
                         weak,
                     });
-                    (versions.len() <= LIST_LIMIT).then_some(())?;
+                    self.keeps_within(versions.len(), LIST_LIMIT)?;
                 }
             }
         }

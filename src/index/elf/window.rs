@@ -98,10 +98,6 @@ impl Window {
         Ok(())
     }
 
-    pub fn pieces(&self) -> impl Iterator<Item = &[u8]> {
-        self.ranges.iter().map(|range| self.get(range))
-    }
-
     /// As much of `wanted`, from its start, as was kept.
     pub fn get(&self, wanted: &Range<u64>) -> &[u8] {
         let mut base = 0;

@@ -5,10 +5,11 @@ use serde::Deserialize;
 
 use super::Verdict;
 use crate::base::path;
-use crate::base::text::UNKNOWN;
+use crate::base::text::{UNKNOWN, shortened};
 use crate::loader::{LIBRARY_PATH, Load, Mode, Via, conf_entries};
 use crate::policy::evidence::{how_found, trace};
-use crate::policy::{Action, Context, Cure, Detail, Evidence, Fix};
+use crate::policy::{Action, Context, Cure, Detail, Evidence, Fix, Severity};
+use crate::stack::requirement::{DISABLE_REQUIRE, Met, REQUIRE_PREFIX, cuda_of, is_met};
 use crate::stack::{Installed, Nccl};
 use crate::target::{DriverPlacement, PLATFORMS};
 
@@ -27,6 +28,8 @@ pub enum Driver {
     OnPath,
     /// The target's driver version can run the CUDA release that the stack was built for.
     RunsItsCuda,
+    /// The target's driver version meets the image's `NVIDIA_REQUIRE_*` conditions.
+    MeetsRequirements,
 }
 
 /// What a driver library in an image is there for.
@@ -41,18 +44,31 @@ fn kind_of(library: &Installed) -> Driver {
 
 impl Driver {
     pub fn verdict(self, context: &Context) -> Verdict {
+        if self == Self::MeetsRequirements {
+            return requirements(context);
+        }
         let inventory = &context.site.inventory;
-        if ["nccl", "cuda", DRIVER].iter().all(|name| inventory.of(name).all(Installed::is_from_host)) {
+        let names = ["nccl", "cuda", DRIVER];
+        let lacks_cuda =
+            context.files().doubts.answer(|| names.iter().all(|name| inventory.of(name).all(Installed::is_from_host)));
+        if *lacks_cuda.guess() && *lacks_cuda {
             return Verdict::NotApplicable;
         }
+        let is_of_this_kind = |library: &Installed| !library.is_from_host() && kind_of(library) == self;
         let load = || context.process().open(&PLATFORMS.driver.injected[0], 0, Mode::Lazy);
         Verdict::faults(Some(match self {
+            Self::NoCompatFirst | Self::NoStubFirst
+                if context.site.loader.copies.is_some() && !inventory.of(DRIVER).any(is_of_this_kind) =>
+            {
+                None
+            }
             Self::NoCompatFirst | Self::NoStubFirst => self.outranks_host(context, &load()),
             // On a running system the host's own driver is among the files.
             Self::NotBakedIn if context.site.ground.invocation.running.is_some() => None,
             Self::NotBakedIn => baked_in(context),
+            Self::MeetsRequirements => None,
             Self::RunsItsCuda => too_old(context),
-            Self::OnPath => off_path(context, &load()),
+            Self::OnPath => off_path(context, load),
         }))
     }
 
@@ -131,8 +147,12 @@ fn too_old(context: &Context) -> Option<Detail> {
         .found()
         .and_then(|it| Installed::of(context.files(), it));
     let compat = context.site.inventory.of(DRIVER).find(|copy| is_enough(copy));
-    // NVIDIA's hook puts the image's forward-compatibility copy first when the host needs it.
-    if loaded.as_ref().is_some_and(is_enough) || compat.is_some() && place.runtime.adds_compat {
+    let added = || match &context.files().glob(&PLATFORMS.driver.compat)[..] {
+        [only] => context.files().elf(only).and_then(|(real, elf)| Installed::at(context.files(), &real, &elf)),
+        _ => None,
+    };
+    let is_new_enough = |copy: Installed| copy.version.is_some_and(|own| own >= *needed);
+    if loaded.as_ref().is_some_and(is_enough) || place.runtime.adds_compat && added().is_some_and(is_new_enough) {
         return None;
     }
     let detail = Detail::new(DRIVER, format!("CUDA {cuda} needs driver {needed} or later, and the node has {host}"));
@@ -146,24 +166,60 @@ fn too_old(context: &Context) -> Option<Detail> {
     )
 }
 
+/// The runtime reads them before any script has run.
+fn requirements(context: &Context) -> Verdict {
+    let (runtime, launch) = (&context.site.place.runtime, context.direct);
+    let is_off = launch.env.get(DISABLE_REQUIRE).is_some_and(|value| !value.is_empty())
+        || launch.env.get("NVIDIA_VISIBLE_DEVICES").is_some_and(|devices| devices == "void");
+    let may_check = runtime.checks_requirements || runtime.adds_compat;
+    let Some(driver) = context.site.place.driver_version.as_ref().filter(|_| may_check && !is_off) else {
+        return Verdict::NotApplicable;
+    };
+    let unmet = |(name, text): (&String, &String)| {
+        let cause = match is_met(launch.env.read(name, &context.files().doubts)?, driver) {
+            Met::Yes => return None,
+            Met::Invalid => format!("{name} is no valid condition"),
+            met => {
+                if met == Met::Unknown {
+                    context.files().doubt(format!("whether {name} is met depends on more than the driver's version"));
+                }
+                format!("driver {driver} does not meet {name}")
+            }
+        };
+        launch.env.read(DISABLE_REQUIRE, &context.files().doubts);
+        let who = if runtime.checks_requirements { &runtime.name } else { "NVIDIA's legacy hook" };
+        let detail = Detail::new(name, format!("{who} will refuse to start the container: {cause}"))
+            .line(format!("{name}={}  ({})", shortened(text, 160), launch.source(name)))
+            .lines(cuda_of(driver).map(|(cuda, _)| Evidence::line(format!("that driver reports CUDA {cuda}"))));
+        Some(detail.at_most(Severity::Warning, !runtime.checks_requirements))
+    };
+    Verdict::faults(Some(context.each(launch.env.iter().filter(|(name, _)| name.starts_with(REQUIRE_PREFIX)), unmet)))
+}
+
 fn baked_in(context: &Context) -> Option<Detail> {
     let (site, files) = (context.site, context.files());
+    let is_own = |library: &&Installed| {
+        !library.is_from_host() && site.ground.files.exists(&library.path) && kind_of(library) == Driver::NotBakedIn
+    };
+    site.inventory.of(DRIVER).find(is_own)?;
     let on_path = context.env().get(LIBRARY_PATH).into_iter().flat_map(|list| list.split(':')).map(str::to_owned);
     let listed = on_path
         .chain(conf_entries(files).into_iter().map(|entry| entry.folder))
         .chain(site.loader.libc(None).default_folders.clone());
-    let searched: Vec<String> =
-        listed.filter(|folder| !folder.contains(UNKNOWN)).filter_map(|folder| files.real_path(&folder)).collect();
-    let is_own = |library: &&Installed| {
-        !library.is_from_host() && site.ground.files.exists(&library.path) && kind_of(library) == Driver::NotBakedIn
-    };
+    let searched: Vec<String> = listed
+        .filter(|folder| !folder.contains(UNKNOWN))
+        .filter_map(|folder| files.doubts.during(|| files.real_path(&folder)).0)
+        .collect();
     let libraries: Vec<_> = site
         .inventory
         .of(DRIVER)
         .filter(is_own)
         .filter(|library| searched.iter().any(|folder| folder == path::parent(&library.path)))
         .collect();
-    let first = libraries.first()?;
+    let Some(first) = libraries.first() else {
+        context.env().read(LIBRARY_PATH, &files.doubts);
+        return None;
+    };
     let names = libraries.iter().flat_map(|library| site.inventory.aliases(&library.path));
     let removal =
         Fix::new(names.map(|name| Action::Remove { path: name.clone() }).collect::<Vec<_>>()).moving([DRIVER]);
@@ -174,9 +230,10 @@ fn baked_in(context: &Context) -> Option<Detail> {
     Some(detail.at(&first.path).line(files.with_origin(&first.path)).cure(Cure::Ready(vec![removal])))
 }
 
-fn off_path(context: &Context, load: &Load) -> Option<Detail> {
+fn off_path(context: &Context, load: impl FnOnce() -> Load) -> Option<Detail> {
     let runtime = &context.site.place.runtime;
     let DriverPlacement::Mounted(folder) = &runtime.driver else { return None };
+    let load = load();
     let request = load
         .found()
         .map(|found| &found.request)

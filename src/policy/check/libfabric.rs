@@ -57,7 +57,7 @@ impl Libfabric {
                 (!has_provider(plugin, &loaded, &stack.settings, name)).then_some(detail)
             }),
             Self::ProviderAllowed => libfabric().map(|(_, loaded, name)| {
-                let setting = stack.settings.values.get(PROVIDER_LIST).filter(|_| !allows(&stack.settings, name))?;
+                let setting = stack.settings.setting(PROVIDER_LIST).filter(|_| !allows(&stack.settings, name))?;
                 let detail = Detail::new(
                     PROVIDER_LIST,
                     format!("{PROVIDER_LIST} leaves out {name}, so the plugin cannot use {}", fabric.title),

@@ -1,12 +1,15 @@
 //! Whether a stack's own libraries load, and which copies.
 
+use std::cell::LazyCell;
+use std::collections::HashSet;
+
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::Verdict;
 use crate::base::path;
 use crate::base::text::{counted, listed};
-use crate::loader::{Fault, LIBRARY_PATH, Load, PRELOAD, conf_entries};
+use crate::loader::{Fault, LIBRARY_PATH, Load, PRELOAD, Process, conf_entries};
 use crate::policy::evidence::{describe_fault, how_found, installed_in, trace};
 use crate::policy::{Action, Context, Cure, Detail, Evidence, Fix, Severity};
 use crate::rootfs::User;
@@ -50,6 +53,13 @@ fn name_of(load: &Load) -> &str {
     path::file_name(&load.request.name)
 }
 
+fn each_module(context: &Context, stack: &Stack, judge: impl Fn(&Load) -> Option<Detail>) -> Vec<Detail> {
+    context.each(&stack.modules, |module| {
+        stack.root.rely();
+        judge(module)
+    })
+}
+
 fn missing_libraries(context: &Context, stack: &Stack) -> Vec<Detail> {
     let missing = |load: &Load| {
         // What the user may not read is not missing, and has a rule of its own.
@@ -76,8 +86,9 @@ fn missing_libraries(context: &Context, stack: &Stack) -> Vec<Detail> {
         Some(detail.lines((!others.is_empty()).then(|| Evidence::line(format!("also missing: {}", listed(others, 4))))))
     };
     // An extension module hurts only those who import it. Several that lack one library are one cause.
-    let mut found = Vec::from_iter(missing(&stack.root));
-    for detail in stack.modules.iter().chain(&stack.second_nccl).filter_map(missing) {
+    let mut found = context.each([&stack.root], |root| missing(root));
+    let of_second = context.each([&stack.second_nccl], |second| missing(second.as_ref()?));
+    for detail in each_module(context, stack, missing).into_iter().chain(of_second) {
         if found.iter().all(|known| known.subject != detail.subject) {
             found.push(detail.at_most(Severity::Warning, true));
         }
@@ -122,11 +133,19 @@ fn unresolved(context: &Context, stack: &Stack) -> Vec<Detail> {
         .at(object);
         Some(detail.lines(describe_fault(context.site, &stack.root)).cure(Cure::Open(stack.root.request.name.clone())))
     };
-    in_load(&stack.root).or_else(in_root).into_iter().chain(stack.modules.iter().filter_map(in_load)).collect()
+    [context.each([&stack.root], |root| in_load(root).or_else(in_root)), each_module(context, stack, in_load)].concat()
 }
 
 fn lost_preloads(context: &Context) -> Vec<Detail> {
-    let process = context.process();
+    // What else the process loads has no bearing on it.
+    let program = context.stack().and_then(|stack| stack.python.as_ref()?.interpreter.as_deref());
+    let process =
+        context.files().doubts.answer(|| Process::start(&context.site.loader, program, context.env()).process);
+    if context.env().read(PRELOAD, &context.files().doubts).is_none_or(str::is_empty)
+        && !context.files().exists("/etc/ld.so.preload")
+    {
+        return Vec::new();
+    }
     let lost =
         process.lost_preloads.iter().filter(|request| !context.site.is_host_path(&request.name)).map(|request| {
             let by_variable =
@@ -214,14 +233,13 @@ fn wrong_architecture(context: &Context) -> Vec<Detail> {
         .flat_map(|list| list.split(':'))
         .map(|folder| (folder.to_owned(), LIBRARY_PATH.to_owned()));
     let entries: Vec<_> =
-        on_path.chain(conf_entries(files).into_iter().map(|entry| (entry.folder, entry.file))).take(1000).collect();
-    let searched = |real: &str| {
-        entries
-            .iter()
-            .map(|(folder, _)| folder)
-            .chain(&context.site.loader.libc(None).default_folders)
-            .any(|folder| files.real_path(folder).as_deref() == Some(real))
-    };
+        on_path.chain(conf_entries(files).into_iter().map(|entry| (entry.folder, entry.file))).collect();
+    let real_folders = LazyCell::new(|| {
+        let libc = context.site.loader.libc(None);
+        let folders = entries.iter().map(|(folder, _)| folder).chain(&libc.default_folders);
+        folders.filter_map(|folder| files.doubts.during(|| files.real_path(folder)).0).collect::<HashSet<_>>()
+    });
+    let searched = |real: &str| real_folders.contains(real);
     let wrong = |(folder, source): &(String, String)| {
         let other = PLATFORMS
             .machine
@@ -235,7 +253,7 @@ fn wrong_architecture(context: &Context) -> Vec<Detail> {
             .line(format!("this image is {}, and has its libraries in {right}", machine.architecture));
         Some(detail.at(folder).cure(Cure::Ready(vec![Fix::of_rule(vec![Action::append(LIBRARY_PATH, &[right])])])))
     };
-    entries.iter().filter_map(wrong).collect()
+    context.each(&entries, wrong)
 }
 
 fn hidden_symlinks(context: &Context) -> Vec<Detail> {

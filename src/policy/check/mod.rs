@@ -21,6 +21,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{Context, Detail, Subject};
+use crate::base::doubt::Answer;
 use crate::base::pattern::Glob;
 use crate::stack::{Component, PluginKind};
 use crate::target::Targets;
@@ -75,6 +76,16 @@ impl Verdict {
             (None, None) => Self::NotApplicable,
         }
     }
+}
+
+/// One check that fails for sure decides it, whatever is in doubt about the others.
+fn all_of(context: &Context, checks: &[Check], turned: fn(Verdict) -> Verdict) -> Verdict {
+    let doubts = &context.files().doubts;
+    let mut answers: Vec<_> = checks.iter().map(|check| doubts.answer(|| turned(check.verdict(context)))).collect();
+    if answers.iter().any(|answer| matches!(answer.guess(), Verdict::Fail(_)) && answer.doubts.is_empty()) {
+        answers.retain(|answer| answer.doubts.is_empty());
+    }
+    Verdict::all(answers.into_iter().map(Answer::into_value))
 }
 
 /// Plain facts become the evidence of one finding.
@@ -168,6 +179,8 @@ impl Check {
             Self::Ucc(check) => check.verdict(context),
             Self::Driver(check) => check.verdict(context),
             Self::Starting(check) => check.verdict(context),
+            Self::All(checks) => all_of(context, checks, |verdict| verdict),
+            Self::Any(checks) => all_of(context, checks, Verdict::negated).negated(),
             _ => self.combined(&|inner| inner.verdict(context)),
         }
     }

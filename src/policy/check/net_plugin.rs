@@ -4,10 +4,11 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::Verdict;
+use crate::base::doubt::Answer;
 use crate::base::path;
 use crate::base::pattern::Glob;
 use crate::base::text::listed;
-use crate::loader::{CACHE_FILE, LdCache, Load, conf_entries};
+use crate::loader::{LdCache, Load, conf_entries};
 use crate::policy::evidence::{describe_fault, how_found, installed_in, trace};
 use crate::policy::{Context, Cure, Detail, Evidence, Severity};
 use crate::stack::{Component, Installed, NET_NAME, Nccl, Outcome, Plugin, PluginKind, Refusal, Site, Stack};
@@ -37,10 +38,8 @@ pub enum NetPlugin {
 /// The image's net plugins for a fabric, or for any, newest first.
 pub fn plugins_for<'a>(site: &'a Site, fabric: Option<&Fabric>) -> Vec<&'a Installed> {
     let serves = |installed: &Installed| fabric.is_none_or(|fabric| fabric.plugins.contains(&installed.component.name));
-    let usable =
-        |installed: &Installed| installed.elf.machine == site.ground.machine.elf_machine && installed.is_net_plugin();
-    let mut plugins: Vec<_> =
-        site.inventory.installed.iter().filter(|installed| serves(installed) && usable(installed)).collect();
+    let is_usable = |installed: &Installed| installed.elf.machine == site.ground.machine.elf_machine;
+    let mut plugins: Vec<_> = site.inventory.net_plugins().filter(|it| serves(it) && is_usable(it)).collect();
     plugins.sort_by(|a, b| b.version.cmp(&a.version));
     plugins
 }
@@ -55,7 +54,7 @@ impl NetPlugin {
             nccl,
             fabric,
             required: fabric.filter(|fabric| !fabric.built_in),
-            available: plugins_for(context.site, fabric),
+            available: context.files().doubts.answer(|| plugins_for(context.site, fabric)),
         };
         if let Some((plugin, fabric)) = stack
             .net
@@ -81,7 +80,7 @@ struct Case<'a> {
     fabric: Option<&'a Fabric>,
     /// The fabric, if NCCL cannot drive it without a plugin.
     required: Option<&'a Fabric>,
-    available: Vec<&'a Installed>,
+    available: Answer<Vec<&'a Installed>>,
 }
 
 impl Case<'_> {
@@ -107,11 +106,11 @@ impl Case<'_> {
             let installed = load.found().and_then(|found| Installed::of(self.context.files(), found));
             return match (is_foreign(installed.as_ref()), self.required) {
                 (true, None) => None,
-                (true, Some(_)) if self.available.is_empty() => Some(self.missing()),
+                (true, Some(_)) if self.has_none() => Some(self.missing()),
                 _ => Some((NetPlugin::Loads, self.broken(load, installed.as_ref()))),
             };
         }
-        let named = self.stack.settings.get(NET.variable()).is_some();
+        let named = self.stack.settings.values.contains_key(NET.variable());
         let is_asked_for = |plugin: &&Installed| {
             self.context
                 .site
@@ -121,9 +120,9 @@ impl Case<'_> {
                 .any(|alias| net.failures.iter().any(|load| path::file_name(alias) == load.request.name))
         };
         match self.required {
-            Some(_) if self.available.is_empty() => Some(self.missing()),
+            Some(_) if self.has_none() => Some(self.missing()),
             Some(_) => Some(self.unreachable()),
-            None if named && self.available.iter().any(is_asked_for) => Some(self.unreachable()),
+            None if named && self.available.guess().iter().any(is_asked_for) => Some(self.unreachable()),
             None if self.fabric.is_none() && !self.context.site.ground.invocation.is_pod => {
                 self.traces().map(|detail| (NetPlugin::Present, detail))
             }
@@ -131,11 +130,16 @@ impl Case<'_> {
         }
     }
 
+    /// A file that could not be read bears on this only when no plugin is known.
+    fn has_none(&self) -> bool {
+        self.available.guess().is_empty() && self.available.is_empty()
+    }
+
     /// A plugin of no known family is given the benefit of the doubt, unless the image has the right one beside it.
     fn may_serve(&self, plugin: &Plugin) -> bool {
         let over_libfabric = self.fabric.is_some_and(|fabric| fabric.libfabric_provider.is_some());
         plugin.installed.is_none()
-            && if over_libfabric { plugin.dependency("libfabric").is_some() } else { self.available.is_empty() }
+            && if over_libfabric { plugin.dependency("libfabric").is_some() } else { self.has_none() }
     }
 
     /// `on EFA, NCCL will fall back to TCP sockets`
@@ -182,7 +186,7 @@ impl Case<'_> {
     /// Where the right plugin is, and the less obvious reasons why it is not found.
     fn whereabouts(&self) -> Vec<Evidence> {
         let (site, files) = (self.context.site, self.context.files());
-        let Some(plugin) = self.available.first() else { return Vec::new() };
+        let Some(plugin) = self.available.guess().first() else { return Vec::new() };
         let asked: Vec<&str> = self
             .stack
             .net
@@ -203,7 +207,7 @@ impl Case<'_> {
             .iter()
             .find(|entry| entry.key.contains("ccl") && files.real_path(&entry.path).as_ref() == Some(&plugin.path))
             .map(|entry| &entry.key);
-        let shipped = || site.ground.files.read(CACHE_FILE).map(|bytes| LdCache::parse(&bytes)).unwrap_or_default();
+        let shipped = || LdCache::of(&site.ground.files);
         let cause = match (conf, key) {
             _ if asked.is_empty() || plugin.is_from_host() => None,
             _ if !names.is_empty() && !names.iter().any(|name| asked.contains(&name.as_str())) => {
@@ -229,7 +233,7 @@ impl Case<'_> {
         let detail = self.detail("").lines(self.search()).lines(self.whereabouts());
         (
             NetPlugin::Reachable,
-            self.available.first().into_iter().fold(detail, |detail, plugin| detail.at(&plugin.path)),
+            self.available.guess().first().into_iter().fold(detail, |detail, plugin| detail.at(&plugin.path)),
         )
     }
 
@@ -261,8 +265,9 @@ impl Case<'_> {
         let prefix = family.companions.as_ref()?;
         let libfabric = site
             .inventory
-            .of("libfabric")
-            .find(|it| path::is_within(&it.path, prefix))
+            .installed
+            .iter()
+            .find(|it| it.component.name == "libfabric" && path::is_within(&it.path, prefix))
             .map(|it| installed_in(site, it));
         let dangling: Vec<_> = conf_entries(files).into_iter().filter(|entry| !files.exists(&entry.folder)).collect();
         // Entries for both the plugin and libfabric, with neither there, await the host's mount.
@@ -300,7 +305,7 @@ impl Case<'_> {
 
     fn foreign(&self, plugin: &Plugin) -> Option<(NetPlugin, Detail)> {
         match self.required {
-            Some(_) if self.available.is_empty() => Some(self.missing()),
+            Some(_) if self.has_none() => Some(self.missing()),
             None if plugin.refusal.is_some() => None,
             _ => {
                 let title = plugin.installed.as_ref().map_or("another plugin", |it| it.component.title());

@@ -45,8 +45,11 @@ impl PluginCheck {
 }
 
 fn net_unavailable(context: &Context, stack: &Stack) -> Option<Detail> {
-    let setting =
-        stack.settings.values.get(NET_NAME).filter(|_| stack.net.selected().is_none() && !stack.net.has_builtin)?;
+    let setting = stack.settings.setting(NET_NAME).filter(|_| stack.net.selected().is_none())?;
+    stack.outcome.rely();
+    if stack.net.has_builtin {
+        return None;
+    }
     let passed_over = stack.net.opened.iter().find(|plugin| matches!(plugin.refusal, Some(Refusal::NotAskedFor)));
     let offered = match passed_over {
         Some(plugin) => format!(
@@ -168,7 +171,7 @@ fn mixed_builds(context: &Context, stack: &Stack, nccl: &Nccl, plugin: &Installe
 pub fn named_and_lost(context: &Context, kind: PluginKind) -> Option<Option<Detail>> {
     let (stack, nccl) = context.running()?;
     let setting =
-        stack.settings.values.get(kind.variable()).filter(|setting| !setting.value.eq_ignore_ascii_case("none"))?;
+        stack.settings.setting(kind.variable()).filter(|setting| !setting.value.eq_ignore_ascii_case("none"))?;
     let loads = open_kind(stack, nccl, kind);
     let Some(failed) = loads
         .iter()

@@ -67,8 +67,8 @@ impl PodContext<'_> {
             let cure = Cure::Ready(meant.map(|meant| Fix::new([Action::set(name, &meant)])).into_iter().collect());
             detail = detail.line(lost.unwrap_or_else(|| format!("the image does not set {word}"))).cure(cure);
         }
-        Some(match invocation.doubts.first().filter(|_| has_parentheses) {
-            Some(doubt) => Verdict::Unknown(detail.line(format!("not known: {doubt}"))),
+        Some(match invocation.unsure.iter().find(|unsure| has_parentheses && unsure.covers(word)) {
+            Some(unsure) => Verdict::Unknown(detail.line(format!("not known: {}", unsure.doubt.why))),
             None => Verdict::Fail(vec![detail]),
         })
     }

@@ -100,15 +100,30 @@ pub struct ValueIs {
 impl ValueIs {
     pub fn on_env(&self, context: &Context) -> Verdict {
         let described = Context { launch: context.described, ..context.clone() };
+        self.doubt_value(&described);
         self.judge(
             described.env().get(&self.name).filter(|_| self.counts(described.launch)),
             Detail::fact(&self.name, described.quote_env(&self.name)),
         )
     }
 
+    /// Whether it is set may be sure where its value is not.
+    fn doubt_value(&self, context: &Context) {
+        let has_tests = self.equals.is_some() || self.one_of.is_some() || self.matches.is_some();
+        if self.counts(context.launch) && (has_tests || context.env().is_unsure(&self.name)) {
+            context.env().read(&self.name, &context.files().doubts);
+        }
+    }
+
     pub fn on_variable(&self, context: &Context) -> Verdict {
         let settings = context.settings();
-        let Some(setting) = settings.values.get(&self.name).filter(|_| self.counts(context.launch)) else {
+        self.doubt_value(context);
+        let setting = if context.env().contains_key(&self.name) {
+            settings.values.get(&self.name)
+        } else {
+            settings.setting(&self.name)
+        };
+        let Some(setting) = setting.filter(|_| self.counts(context.launch)) else {
             return self.judge(None, Detail::fact(&self.name, format!("{} is not set", self.name)));
         };
         // Under `not`, the cure is to take the setting away.
@@ -134,7 +149,7 @@ impl ValueIs {
     }
 
     fn counts(&self, launch: &Launch) -> bool {
-        !self.baked_in || !launch.is_given(&self.name)
+        !self.baked_in || !launch.given.contains(&self.name)
     }
 
     fn judge(&self, value: Option<&String>, fact: Detail) -> Verdict {
@@ -181,7 +196,7 @@ impl PathList {
 
     pub fn verdict(&self, context: &Context) -> Verdict {
         let described = Context { launch: context.described, ..context.clone() };
-        let (name, value) = (&self.name, described.env().get(&self.name).map_or("", String::as_str));
+        let (name, value) = (&self.name, described.env().read(&self.name, &context.files().doubts).unwrap_or_default());
         let entries: Vec<&str> = value.split(':').collect();
         let has = |glob: &&Glob| entries.iter().any(|entry| is_entry(glob, entry));
         let mut faults: Vec<String> =
@@ -215,14 +230,15 @@ pub enum OutcomeIs {
 impl OutcomeIs {
     pub fn verdict(self, context: &Context) -> Verdict {
         let Some(stack) = context.stack() else { return Verdict::NotApplicable };
-        let (actual, fact) = match stack.outcome {
+        // Whether a built-in transport can work has no bearing on whether a plugin is selected.
+        let outcome = if self == Self::Plugin { stack.net.outcome() } else { *stack.outcome };
+        let (actual, fact) = match outcome {
             Outcome::Plugin => (
                 Self::Plugin,
                 format!("NCCL selects {}", stack.net.selected().map_or("a plugin", |plugin| &plugin.path)),
             ),
             Outcome::Builtin => (Self::Builtin, "NCCL selects a built-in transport".to_owned()),
             Outcome::Fails => (Self::Fails, "NCCL does not start".to_owned()),
-            Outcome::Unknown => return Verdict::Unknown(Detail::fact("outcome", "what NCCL selects is not known")),
         };
         Verdict::holds(actual == self, Detail::fact("outcome", fact))
     }

@@ -12,8 +12,8 @@ use crate::policy::evidence::installed_in;
 use crate::policy::{Action, Context, Cure, Detail, Evidence, Fix, Severity};
 use crate::rootfs::{Miss, User};
 use crate::stack::variables::VARIABLES;
-use crate::stack::{Observed, Site, Stack};
-use crate::target::{CacheState, PLATFORMS};
+use crate::stack::{Launch, Observed, Site, Stack};
+use crate::target::{CacheState, PLATFORMS, Starter};
 
 #[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
@@ -36,6 +36,7 @@ impl Starting {
     pub fn verdict(self, context: &Context) -> Verdict {
         match self {
             Self::AsPredicted => Verdict::faults(Some(differs_from_process(context))),
+            Self::CacheIsFresh | Self::CacheOrderIsImmaterial if context.site.is_scripted => Verdict::NotApplicable,
             Self::CacheIsFresh => Verdict::faults(Some(stale_cache(context))),
             Self::CacheOrderIsImmaterial => {
                 Verdict::faults((context.site.cache == CacheState::Rebuilt).then(|| order_matters(context)))
@@ -56,18 +57,13 @@ impl Starting {
                 }
             }
             Self::Decidable => {
-                let doubts: Vec<_> = context
-                    .stack()
-                    .into_iter()
-                    .flat_map(|stack| &stack.doubts)
-                    .chain(context.doubts)
-                    .take(3)
-                    .map(Evidence::line)
-                    .collect();
+                let of_stack =
+                    context.stack().into_iter().flat_map(|stack| stack.nccl.doubts.iter().chain(&stack.outcome.doubts));
+                let doubts: Vec<_> = of_stack.chain(context.doubts).cloned().collect();
                 if doubts.is_empty() {
                     Verdict::Pass(Vec::new())
                 } else {
-                    Verdict::Unknown(Detail::default().lines(doubts))
+                    Verdict::Unknown(Detail { doubts, ..Detail::default() })
                 }
             }
         }
@@ -77,8 +73,12 @@ impl Starting {
 /// The first library that a stack gets another file for, because the two caches differ on it: its name, the file here
 /// and the file there. The driver has checks of its own.
 fn difference(context: &Context, other: &Site) -> Option<(String, Option<String>, Option<String>)> {
+    if context.site.loader.cache.entries == other.loader.cache.entries && other.loader.cache_doubts.is_empty() {
+        return None;
+    }
     let (here, there) = (context.stacks, &other.stacks(context.env())[..]);
-    let found = |site: &Site, name: &str| Process::start(&site.loader, None, &Environment::new()).process.locate(name);
+    let found =
+        |site: &Site, name: &str| Process::start(&site.loader, None, &Environment::default()).process.locate(name);
     let loaded = |stacks: &[Stack], stack: &str, name: &str| {
         Some(
             stacks
@@ -157,7 +157,7 @@ fn order_matters(context: &Context) -> Option<Detail> {
 fn differs_from_process(context: &Context) -> Option<Detail> {
     let running = context.site.ground.invocation.running.as_ref()?;
     let (pid, observed) = (running.pid?, Observed::of(context.site, context.stacks, &running.mapped));
-    let (stack, mapped) = (observed.stack.filter(|stack| stack.doubts.is_empty())?, observed.nccl.first()?);
+    let (stack, mapped) = (observed.stack.filter(|stack| stack.outcome.doubts.is_empty())?, observed.nccl.first()?);
     let (nccl, plugin) = (stack.nccl.as_ref().map(|it| &it.installed.path), stack.net.selected().map(|it| &it.path));
     let (what, predicted, found) = if observed.nccl.iter().all(|it| Some(&it.path) != nccl) {
         ("NCCL", nccl, Some(&mapped.path))
@@ -191,7 +191,7 @@ fn denial(stack: &Stack) -> Option<(String, String)> {
     let requests = stack
         .objects()
         .map(|object| object.request.clone())
-        .chain([&stack.root].into_iter().chain(&stack.net.failures).filter_map(failed));
+        .chain([&*stack.root].into_iter().chain(&stack.net.failures).filter_map(failed));
     requests.into_iter().find_map(|request| request.denied().map(|(file, at)| (file.to_owned(), at.to_owned())))
 }
 
@@ -207,15 +207,17 @@ fn unreadable(context: &Context, stack: &Stack) -> Option<Detail> {
             }
         })
     };
-    let (file, at) = if uid == 0 { only_root()? } else { denial(stack)? };
+    // What enroot unpacks belongs to whoever unpacks it.
+    let is_users_own = context.site.place.runtime.starter == Starter::Enroot;
+    let (file, at) = if uid == 0 { only_root().filter(|_| !is_users_own)? } else { denial(stack)? };
     let mut harmless = uid == 0;
     if uid != 0 {
         // A closed folder on a search path does no harm if root finds nothing in it either.
         let as_root = context.site_as_root().replay(stack, context.env())?;
         let paths = |stack: &Stack| stack.objects().map(|object| object.path.clone()).collect::<Vec<_>>();
         (paths(&as_root) != paths(stack)).then_some(())?;
-        harmless = as_root.outcome == stack.outcome
-            && as_root.nccl.map(|nccl| nccl.installed.version)
+        harmless = as_root.outcome.guess() == stack.outcome.guess()
+            && as_root.nccl.as_ref().map(|nccl| nccl.installed.version.clone())
                 == stack.nccl.as_ref().map(|nccl| nccl.installed.version.clone());
     }
     let owner = files.tree.stat(&at)?.owner;
@@ -231,24 +233,40 @@ fn unreadable(context: &Context, stack: &Stack) -> Option<Detail> {
 }
 
 fn lost_over_ssh(context: &Context) -> Option<Detail> {
-    let stack = context.stacks.first()?;
-    let session = context.described.over_ssh(context.site).pop()?;
+    let stack = context.stacks.first().filter(|_| context.site.ground.invocation.ranks.is_none())?;
+    let sessions = context.described.over_ssh(context.site, &context.image.config);
+    let lost: Vec<Vec<&String>> = sessions.iter().map(|session| lost_in(context, stack, session)).collect();
+    let (session, names) = sessions.iter().zip(&lost).find(|(_, names)| !names.is_empty())?;
+    let doubts = &context.files().doubts;
+    if lost.iter().any(Vec::is_empty) {
+        doubts.raise("it depends on how the scripts of an ssh session go".to_owned());
+    }
+    if names.iter().all(|name| !session.env.doubts_about(name).is_empty()) {
+        session.env.read(names[0], doubts);
+    }
+    let detail = Detail::new("ssh", format!("ranks that mpirun starts over ssh lose {}", listed(names, 4)));
+    Some(detail.line("the image has sshd, whose sessions do not get ENV"))
+}
+
+fn lost_in<'a>(context: &Context<'a>, stack: &Stack, session: &Launch) -> Vec<&'a String> {
     let survives = |name: &str, value: &str| {
         session.env.get(name).is_some_and(|there| there == value)
             || stack.settings.lines.iter().any(|line| line.name == name && line.value == value)
     };
+    let loads = |stack: &Stack| {
+        let nccl = stack.nccl.guess().as_ref().map(|it| it.installed.path.clone());
+        (*stack.outcome.guess(), nccl, stack.net.guess().selected().map(|it| it.path.clone()))
+    };
     let needs_path = || {
-        context.site.replay(stack, &session.env).is_none_or(|there| {
-            there.outcome != stack.outcome
-                || there.nccl.map(|it| it.installed.path) != stack.nccl.as_ref().map(|it| it.installed.path.clone())
-        })
+        let site = session.changes.as_ref().map_or_else(|| context.site.clone(), |changes| context.site.after(changes));
+        site.files()
+            .doubts
+            .during(|| site.replay(stack, &session.env))
+            .0
+            .is_none_or(|there| loads(&there) != loads(stack))
     };
     let is_lost = |(name, value): &(&String, &String)| {
         !survives(name, value) && !Glob::any(&VARIABLES.foreign, name) && (!name.starts_with("LD_") || needs_path())
     };
-    let lost: Vec<_> = context.described.relevant().filter(is_lost).map(|(name, _)| name).collect();
-    (!lost.is_empty()).then(|| {
-        Detail::new("ssh", format!("ranks that mpirun starts over ssh lose {}", listed(lost, 4)))
-            .line("the image has sshd, whose sessions do not get ENV")
-    })
+    context.described.relevant().filter(is_lost).map(|(name, _)| name).collect()
 }

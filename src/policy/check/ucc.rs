@@ -92,7 +92,7 @@ fn is_enabled_in_mpi(context: &Context) -> bool {
             .filter_map(|line| line.split_once('='))
             .any(|(name, value)| name.trim() == "coll_ucc_enable" && is_on(value))
     };
-    context.env().get(ENABLE).map_or_else(|| files.any(in_file), |value| is_on(value))
+    context.env().read(ENABLE, &context.files().doubts).map_or_else(|| files.any(in_file), is_on)
 }
 
 fn excluded(context: &Context, ucc: &Ucc, wish: &Wish) -> Option<Detail> {

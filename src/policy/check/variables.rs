@@ -7,6 +7,7 @@ use super::Verdict;
 use crate::base::pattern::Glob;
 use crate::base::text::{UNKNOWN, nearest};
 use crate::base::version::Range;
+use crate::loader::Names;
 use crate::policy::{Action, Context, Cure, Detail, Fix, Severity};
 use crate::stack::variables::{Effect, VARIABLES, ValueType, is_relevant};
 use crate::stack::{Installed, Setting, Settings, Stack};
@@ -29,12 +30,16 @@ pub enum Variables {
 impl Variables {
     pub fn verdict(self, context: &Context) -> Verdict {
         let each = |check: fn(&Context, &str, &Setting) -> Option<Detail>| -> Vec<Detail> {
-            context
-                .settings()
-                .values
-                .iter()
-                .filter_map(|(name, setting)| Some(check(context, name, setting)?.line(context.quote(name, setting))))
-                .collect()
+            let env = context.env();
+            let may_set_more = env.unsure.iter().filter(|unsure| matches!(unsure.names, Names::Starting { .. }));
+            context.aside.raise_all(may_set_more.map(|unsure| &unsure.doubt));
+            context.each(&context.settings().values, |(name, setting)| {
+                let detail = check(context, name, setting)?.line(context.quote(name, setting));
+                if env.is_unsure(name) {
+                    env.read(name, &context.files().doubts);
+                }
+                Some(detail)
+            })
         };
         Verdict::faults(match self {
             Self::SpeltRight => Some(each(misspelt)),
@@ -62,16 +67,17 @@ fn known(name: &str) -> Option<(&'static str, ValueType, &'static Range)> {
 
 /// Whether a library in the image holds the name. That covers releases newer than our lists, and frameworks' own
 /// variables.
-fn is_in_a_binary(context: &Context, name: &str) -> bool {
-    let loaded = context.stacks.iter().flat_map(Stack::objects).map(|object| &object.elf);
-    context
-        .site
-        .inventory
-        .installed
-        .iter()
-        .map(|installed| &installed.elf)
-        .chain(loaded)
-        .any(|elf| elf.markers.iter().any(|marker| marker == name))
+fn is_in_a_binary<'a>(context: &Context<'a>, name: &str) -> bool {
+    let installed = context.site.inventory.installed.iter().map(|installed| (&installed.path, &installed.elf));
+    let in_stack =
+        |stack: &'a Stack| stack.net.guess().plugin().map_or(stack.process.guess(), |plugin| &plugin.load.process);
+    let loaded =
+        context.stacks.iter().flat_map(|stack| &in_stack(stack).objects).map(|object| (&object.path, &object.elf));
+    let found = context.files().doubts.answer(|| {
+        let mut searched = installed.chain(loaded).filter_map(|(file, elf)| context.files().searched(file, elf));
+        searched.any(|elf| elf.markers.iter().any(|marker| marker == name))
+    });
+    *found.guess() || *found
 }
 
 fn misspelt(context: &Context, name: &str, setting: &Setting) -> Option<Detail> {
@@ -108,10 +114,18 @@ fn misspelt(context: &Context, name: &str, setting: &Setting) -> Option<Detail> 
 /// Quiet as long as one stack reads it: images hold several releases.
 fn not_read(context: &Context, name: &str, _: &Setting) -> Option<Detail> {
     let (component, _, releases) = known(name).filter(|_| !Glob::any(&VARIABLES.foreign, name))?;
-    let copies: Vec<Installed> = context.stacks.iter().flat_map(|stack| stack.loaded(component)).collect();
     let reads = |copy: &Installed| {
         copy.version.is_none() || copy.is(releases) || copy.elf.markers.iter().any(|marker| marker == name)
     };
+    // Then it does not matter which copy loads.
+    if context.site.inventory.installed.iter().filter(|copy| copy.component.name == component).all(reads)
+        && context.stacks.iter().all(|stack| {
+            stack.nccl.guess().iter().all(|nccl| nccl.installed.component.name != component || reads(&nccl.installed))
+        })
+    {
+        return None;
+    }
+    let copies: Vec<Installed> = context.stacks.iter().flat_map(|stack| stack.loaded(component)).collect();
     let first = copies.first().filter(|_| !copies.iter().any(reads))?;
     Some(
         Detail::new(name, format!("{first} does not read {name}"))
@@ -149,7 +163,8 @@ fn fatal(context: &Context, stack: &Stack) -> Vec<Detail> {
 fn misread_value(context: &Context, name: &str, setting: &Setting) -> Option<Detail> {
     let (value, nccl_type) =
         (setting.value.as_str(), known(name).filter(|(component, ..)| *component == "nccl").map(|(_, kind, _)| kind));
-    let is_fatal = context.stack().is_some_and(|stack| stack.net.fatal_settings().any(|fatal| fatal.name == name));
+    let is_fatal =
+        context.stack().is_some_and(|stack| stack.net.guess().fatal_settings().any(|fatal| fatal.name == name));
     if !is_relevant(name) || is_fatal || value.contains(UNKNOWN) || Glob::any(&VARIABLES.foreign, name) {
         return None;
     }

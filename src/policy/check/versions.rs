@@ -26,7 +26,8 @@ struct Copy {
 fn live(context: &Context, component: &Component) -> Vec<Copy> {
     let mut copies: Vec<Copy> = Vec::new();
     for installed in context.live(component) {
-        let object = context.stack().and_then(|stack| stack.objects().find(|object| object.path == installed.path));
+        let find = || context.stack().and_then(|stack| stack.objects().find(|object| object.path == installed.path));
+        let (object, _) = context.files().doubts.during(find);
         let loaded = object.map(|object| {
             Evidence::line(format!("{installed} is {}", how_found(context.site, &object.request, &installed.path)))
         });
@@ -136,16 +137,14 @@ impl Versions {
     pub fn verdict(self, context: &Context) -> Verdict {
         match self {
             Self::PinsHold => Verdict::all(context.policy.pins.iter().map(|pin| pinned(context, pin))),
-            Self::NoAdvisory => {
-                Verdict::faults(Some(Component::all().iter().filter_map(|component| advisories(context, component))))
-            }
+            Self::NoAdvisory => Verdict::faults(Some(context.each(Component::all(), |it| advisories(context, it)))),
             Self::SupportGpu => Verdict::faults(
                 context
                     .site
                     .place
                     .gpu
                     .as_ref()
-                    .map(|gpu| gpu.needs.iter().filter_map(|pin| too_old(context, pin, &gpu.name))),
+                    .map(|gpu| context.each(&gpu.needs, |pin| too_old(context, pin, &gpu.name))),
             ),
             Self::WheelsApart => Verdict::faults(
                 context.stack().and_then(|stack| stack.python.as_ref()).map(|python| collisions(context, python)),
@@ -219,12 +218,21 @@ fn advisories(context: &Context, component: &Component) -> Option<Detail> {
     let version = copy.version.as_ref()?;
     let is_vendors = component.vendor_suffixes.iter().any(|suffix| version.as_str().contains(suffix));
     let known = known.filter(|advisory| advisory.vendor_builds || !is_vendors);
-    let mut applying: Vec<_> = known
-        .filter(|it| {
-            it.versions.contains(version)
-                && it.when.as_ref().is_none_or(|when| matches!(when.verdict(context), Verdict::Pass(_)))
-        })
-        .collect();
+    let (mut applying, mut unsure) = (Vec::new(), Vec::new());
+    for advisory in known.filter(|advisory| advisory.versions.contains(version)) {
+        let applies = || advisory.when.as_ref().is_none_or(|when| matches!(when.verdict(context), Verdict::Pass(_)));
+        match context.files().doubts.during(applies) {
+            (true, doubts) if doubts.is_empty() => applying.push(advisory),
+            (true, doubts) => unsure.push((advisory, doubts)),
+            (false, doubts) => context.aside.raise_all(&doubts),
+        }
+    }
+    // One that may apply does not cast doubt on those that do.
+    let is_sure = !applying.is_empty();
+    for (advisory, doubts) in unsure {
+        if is_sure { &context.aside } else { &context.files().doubts }.raise_all(&doubts);
+        applying.extend((!is_sure).then_some(advisory));
+    }
     applying.sort_by_key(|advisory| std::cmp::Reverse(advisory.severity.unwrap_or(Severity::Error)));
     let worst = applying.first()?;
     let fixed = worst.fixed.as_ref().map(|fixed| format!("; {fixed}")).unwrap_or_default();

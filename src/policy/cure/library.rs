@@ -14,7 +14,8 @@ const OWN_CONF: &str = "/etc/ld.so.conf.d/000-imglint.conf";
 fn process_under(context: &Context, env: &Environment) -> Process {
     let replayed = context.stack().and_then(|stack| context.site.replay(stack, env)).filter(|stack| stack.root.is_ok());
     let program = context.stack().and_then(|stack| stack.python.as_ref()?.interpreter.as_deref());
-    replayed.map_or_else(|| Process::start(&context.site.loader, program, env).process, |stack| stack.process)
+    replayed
+        .map_or_else(|| Process::start(&context.site.loader, program, env).process, |stack| stack.process.into_value())
 }
 
 /// How `name` loads with the folders of these copies at the front of the search path.
@@ -161,7 +162,7 @@ pub fn preferring(context: &Context, file: &str) -> Vec<Fix> {
         let replayed = context.stack().and_then(|stack| context.site.replay(stack, &fix.applied_to(context.env())));
         replayed.is_none_or(|stack| {
             if is_collectives {
-                stack.nccl.is_some_and(|nccl| nccl.installed.path == real)
+                stack.nccl.as_ref().is_some_and(|nccl| nccl.installed.path == real)
             } else {
                 stack.objects().any(|object| object.path == real)
             }

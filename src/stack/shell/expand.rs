@@ -1,281 +1,298 @@
-//! Word expansion: parameters, command substitution, field splitting and globs.
+//! Word expansion: tildes, substitutions, field splitting and globs.
 
-use brush_parser::word::{
-    Parameter, ParameterExpr, ParameterTestType, SpecialParameter, TildeExpr, WordPiece, WordPieceWithSource,
-};
-
-use super::state::{State, VALUE_LIMIT};
-use super::{DEPTH_LIMIT, Shell, parse};
-use crate::base::path;
+use super::braces;
+use super::disk::Sight;
+use super::pattern::{Pattern, Style, Written};
+use super::state::{Flow, State, Stream};
+use super::step::{Step, VALUE_LIMIT};
+use super::streams::FIRST_SUBSTITUTED;
+use super::syntax::{Dialect, List, Part, Word};
+use super::text::{SPREAD, flat, is_known, is_spread, unknown};
+use super::with_stack;
 use crate::base::text::UNKNOWN;
+use crate::rootfs::User;
 
-const FIELD_LIMIT: usize = 1000;
+const FIELD_LIMIT: usize = 10_000;
 
-enum Part {
+pub enum Piece {
     Quoted(String),
     /// Written bare: it may be a pattern.
     Bare(String),
     /// The result of an unquoted expansion: it may be a pattern, and is split into fields.
     Splittable(String),
-    /// Between the items of `"$@"` or an array.
+    /// Between the items of `"$@"` or of an array.
     Break,
 }
 
-/// One field, as text and as a pattern whose quoted parts match only themselves.
-#[derive(Default)]
-struct Field {
-    text: String,
-    pattern: String,
-    is_pattern: bool,
-}
-
-impl Field {
-    fn push(&mut self, text: &str, quoted: bool) {
-        self.text.push_str(text);
-        self.is_pattern |= !quoted && text.contains(['*', '?', '[', '(']);
-        self.pattern.extend(
-            text.chars().flat_map(|c| (quoted && "*?[]()|\\".contains(c)).then_some('\\').into_iter().chain([c])),
-        );
+impl Piece {
+    pub fn expanded(text: String, in_quotes: bool) -> Self {
+        if in_quotes { Self::Quoted(text) } else { Self::Splittable(text) }
     }
 }
 
-fn unknown() -> Vec<String> {
-    vec![UNKNOWN.into()]
+fn text_of(written: &[Written]) -> String {
+    written.iter().map(|(character, _)| character).collect()
 }
 
-impl Shell<'_> {
-    /// As in an assignment: no splitting and no globs.
-    pub(super) fn text(&mut self, state: &mut State, word: &str) -> String {
-        self.whole(state, word).text
+impl State {
+    pub fn separators(&self) -> String {
+        self.variables.guess("IFS").unwrap_or(" \t\n").to_owned()
+    }
+
+    pub fn pattern_style(&self) -> Style {
+        Style {
+            has_groups: self.has_option("extglob"),
+            caret_negates: self.process.dialect != Dialect::Dash,
+            ignores_case: false,
+        }
+    }
+}
+
+impl Step<'_, '_> {
+    /// As in a `case` or a redirection: no splitting and no globs.
+    pub fn text(&mut self, word: &Word) -> String {
+        flat(&text_of(&self.written(word)))
+    }
+
+    /// The same, with a tilde expanded after each colon too.
+    pub fn assigned_text(&mut self, word: &Word) -> String {
+        let word = self.with_tildes(word, true);
+        self.text(&word)
+    }
+
+    /// For a pattern, in which what was quoted matches only itself.
+    pub fn written(&mut self, word: &Word) -> Vec<Written> {
+        let word = self.with_tildes(word, false);
+        let mut written = Vec::new();
+        for piece in self.pieces(&word, false) {
+            match piece {
+                Piece::Quoted(text) => written.extend(text.chars().map(|c| (c, true))),
+                Piece::Bare(text) | Piece::Splittable(text) => written.extend(text.chars().map(|c| (c, false))),
+                Piece::Break => written.push((' ', true)),
+            }
+        }
+        written
+    }
+
+    /// `None` if that is not known, or would take too long.
+    pub fn matches(&mut self, subject: &str, pattern: &Word, style: Style) -> Option<bool> {
+        let style = Style { ignores_case: self.state.has_option("nocasematch"), ..style };
+        let pattern = Pattern::new(&self.written(pattern), style);
+        self.shell.affords(pattern.cost(subject.len()) / 64).then(|| pattern.matches(subject))?
     }
 
     /// As in a command's arguments.
-    pub(super) fn fields(&mut self, state: &mut State, word: &str) -> Vec<String> {
-        let separators = state.get("IFS").unwrap_or(" \t\n").to_owned();
-        let (mut fields, mut current) = (Vec::new(), None::<Field>);
-        for part in self.parts(state, word, false) {
-            match part {
-                Part::Quoted(text) => current.get_or_insert_default().push(&text, true),
-                Part::Bare(text) => current.get_or_insert_default().push(&text, false),
-                Part::Break => fields.extend(current.take()),
-                Part::Splittable(text) => {
-                    for (at, piece) in text.split(|c| separators.contains(c)).enumerate() {
-                        fields.extend(current.take_if(|_| at > 0));
-                        if !piece.is_empty() {
-                            current.get_or_insert_default().push(piece, false);
-                        }
-                    }
+    pub fn fields(&mut self, word: &Word) -> Vec<String> {
+        let alternatives = if self.state.is_bash() { braces::expand(word) } else { Some(vec![word.clone()]) };
+        let Some(alternatives) = alternatives else { return vec![SPREAD.into()] };
+        let mut fields = Vec::new();
+        for word in alternatives {
+            let word = self.with_tildes(&word, false);
+            let pieces = self.pieces(&word, false);
+            for field in self.split(pieces) {
+                fields.extend(self.glob(&field));
+                if fields.len() > FIELD_LIMIT {
+                    return vec![SPREAD.into()];
                 }
             }
         }
+        self.shell.spend(fields.len() / 16);
         fields
-            .into_iter()
-            .chain(current)
-            .take(FIELD_LIMIT)
-            .flat_map(|field| self.glob(state, field))
-            .take(FIELD_LIMIT)
-            .collect()
     }
 
-    /// Whether `subject` matches the pattern that `word` expands to.
-    pub(super) fn matches(&mut self, state: &mut State, subject: &str, word: &str) -> Option<bool> {
-        let field = self.whole(state, word);
-        if field.pattern != "*" && (subject.contains(UNKNOWN) || field.text.contains(UNKNOWN)) {
-            return None;
-        }
-        if field.is_pattern {
-            Some(parse::pattern(&field.pattern)?.is_match(subject))
-        } else {
-            Some(field.text == subject)
-        }
-    }
-
-    fn whole(&mut self, state: &mut State, word: &str) -> Field {
-        let mut field = Field::default();
-        for part in self.parts(state, word, false) {
-            match part {
-                Part::Quoted(text) => field.push(&text, true),
-                Part::Bare(text) | Part::Splittable(text) => field.push(&text, false),
-                Part::Break => field.push(" ", true),
+    pub fn with_tildes(&mut self, word: &Word, after_colons: bool) -> Word {
+        let mut expanded = Word::new();
+        for (at, part) in word.iter().enumerate() {
+            let Part::Bare(text) = part else {
+                expanded.push(part.clone());
+                continue;
+            };
+            let entries: Vec<&str> = if after_colons { text.split_inclusive(':').collect() } else { vec![text] };
+            for (number, entry) in entries.iter().enumerate() {
+                let end = entry.find(['/', ':']).or((at + 1 == word.len()).then_some(entry.len()));
+                match end.filter(|_| entry.starts_with('~') && (at == 0 || number > 0)) {
+                    Some(end) if let Some(home) = self.home(&entry[1..end]) => {
+                        expanded.extend([Part::Quoted(home), Part::Bare(entry[end..].to_owned())])
+                    }
+                    _ => expanded.push(Part::Bare((*entry).to_owned())),
+                }
             }
         }
-        field
+        expanded
     }
 
-    fn glob(&self, state: &State, field: Field) -> Vec<String> {
-        if !field.is_pattern || field.text.contains(UNKNOWN) || field.text == "[" {
-            return vec![field.text];
-        } else if self.site.is_host_path(&state.absolute(&field.text)) {
-            return unknown();
+    fn home(&mut self, user: &str) -> Option<String> {
+        match user {
+            "" if self.state.variables.guess("HOME").is_some() => Some(self.text_of("HOME")),
+            "" => self.state.process.user.home.clone().filter(|_| self.state.is_bash()),
+            "+" | "-" if self.state.is_bash() => Some(self.text_of(if user == "+" { "PWD" } else { "OLDPWD" })),
+            _ => self.with_files(|files| User::resolve(user, files)?.home).unwrap_or_else(|| Some(unknown())),
         }
-        let files = self.site.files();
-        let mut paths = vec![if field.text.starts_with('/') { String::new() } else { state.absolute(".") }];
-        for part in field.pattern.split('/').filter(|part| !part.is_empty()) {
-            let Some(pattern) = parse::pattern(part) else { return unknown() };
-            let matching = |folder: &String| {
-                let names = files
-                    .list(&format!("{folder}/"))
-                    .into_iter()
-                    .chain([".", ".."].map(String::from).into_iter().filter(|dots| dots == part));
-                names
-                    .filter(|name| pattern.is_match(name) && (part.starts_with('.') || !name.starts_with('.')))
-                    .map(|name| path::join(folder, &name))
-                    .collect::<Vec<_>>()
-            };
-            paths = paths.iter().flat_map(matching).take(FIELD_LIMIT).collect();
-        }
-        if paths.is_empty() { vec![field.text] } else { paths }
     }
 
-    fn parts(&mut self, state: &mut State, word: &str, quoted: bool) -> Vec<Part> {
-        let mut parts = Vec::new();
-        self.depth += 1;
-        match parse::word(word).filter(|_| self.depth <= 2 * DEPTH_LIMIT) {
-            Some(pieces) => self.pieces(state, &pieces, quoted, &mut parts),
-            None => parts.push(Part::Quoted(UNKNOWN.into())),
-        }
-        self.depth -= 1;
-        parts
-    }
-
-    fn pieces(&mut self, state: &mut State, pieces: &[WordPieceWithSource], quoted: bool, parts: &mut Vec<Part>) {
+    pub fn pieces(&mut self, word: &Word, in_quotes: bool) -> Vec<Piece> {
+        let mut pieces = Vec::new();
         let mut size = 0;
+        for part in word {
+            let start = pieces.len();
+            with_stack(|| self.expand_part(part, in_quotes, &mut pieces));
+            size += pieces[start..].iter().map(Piece::size).sum::<usize>();
+            if size > VALUE_LIMIT {
+                return vec![Piece::Quoted(SPREAD.into())];
+            }
+        }
+        self.shell.spend(word.len() / 8 + size / 256);
+        pieces
+    }
+
+    fn expand_part(&mut self, part: &Part, in_quotes: bool, pieces: &mut Vec<Piece>) {
+        match part {
+            Part::Bare(text) if !in_quotes => pieces.push(Piece::Bare(text.clone())),
+            Part::Bare(text) | Part::Quoted(text) => pieces.push(Piece::Quoted(text.clone())),
+            Part::DoubleQuoted(inner) if inner.is_empty() => pieces.push(Piece::Quoted(String::new())),
+            Part::DoubleQuoted(inner) => pieces.extend(self.pieces(inner, true)),
+            Part::Parameter(parameter) => pieces.extend(self.parameter(parameter, in_quotes)),
+            Part::Command(list) => {
+                let output = self.output_of(list);
+                pieces.push(Piece::expanded(output.trim_end_matches('\n').replace('\0', ""), in_quotes));
+            }
+            Part::Arithmetic(word) => {
+                let number = self.calculated(word).map_or_else(unknown, |number| number.to_string());
+                // A number is one field, whatever it is.
+                pieces.push(Piece::expanded(number.clone(), in_quotes || !is_known(&number)));
+            }
+            Part::Process { list, is_input: true } => {
+                let status = self.substituted;
+                let output = self.output_of(list);
+                self.substituted = status;
+                let pipe = self.state.new_pipe(output);
+                pieces.push(Piece::Quoted(format!("/dev/fd/{}", pipe + FIRST_SUBSTITUTED as usize)));
+            }
+            Part::Process { is_input: false, .. } => pieces.push(Piece::Quoted("/dev/null".into())),
+        }
+    }
+
+    fn output_of(&mut self, list: &List) -> String {
+        if !self.state.is_running() {
+            return String::new();
+        }
+        let status = self.state.status;
+        let pipe = self.state.new_pipe(String::new());
+        let outer = self.state.connect(1, Some(Stream::Pipe(pipe)));
+        let ways = self.shell.substitution(self.state.clone(), list);
+        self.go_on_in(ways);
+        self.state.connect(1, outer);
+        self.substituted = Some(self.state.status);
+        if self.state.flow == Flow::Running && !self.state.is_bash() {
+            self.state.status = status;
+        }
+        self.state.close_pipe(pipe)
+    }
+
+    fn split(&mut self, pieces: Vec<Piece>) -> Vec<Vec<Written>> {
+        let separators = self.separators();
+        let mut fields = Vec::new();
+        let mut field: Option<Vec<Written>> = None;
+        // A blank has ended the last field, so one other separator that follows belongs to it.
+        let mut follows_blank = false;
         for piece in pieces {
-            let items = match &piece.piece {
-                WordPiece::Text(text) if !quoted => {
-                    parts.push(Part::Bare(text.clone()));
-                    continue;
+            match piece {
+                Piece::Quoted(text) => field.get_or_insert_default().extend(text.chars().map(|c| (c, true))),
+                Piece::Bare(text) if text.is_empty() => {}
+                Piece::Bare(text) => field.get_or_insert_default().extend(text.chars().map(|c| (c, false))),
+                Piece::Break => fields.extend(field.take()),
+                Piece::Splittable(text) if !is_known(&separators) && !text.is_empty() => {
+                    field.get_or_insert_default().push((SPREAD, true))
                 }
-                WordPiece::DoubleQuotedSequence(inner) | WordPiece::GettextDoubleQuotedSequence(inner) => {
-                    parts.extend(inner.is_empty().then(|| Part::Quoted(String::new())));
-                    self.pieces(state, inner, true, parts);
-                    continue;
-                }
-                WordPiece::Text(text) | WordPiece::SingleQuotedText(text) | WordPiece::AnsiCQuotedText(text) => {
-                    parts.push(Part::Quoted(text.clone()));
-                    continue;
-                }
-                WordPiece::EscapeSequence(text) => {
-                    parts.push(Part::Quoted(text.strip_prefix('\\').unwrap_or(text).to_owned()));
-                    continue;
-                }
-                WordPiece::TildeExpansion(TildeExpr::Home) => vec![state.get("HOME").unwrap_or("/").to_owned()],
-                WordPiece::ParameterExpansion(expression) => self.expansion(state, expression),
-                WordPiece::CommandSubstitution(text) | WordPiece::BackquotedCommandSubstitution(text) => {
-                    vec![
-                        self.in_subshell(state, |shell, inner| shell.run_text(inner, text, false))
-                            .1
-                            .trim_end_matches('\n')
-                            .to_owned(),
-                    ]
-                }
-                WordPiece::TildeExpansion(_) | WordPiece::ArithmeticExpression(_) => unknown(),
-            };
-            size += items.iter().map(|item| item.len() + 1).sum::<usize>();
-            for (at, item) in if size > VALUE_LIMIT { unknown() } else { items }.into_iter().enumerate() {
-                parts.extend((at > 0).then_some(Part::Break));
-                parts.push(if quoted { Part::Quoted(item) } else { Part::Splittable(item) });
-            }
-        }
-    }
-
-    fn expansion(&mut self, state: &mut State, expression: &ParameterExpr) -> Vec<String> {
-        use ParameterExpr::*;
-        match expression {
-            Parameter { parameter, indirect: false }
-            | IndicateErrorIfNullOrUnset { parameter, indirect: false, .. } => {
-                self.value(state, parameter).unwrap_or_else(|| vec![String::new()])
-            }
-            UseDefaultValues { parameter, indirect: false, test_type, default_value: word }
-            | AssignDefaultValues { parameter, indirect: false, test_type, default_value: word }
-            | UseAlternativeValue { parameter, indirect: false, test_type, alternative_value: word } => {
-                let value = self
-                    .value(state, parameter)
-                    .filter(|items| matches!(test_type, ParameterTestType::Unset) || !items.concat().is_empty());
-                let word = word.as_deref().unwrap_or_default();
-                match (value, expression) {
-                    (Some(items), _) if items == unknown() => items,
-                    (None, UseAlternativeValue { .. }) => vec![String::new()],
-                    (Some(_), UseAlternativeValue { .. }) | (None, UseDefaultValues { .. }) => {
-                        vec![self.text(state, word)]
-                    }
-                    (Some(items), _) => items,
-                    (None, _) => {
-                        let items = vec![self.text(state, word)];
-                        if let brush_parser::word::Parameter::Named(name) = parameter {
-                            state.set(name, items.clone(), self.place());
+                Piece::Splittable(text) => {
+                    for character in text.chars() {
+                        if !separators.contains(character) {
+                            field
+                                .get_or_insert_default()
+                                .push((if character == UNKNOWN { SPREAD } else { character }, false));
+                        } else if " \t\n".contains(character) {
+                            follows_blank |= field.is_some();
+                            fields.extend(field.take());
+                        } else {
+                            fields.extend(field.take().or((!follows_blank).then(Vec::new)));
+                            follows_blank = false;
                         }
-                        items
                     }
                 }
             }
-            RemoveSmallestSuffixPattern { parameter, indirect: false, pattern }
-            | RemoveLargestSuffixPattern { parameter, indirect: false, pattern }
-            | RemoveSmallestPrefixPattern { parameter, indirect: false, pattern }
-            | RemoveLargestPrefixPattern { parameter, indirect: false, pattern } => {
-                let (value, pattern) = (
-                    self.value(state, parameter).unwrap_or_default().concat(),
-                    self.whole(state, pattern.as_deref().unwrap_or_default()),
-                );
-                let known = value.len() <= 4096 && !value.contains(UNKNOWN) && !pattern.text.contains(UNKNOWN);
-                let Some(pattern) = parse::pattern(&pattern.pattern).filter(|_| known) else { return unknown() };
-                let mut cuts = (0..=value.len()).filter_map(|at| value.split_at_checked(at));
-                let kept = match expression {
-                    RemoveSmallestSuffixPattern { .. } => {
-                        cuts.rfind(|(_, end)| pattern.is_match(end)).map(|(start, _)| start)
-                    }
-                    RemoveLargestSuffixPattern { .. } => {
-                        cuts.find(|(_, end)| pattern.is_match(end)).map(|(start, _)| start)
-                    }
-                    RemoveSmallestPrefixPattern { .. } => {
-                        cuts.find(|(start, _)| pattern.is_match(start)).map(|(_, end)| end)
-                    }
-                    _ => cuts.rfind(|(start, _)| pattern.is_match(start)).map(|(_, end)| end),
-                };
-                vec![kept.unwrap_or(&value).to_owned()]
+        }
+        fields.extend(field);
+        fields
+    }
+
+    pub fn separators(&mut self) -> String {
+        self.variable("IFS");
+        self.state.separators()
+    }
+
+    fn glob(&mut self, field: &[Written]) -> Vec<String> {
+        let text = text_of(field);
+        let may_be_pattern = field.iter().any(|(character, is_quoted)| !is_quoted && "*?[(".contains(*character));
+        if !may_be_pattern || is_spread(&text) || self.state.has_option("noglob") {
+            return vec![text];
+        }
+        let style = Style { ignores_case: self.state.has_option("nocaseglob"), ..self.state.pattern_style() };
+        let names: Vec<Pattern> = field.split(|(c, _)| *c == '/').map(|name| Pattern::new(name, style)).collect();
+        if names.iter().all(|name| name.literal().is_some()) {
+            return vec![text];
+        }
+        let is_recursive = self.state.has_option("globstar") && text.contains("**");
+        match self.matching_paths(&names).filter(|_| is_known(&text) && !is_recursive) {
+            Some(paths) if !paths.is_empty() || self.state.has_option("nullglob") => paths,
+            Some(_) if self.state.has_option("failglob") => {
+                self.abandon();
+                Vec::new()
             }
-            _ => unknown(),
+            Some(_) => vec![text],
+            None => vec![SPREAD.into()],
         }
     }
 
-    /// `None` when it is not set.
-    fn value(&self, state: &State, parameter: &Parameter) -> Option<Vec<String>> {
-        let items = |name: &str| {
-            if name == "BASH_SOURCE" {
-                Some(vec![self.file.clone()])
-            } else {
-                state.variables.get(name).map(|variable| variable.items.clone())
+    /// `None` if the image does not tell.
+    fn matching_paths(&mut self, names: &[Pattern]) -> Option<Vec<String>> {
+        let mut paths = vec![String::new()];
+        for (at, pattern) in names.iter().enumerate() {
+            let end = if at + 1 == names.len() { "" } else { "/" };
+            let mut longer = Vec::new();
+            for folder in paths {
+                if let Some(name) = pattern.literal() {
+                    longer.push(format!("{folder}{name}{end}"));
+                    continue;
+                }
+                let shows_hidden = pattern.starts_with_dot() || self.state.has_option("dotglob");
+                for name in self.list(if folder.is_empty() { "." } else { &folder })? {
+                    self.shell.affords(pattern.cost(name.len()) / 256).then_some(())?;
+                    if (shows_hidden || !name.starts_with('.')) && pattern.matches(&name)? {
+                        longer.push(format!("{folder}{name}{end}"));
+                    }
+                }
             }
-        };
-        let one = |text: &str| Some(vec![text.to_owned()]);
-        match parameter {
-            Parameter::Named(name)
-                if ["HOSTNAME", "RANDOM", "PPID"].contains(&name.as_str()) || name.starts_with("SLURM_") =>
-            {
-                items(name).or(Some(unknown()))
+            paths = Some(longer).filter(|longer| longer.len() <= FIELD_LIMIT)?;
+        }
+        let mut found = Vec::new();
+        for path in paths {
+            match self.look_at_link(&path) {
+                Sight::Absent => {}
+                // The folder's listing has shown it.
+                Sight::Unknown if names.last().is_some_and(|name| name.literal().is_some()) => return None,
+                _ => found.push(path),
             }
-            Parameter::Named(name) if name == "UID" || name == "EUID" => one(&self.site.files().user.uid.to_string()),
-            Parameter::Named(name) => one(items(name)?.first()?),
-            Parameter::NamedWithIndex { name, index } => {
-                index.parse::<usize>().map_or(Some(unknown()), |index| one(items(name)?.get(index)?))
-            }
-            Parameter::NamedWithAllIndices { name, .. } => Some(items(name).unwrap_or_default()),
-            Parameter::Positional(index) => state
-                .arguments
-                .get(*index as usize)
-                .or(state.arguments.last().filter(|last| last.contains(UNKNOWN)))
-                .and_then(|word| one(word)),
-            Parameter::Special(SpecialParameter::AllPositionalParameters { .. }) => Some(state.arguments[1..].to_vec()),
-            Parameter::Special(SpecialParameter::ShellName) => one(&state.arguments[0]),
-            Parameter::Special(SpecialParameter::PositionalParameterCount)
-                if !state.arguments.concat().contains(UNKNOWN) =>
-            {
-                one(&(state.arguments.len() - 1).to_string())
-            }
-            // A job's shell is not interactive.
-            Parameter::Special(SpecialParameter::CurrentOptionFlags) => one("hBc"),
-            Parameter::Special(SpecialParameter::LastExitStatus) if state.status == Some(true) => one("0"),
-            Parameter::Special(_) => Some(unknown()),
+        }
+        found.sort();
+        Some(found)
+    }
+}
+
+impl Piece {
+    fn size(&self) -> usize {
+        match self {
+            Self::Quoted(text) | Self::Bare(text) | Self::Splittable(text) => text.len(),
+            Self::Break => 1,
         }
     }
 }

@@ -1,142 +1,124 @@
-//! Following a start command that is known in full, such as a pod's, to the program that is its job.
-
-use std::sync::LazyLock;
-
-use serde::Deserialize;
+//! Telling which of the programs that the scripts start is the job.
 
 use super::Shell;
-use super::state::{self, Flow, State, States};
+use super::disk::Disk;
+use super::merge::too_many_ways;
+use super::state::{State, States, Stream};
+use super::text::USERS_COMMAND;
+use super::variables::Variables;
 use crate::base::path;
-use crate::base::pattern::Glob;
-use crate::base::toml_file::built_in;
-use crate::index::elf::is_shell;
-use crate::stack::Launch;
+use crate::rootfs::User;
+use crate::stack::programs::{PROGRAMS, is_among};
 
-static PROGRAMS: LazyLock<Programs> = LazyLock::new(|| built_in(include_str!("../../../rules/programs.toml")));
+const JOB_LIMIT: usize = 16;
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Programs {
-    launchers: Vec<Glob>,
-    interpreters: Vec<Glob>,
-    wrappers: Vec<Glob>,
-    mpi: Vec<Glob>,
-}
-
-/// How likely a program is to be the job. Only those of the highest rank count.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+/// How likely a program is to be the job. On each way, only those of the highest rank count.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Rank {
-    Other,
-    Interpreter,
-    Launcher,
+    /// Any program that imglint does not know. Only the last one counts.
+    Possible,
+    /// An interpreter with a script.
+    Likely,
+    /// A launcher, or the program that takes the first process's place.
+    Sure,
+    /// The command that the container was given.
+    Given,
 }
 
-fn is(programs: &[Glob], word: &str) -> bool {
-    Glob::any(programs, path::file_name(word))
+/// A program as it starts.
+#[derive(Clone, PartialEq)]
+pub struct Job {
+    pub rank: Rank,
+    pub words: Vec<String>,
+    pub variables: Variables,
+    pub user: User,
+    pub folder: String,
+    pub disk: Disk,
 }
 
-pub fn is_interpreter(word: &str) -> bool {
-    is(&PROGRAMS.interpreters, word)
+impl Job {
+    pub fn of(state: &State, words: &[String], rank: Rank) -> Self {
+        Self {
+            rank,
+            words: words.to_vec(),
+            variables: state.variables.passed_on(),
+            user: state.process.user.clone(),
+            folder: state.process.folder.clone(),
+            disk: state.world.disk.clone(),
+        }
+    }
 }
 
-pub fn is_mpi(word: &str) -> bool {
-    is(&PROGRAMS.mpi, word)
+pub fn is_users_command(words: &[String]) -> bool {
+    words.first().is_some_and(|word| word.starts_with(USERS_COMMAND))
 }
 
-/// The word is `NAME=value` to `env`, or to `mpirun -x`.
-pub fn is_setting(words: &[String], at: usize) -> bool {
-    let before = &words[..at];
-    let to_mpi = before.last().is_some_and(|flag| flag == "-x") && before.iter().any(|word| is_mpi(word));
-    to_mpi || before.iter().any(|word| path::file_name(word) == "env") && !words[at].starts_with('-')
-}
-
-/// Other words are arguments, such as a folder of data on a volume.
-pub fn may_be_script(words: &[String], at: usize) -> bool {
-    let is_prefix = |word: &String| word.contains('=') || path::file_name(word) == "env";
-    words[..at].iter().all(is_prefix) || words[at].ends_with(".sh")
-}
-
-pub fn has_flag(flags: &[String], letter: char) -> bool {
-    flags.iter().any(|flags| flags.starts_with('-') && !flags.starts_with("--") && flags.contains(letter))
+/// With `outranks`, it ran after the others on the same way. Otherwise it is from another way.
+pub fn add(jobs: &mut Vec<Job>, job: Job, outranks: bool) {
+    if outranks {
+        if jobs.iter().any(|known| known.rank > job.rank) {
+            return;
+        }
+        jobs.retain(|known| known.rank == job.rank && job.rank != Rank::Possible);
+    }
+    if jobs.iter().any(|known| {
+        (known.rank, &known.variables, &known.user) == (job.rank, &job.variables, &job.user) && known.disk == job.disk
+    }) {
+        return;
+    }
+    let is_full = jobs.len() >= JOB_LIMIT;
+    match jobs.last_mut().filter(|_| is_full) {
+        Some(last) => {
+            last.variables = last.variables.joined(&job.variables, true, &too_many_ways().into());
+            last.disk.join(&job.disk);
+            last.rank = last.rank.max(job.rank);
+        }
+        None => jobs.push(job),
+    }
 }
 
 impl Shell<'_> {
-    /// One launch for each way in which the job may start.
-    pub fn job_launches(mut self, command: &[String]) -> Vec<Launch> {
-        self.jobs = Some(Vec::new());
-        self.start(command, false);
-        let jobs = self.jobs.take().unwrap_or_default();
-        if let Some(best) = jobs.iter().map(|(rank, _)| *rank).max() {
-            let ended = std::mem::take(&mut self.states).into_iter().filter(|_| best == Rank::Other);
-            let started = jobs.into_iter().filter(|(rank, _)| *rank == best).map(|(_, state)| state);
-            self.states = state::merged(started.chain(ended).collect());
-        }
-        self.launches()
+    pub(super) fn is_given(&self, words: &[String]) -> bool {
+        is_users_command(words) || !self.given.is_empty() && words == self.given
     }
 
-    /// What a new shell reads before its commands. A start that is only supposed has read all of it already.
-    pub(super) fn enter(&mut self, state: State, program: &str, flags: &[String]) -> States {
-        let outer = std::mem::replace(&mut self.states, vec![state]);
-        if self.jobs.is_some() {
-            if has_flag(flags, 'l') || flags.iter().any(|flag| flag == "--login") {
-                self.log_in();
-            }
-            if program.contains("bash") {
-                self.source_variable("BASH_ENV");
-            }
-        }
-        std::mem::replace(&mut self.states, outer)
-    }
-
-    pub(super) fn enter_script(&mut self, state: State, script: &str) -> States {
-        let text = self.site.files().doubting(|| self.site.files().text(script)).0.unwrap_or_default();
-        let first = text.lines().next().unwrap_or_default();
-        self.enter(state, first, &first.split_whitespace().map(str::to_owned).collect::<Vec<_>>())
-    }
-
-    pub(super) fn note_job(&mut self, state: &State, words: &[String]) {
-        let has = |programs: &[Glob]| words.iter().any(|word| is(programs, word));
-        if has(&PROGRAMS.launchers) {
-            self.add_job(Rank::Launcher, state);
-        } else if has(&PROGRAMS.interpreters) {
-            self.add_job(Rank::Interpreter, state);
-        }
-    }
-
-    fn add_job(&mut self, rank: Rank, state: &State) {
-        let Some(jobs) = &mut self.jobs else { return };
-        let is_known = |(known, other): &(Rank, State)| {
-            *known == rank && other.opaque == state.opaque && other.relevant().eq(state.relevant())
+    pub(super) fn job(&mut self, state: State, words: &[String]) -> States {
+        let is_interpreter = is_among(&PROGRAMS.interpreters, &words[0]);
+        // Such as `python -c`, or one whose answer the script goes on with.
+        let is_errand = self.context.is_substituted || is_interpreter && is_errand(&state, &words[1..]);
+        let rank = match () {
+            () if self.stops_at_sshd && path::file_name(&words[0]) == "sshd" => Rank::Given,
+            () if is_errand || !is_interpreter && self.context.is_tested && !self.context.is_launched => Rank::Possible,
+            () if !self.context.is_child || self.context.is_launched => Rank::Sure,
+            () if is_interpreter => Rank::Likely,
+            () => Rank::Possible,
         };
-        if !jobs.iter().any(is_known) {
-            jobs.push((rank, state.clone().ended()));
-        }
+        self.job_of_rank(state, words, rank)
     }
 
-    pub(super) fn starts_program(&self, state: &State, words: &[String]) -> bool {
-        self.jobs.is_some() && words.first().is_some_and(|name| !state.functions.contains_key(name))
-    }
-
-    /// A child's variables die with it, so all that is kept is whether it was the job.
-    pub(super) fn follow_child(&mut self, parent: &State, child: State, words: &[String]) {
-        let (name, programs) = (&words[0], &*PROGRAMS);
-        let runs_its_arguments = is_shell(name)
-            || [&programs.wrappers, &programs.launchers, &programs.interpreters].iter().any(|it| is(it, name));
-        let is_script = || self.site.files().doubting(|| self.script(&child, name)).0.is_some();
-        // Any other program only takes them as data, as `chmod +x run.sh` does.
-        let words = match () {
-            () if runs_its_arguments || name.contains('/') && is_script() => words,
-            () if name.contains('/') || name.ends_with(".sh") || child.relevant().ne(parent.relevant()) => &words[..1],
-            () => return,
-        };
-        let line = self.line;
-        for ended in self.exec(child, words).iter().filter(|ended| ended.flow != Flow::Exited) {
-            if ended.opaque.len() > parent.opaque.len() {
-                self.add_job(Rank::Interpreter, ended);
-            } else if ended.relevant().ne(parent.relevant()) {
-                self.add_job(Rank::Other, ended);
-            }
+    pub(super) fn job_of_rank(&mut self, mut state: State, words: &[String], rank: Rank) -> States {
+        let is_sought = self.stops_at_mpi && is_among(&PROGRAMS.mpi, words.first().map_or("", String::as_str));
+        let rank = if is_sought || self.is_given(words) && !self.stops_at_mpi { Rank::Given } else { rank };
+        if !self.context.is_substituted || rank > Rank::Possible {
+            let job = Job::of(&state, words, rank);
+            add(&mut state.world_mut().jobs, job, true);
         }
-        self.line = line;
+        let name = words.first().map_or("", |word| path::file_name(word));
+        // What the job itself writes comes too late to matter.
+        let written = if rank >= Rank::Sure { &[] } else { words.get(1..).unwrap_or_default() };
+        self.step(state, |step| step.ran_unknown(name, written))
+    }
+}
+
+fn is_errand(state: &State, arguments: &[String]) -> bool {
+    let mut words = arguments
+        .iter()
+        .map(String::as_str)
+        .skip_while(|word| ["-u", "-B", "-I", "-E", "-s", "-S", "-O"].contains(word));
+    match words.next() {
+        Some("-c" | "-V" | "--version") => true,
+        Some("-m") => words.next().is_some_and(|module| PROGRAMS.errand_modules.iter().any(|known| known == module)),
+        Some("-") | None => state.stream(0) != Stream::Outside,
+        Some(_) => false,
     }
 }

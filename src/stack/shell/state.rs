@@ -1,239 +1,228 @@
-//! One way that the scripts can go, and the merging that keeps the number of ways small.
+//! One way that the scripts can go.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
-use brush_parser::ast::CompoundCommand;
-
+use super::disk::Disk;
+use super::job::Job;
+use super::syntax::{Command, Dialect};
+use super::variables::{Slot, Variables};
+use crate::base::doubt::{Doubt, Unjudged};
 use crate::base::path;
-use crate::base::text::UNKNOWN;
-use crate::stack::variables::is_relevant;
-use crate::stack::{Launch, Start};
-
-/// Beyond this many ways, those that agree on the relevant variables become one. Beyond the second limit, all do.
-const EXACT_LIMIT: usize = 8;
-const STATE_LIMIT: usize = 16;
-pub const VALUE_LIMIT: usize = 64 << 10;
+use crate::rootfs::User;
 
 pub type States = Vec<State>;
+
+#[derive(Clone, PartialEq)]
+pub struct State {
+    pub variables: Variables,
+    pub process: Rc<Process>,
+    pub world: Rc<World>,
+    pub flow: Flow,
+    pub status: Status,
+    pub trail: Trail,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Flow {
     Running,
-    Break,
-    Continue,
-    Returned,
-    /// By `exec`.
-    Replaced,
-    Exited,
+    /// With the number of loops that it leaves.
+    Break(usize),
+    Continue(usize),
+    Return,
+    /// After some errors bash gives up the rest of the line.
+    Abandon,
+    Exit,
+    /// It never ends, or is followed no further. So nothing that waits for it goes on either.
+    Halted,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Variable {
-    /// One for a scalar. None for a name that is exported and not set.
-    pub items: Vec<String>,
-    pub exported: bool,
-    /// The line that set it.
-    source: Option<String>,
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Status {
+    Code(u8),
+    /// Not 0.
+    Failed,
+    Unknown,
+}
+
+impl Status {
+    pub const OK: Self = Self::Code(0);
+
+    pub fn is_ok(self) -> Option<bool> {
+        (self != Self::Unknown).then_some(self == Self::OK)
+    }
+}
+
+impl From<bool> for Status {
+    fn from(holds: bool) -> Self {
+        Self::Code(u8::from(!holds))
+    }
+}
+
+/// What a subshell gets a copy of, beside the variables.
+#[derive(Clone, PartialEq)]
+pub struct Process {
+    pub dialect: Dialect,
+    /// `$0`
+    pub name: String,
+    pub arguments: Vec<String>,
+    pub functions: Rc<BTreeMap<String, Function>>,
+    /// Each with the number of the line that defined it, counted over all scripts.
+    pub aliases: BTreeMap<String, (String, usize)>,
+    /// Of `set -o` and `shopt`.
+    pub options: BTreeSet<&'static str>,
+    pub scopes: Vec<Scope>,
+    /// As `cd` was given it.
+    pub folder: String,
+    pub folder_stack: Vec<String>,
+    pub user: User,
+    pub streams: BTreeMap<u32, Stream>,
+    /// How far `getopts` is into a word of several options.
+    pub option_letter: usize,
 }
 
 #[derive(Clone)]
-pub struct State {
-    pub variables: Rc<BTreeMap<String, Variable>>,
-    /// Each with the file that defines it.
-    pub functions: Rc<BTreeMap<String, Rc<(String, CompoundCommand)>>>,
-    /// `$0`, then the arguments.
-    pub arguments: Vec<String>,
-    /// The running function's locals, with the values that they hide.
-    pub hidden: Vec<(String, Option<Variable>)>,
-    pub flow: Flow,
-    /// Whether the last command succeeded. `None` when that cannot be known.
-    pub status: Option<bool>,
-    pub exports_all: bool,
-    /// What has been printed, for a command substitution.
-    pub output: String,
-    pub guesses: BTreeSet<String>,
+pub struct Function {
+    pub body: Rc<Command>,
+    pub text: Rc<str>,
+    pub file: Rc<str>,
+    pub line_count: usize,
+    pub is_exported: bool,
+}
+
+impl PartialEq for Function {
+    fn eq(&self, other: &Self) -> bool {
+        (&self.text, self.is_exported) == (&other.text, other.is_exported)
+    }
+}
+
+/// The variables that a function's locals hide, or the assignments before one command.
+#[derive(Clone, Default, PartialEq)]
+pub struct Scope {
+    pub is_function: bool,
+    pub hidden: BTreeMap<String, Slot>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Stream {
+    /// What is written is lost, and what is read is not known.
+    Outside,
+    /// A place in [`World::pipes`].
+    Pipe(usize),
+    /// A real path to append to.
+    File(String),
+}
+
+/// What all processes share.
+#[derive(Clone, PartialEq)]
+pub struct World {
+    pub disk: Disk,
+    /// What has been written to each, and not yet read.
+    pub pipes: BTreeMap<usize, String>,
+    pub jobs: Vec<Job>,
+    /// What the scripts do that bears on no variable, and that imglint cannot follow.
+    pub unjudged: BTreeSet<Unjudged>,
+}
+
+/// How a way came about. Ways that differ only in this are one.
+#[derive(Clone, Default)]
+pub struct Trail {
+    pub guesses: Rc<BTreeSet<Doubt>>,
+    /// Tests of the node that were guessed, so that the same test goes the same way again.
+    pub facts: Rc<BTreeMap<String, bool>>,
     pub branches_taken: usize,
-    pub opaque: BTreeSet<String>,
+    /// The line at which the process last failed or ended.
+    pub last_place: Option<Rc<str>>,
+}
+
+impl PartialEq for Trail {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
+impl Process {
+    pub fn new(folder: &str, user: User) -> Self {
+        Self {
+            dialect: Dialect::BashAsSh,
+            name: String::new(),
+            arguments: Vec::new(),
+            functions: Rc::default(),
+            aliases: BTreeMap::new(),
+            options: BTreeSet::new(),
+            scopes: Vec::new(),
+            folder: folder.to_owned(),
+            folder_stack: Vec::new(),
+            user,
+            streams: BTreeMap::new(),
+            option_letter: 0,
+        }
+    }
+}
+
+impl Trail {
+    pub fn guessed(&mut self, guess: Doubt, holds: bool) {
+        self.branches_taken += usize::from(holds);
+        Rc::make_mut(&mut self.guesses).insert(guess);
+    }
+
+    /// Keeps what holds on both ways.
+    pub fn meet(&mut self, other: &Self) {
+        self.guesses = Rc::new(&*self.guesses & &*other.guesses);
+        Rc::make_mut(&mut self.facts).retain(|test, holds| other.facts.get(test) == Some(holds));
+        self.branches_taken = self.branches_taken.min(other.branches_taken);
+    }
 }
 
 impl State {
-    pub fn new(launch: &Launch, working_folder: &str) -> Self {
-        let variable = |(name, value): (&String, &String)| {
-            (
-                name.clone(),
-                Variable { items: vec![value.clone()], exported: true, source: launch.sources.get(name).cloned() },
-            )
-        };
-        let mut state = Self {
-            variables: Rc::new(launch.env.iter().map(variable).collect()),
-            functions: Rc::default(),
-            arguments: vec!["bash".into()],
-            hidden: Vec::new(),
-            flow: Flow::Running,
-            status: Some(true),
-            exports_all: false,
-            output: String::new(),
-            guesses: BTreeSet::new(),
-            branches_taken: 0,
-            opaque: BTreeSet::new(),
-        };
-        for (name, value) in [("PWD", working_folder), ("BASH", "/bin/bash"), ("BASH_VERSION", "5")] {
-            state.set(name, vec![value.to_owned()], String::new());
-        }
-        state
+    pub fn process_mut(&mut self) -> &mut Process {
+        Rc::make_mut(&mut self.process)
     }
 
-    pub fn get(&self, name: &str) -> Option<&str> {
-        self.variables.get(name)?.items.first().map(String::as_str)
+    pub fn world_mut(&mut self) -> &mut World {
+        Rc::make_mut(&mut self.world)
     }
 
-    pub fn set(&mut self, name: &str, items: Vec<String>, place: String) {
-        let items = if items.iter().map(|item| item.len() + 1).sum::<usize>() > VALUE_LIMIT {
-            vec![UNKNOWN.into()]
-        } else {
-            items
-        };
-        let variable = Rc::make_mut(&mut self.variables).entry(name.to_owned()).or_default();
-        variable.exported |= self.exports_all;
-        if variable.items != items {
-            (variable.items, variable.source) = (items, Some(place));
-        }
+    pub fn is_running(&self) -> bool {
+        self.flow == Flow::Running
     }
 
-    pub fn export(&mut self, name: &str, exported: bool) {
-        Rc::make_mut(&mut self.variables).entry(name.to_owned()).or_default().exported = exported;
+    pub fn has_option(&self, option: &str) -> bool {
+        self.process.options.contains(option)
     }
 
-    pub fn restore(&mut self, name: &str, variable: Option<Variable>) {
-        let variables = Rc::make_mut(&mut self.variables);
-        _ = match variable {
-            Some(variable) => variables.insert(name.to_owned(), variable),
-            None => variables.remove(name),
-        };
+    pub fn set_option(&mut self, option: &'static str, is_on: bool) {
+        let options = &mut self.process_mut().options;
+        _ = if is_on { options.insert(option) } else { options.remove(option) };
+    }
+
+    pub fn is_bash(&self) -> bool {
+        self.process.dialect.is_bash()
     }
 
     pub fn absolute(&self, file: &str) -> String {
-        if file.starts_with('/') || file.is_empty() {
-            file.to_owned()
-        } else {
-            path::join(self.get("PWD").unwrap_or("/"), file)
-        }
+        if file.starts_with('/') || file.is_empty() { file.to_owned() } else { path::join(&self.process.folder, file) }
     }
 
-    pub fn with_status(self, status: Option<bool>) -> States {
-        vec![Self { status, ..self }]
+    pub fn with_status(self, status: Status) -> Self {
+        Self { status, ..self }
     }
 
     pub fn with_flow(self, flow: Flow) -> Self {
         Self { flow, ..self }
     }
 
-    pub fn resume_after(self, flow: Flow) -> Self {
+    pub fn resumed_after(self, flow: Flow) -> Self {
         if self.flow == flow { self.with_flow(Flow::Running) } else { self }
     }
 
-    pub fn ended(self) -> Self {
-        Self { flow: Flow::Running, status: None, ..self }
+    pub fn enter_scope(&mut self, is_function: bool) {
+        self.process_mut().scopes.push(Scope { is_function, hidden: BTreeMap::new() });
     }
 
-    pub fn in_new_shell(self, name: &str, arguments: &[String]) -> Self {
-        Self { arguments: [&[name.to_owned()], arguments].concat(), exports_all: false, ..self }
+    /// A process that has ended keeps its last variables, since they may be the job's.
+    pub fn leave_scope(&mut self) {
+        let hidden = self.process_mut().scopes.pop().filter(|_| self.flow != Flow::Exit).map(|scope| scope.hidden);
+        hidden.into_iter().flatten().for_each(|(name, slot)| self.variables.put_slot(&name, slot));
     }
-
-    /// One state for each status that the last command may have had.
-    pub fn decided(self, place: &str) -> States {
-        if self.status.is_some() || self.flow != Flow::Running {
-            return vec![self];
-        }
-        let way = |status: bool| {
-            let mut state = Self {
-                status: Some(status),
-                branches_taken: self.branches_taken + usize::from(status),
-                ..self.clone()
-            };
-            state.guesses.insert(format!("{place} {}", if status { "holds" } else { "does not hold" }));
-            state
-        };
-        vec![way(false), way(true)]
-    }
-
-    pub fn into_launch(self, start: Start) -> Launch {
-        let exported = || self.variables.iter().filter(|(_, variable)| variable.exported);
-        Launch {
-            start,
-            env: exported()
-                .filter_map(|(name, variable)| Some((name.clone(), variable.items.first()?.clone())))
-                .collect(),
-            sources: exported().filter_map(|(name, variable)| Some((name.clone(), variable.source.clone()?))).collect(),
-            guesses: self.guesses.into_iter().collect(),
-            opaque: self.opaque.into_iter().collect(),
-        }
-    }
-
-    pub fn relevant(&self) -> impl Iterator<Item = (&String, &[String], bool)> {
-        self.variables
-            .iter()
-            .filter(|(name, _)| is_relevant(name))
-            .map(|(name, variable)| (name, variable.items.as_slice(), variable.exported))
-    }
-
-    /// Whatever differs becomes unknown. A guess that made no difference drops out.
-    fn absorb(&mut self, other: Self) {
-        for name in self.variables.keys().chain(other.variables.keys()).cloned().collect::<BTreeSet<_>>() {
-            let (ours, theirs) = (
-                self.variables.get(&name).cloned().unwrap_or_default(),
-                other.variables.get(&name).cloned().unwrap_or_default(),
-            );
-            if ours.items != theirs.items || ours.exported != theirs.exported {
-                self.restore(
-                    &name,
-                    Some(Variable {
-                        items: vec![UNKNOWN.into()],
-                        exported: ours.exported || theirs.exported,
-                        source: theirs.source.or(ours.source),
-                    }),
-                );
-            }
-        }
-        if !Rc::ptr_eq(&self.functions, &other.functions) {
-            Rc::make_mut(&mut self.functions)
-                .extend(other.functions.iter().map(|(name, body)| (name.clone(), Rc::clone(body))));
-        }
-        self.status = self.status.filter(|_| self.status == other.status);
-        if self.output != other.output {
-            self.output = UNKNOWN.into();
-        }
-        self.guesses.retain(|guess| other.guesses.contains(guess));
-        self.branches_taken = self.branches_taken.min(other.branches_taken);
-        self.opaque.extend(other.opaque);
-    }
-}
-
-fn merged_by(states: States, same: impl Fn(&State, &State) -> bool) -> States {
-    let mut merged = States::new();
-    for state in states {
-        match merged.iter_mut().find(|known| known.flow == state.flow && same(known, &state)) {
-            Some(known) => known.absorb(state),
-            None => merged.push(state),
-        }
-    }
-    merged
-}
-
-pub fn merged_by_relevance(states: States) -> States {
-    merged_by(states, |a, b| a.relevant().eq(b.relevant()))
-}
-
-pub fn merged(states: States) -> States {
-    let mut states = merged_by(states, |a, b| {
-        a.status == b.status
-            && a.arguments == b.arguments
-            && a.exports_all == b.exports_all
-            && a.variables == b.variables
-    });
-    if states.len() > EXACT_LIMIT {
-        states = merged_by_relevance(states);
-    }
-    if states.len() > STATE_LIMIT { merged_by(states, |_, _| true) } else { states }
 }

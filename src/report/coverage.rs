@@ -1,0 +1,103 @@
+//! What was judged and what was not, so that silence can be weighed.
+
+use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
+
+use super::page::{BOLD, PLAIN, Page, style_of};
+use super::{Finding, ImageReport};
+use crate::base::doubt::Unjudged;
+use crate::base::text::{in_words, printable};
+use crate::lint::Judgement;
+use crate::policy::Severity;
+use crate::stack::{Route, SYSTEM};
+
+const SHOWN_IN_TEXT: usize = 10;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Judged {
+    /// The ways to start the job whose faults count.
+    pub starts: Vec<Route>,
+    /// `system` and each Python environment, with or without NCCL.
+    pub environments: Vec<String>,
+}
+
+impl Judged {
+    pub fn of(judgement: &Judgement) -> Self {
+        let pythons = judgement.reported().site.inventory.pythons.iter().map(|python| python.name.clone());
+        Self {
+            starts: judgement.starts.routes.iter().filter(|taken| taken.counts).map(|taken| taken.route).collect(),
+            environments: [SYSTEM.to_owned()].into_iter().chain(pythons).collect(),
+        }
+    }
+}
+
+/// One entry for each doubt. Those that an unknown finding tells of come first.
+pub fn unjudged_of(judgement: &Judgement) -> Vec<Unjudged> {
+    let of_findings = judgement.findings.iter().filter(|finding| finding.unknown).flat_map(|finding| {
+        let entry = |doubt| Unjudged { what: finding.message.clone(), doubt, finding: Some(finding.fingerprint()) };
+        finding.doubts.iter().cloned().map(entry)
+    });
+    let mut entries = IndexMap::new();
+    for entry in of_findings.chain(judgement.unjudged.iter().cloned()) {
+        entries.entry(entry.doubt.clone()).or_insert(entry);
+    }
+    entries.into_values().collect()
+}
+
+impl ImageReport {
+    /// After findings have been waived or found in a baseline.
+    pub(super) fn drop_doubts_set_aside(&mut self) {
+        let is_live =
+            |fingerprint: &String| self.findings.iter().any(|finding: &Finding| finding.fingerprint == *fingerprint);
+        self.unjudged.retain(|entry| entry.finding.as_ref().is_none_or(is_live));
+    }
+
+    /// `judged under a direct start and a login shell, in system and /opt/venv`
+    pub(super) fn coverage(&self) -> Vec<String> {
+        let Judged { starts, environments } = &self.judged;
+        if starts.is_empty() {
+            return Vec::new();
+        }
+        let has_nccl = |name: &&String| self.stacks.iter().any(|stack| stack.name == **name);
+        let without: Vec<&String> = environments.iter().filter(|name| !has_nccl(name)).collect();
+        let mut line = format!(
+            "judged under {}, in {}",
+            in_words(starts.iter().map(|route| route.words()), 4),
+            in_words(environments, 3)
+        );
+        if !without.is_empty() && !self.stacks.is_empty() {
+            line += &format!("; no NCCL in {}", in_words(without, 2));
+        }
+        let lacks_fabric =
+            !self.stacks.is_empty() && self.target_reason.is_none() && !self.fabrics.iter().any(|it| it.judged);
+        let fabric =
+            lacks_fabric.then(|| "no fabric was named, so no finding is about one; name it with --target".to_owned());
+        [line].into_iter().chain(fabric).collect()
+    }
+}
+
+impl Unjudged {
+    /// The reason, and what would settle it.
+    pub(super) fn reasons(&self) -> Vec<String> {
+        let help = self.doubt.help.iter().map(|help| format!("to settle it, {help}"));
+        [self.doubt.why.clone()].into_iter().chain(help).map(|line| printable(&line)).collect()
+    }
+
+    /// `heading` is `not judged` or `skipped`.
+    pub(super) fn lines(&self, heading: &str) -> Vec<String> {
+        [vec![printable(&format!("{heading}: {}", self.what))], self.reasons()].concat()
+    }
+}
+
+pub(super) fn print<'a>(page: &mut Page, heading: &str, entries: impl IntoIterator<Item = &'a Unjudged>) {
+    let mut entries = entries.into_iter();
+    for entry in entries.by_ref().take(SHOWN_IN_TEXT) {
+        page.gap();
+        page.spans(&[(style_of(Severity::Note), heading), (BOLD, &format!(": {}", entry.what))]);
+        entry.reasons().iter().for_each(|line| page.line(&format!("  {line}")));
+    }
+    match entries.count() {
+        0 => {}
+        more => page.spans(&[(PLAIN, &format!("and {more} more, which --format json lists"))]),
+    }
+}
