@@ -4,6 +4,10 @@ image:
   tag: "" # the chart's appVersion
   pullSecrets: []
 replicas: 2
+# The pod's port. On a private GKE cluster take 10250: its firewall keeps the API server from this one.
+port: 8443
+# The pod's user and group. With null the cluster or the image chooses them, as OpenShift always does.
+user: 65532
 
 # The only registries that are contacted. An image from any other is unknown.
 registries: [nvcr.io]
@@ -18,7 +22,7 @@ config: {}
 extraArgs: []
 extraEnv: []
 
-# Where imglint may get the pull secrets, and the ConfigMaps and Secrets of envFrom, that a pod names. It can never
+# Where imglint may get the pull secrets, service accounts, ConfigMaps and Secrets that a pod names. It can never
 # list or watch them. Elsewhere, private images need workload identity, and envFrom makes a pod unknown.
 access:
   namespaces: []

@@ -8,13 +8,17 @@ use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
 
 use super::memo::{Limits, Memo, Miss};
+use super::turns::Task;
 use super::{Gate, ServeOptions};
+use crate::base::log::Log;
 use crate::base::text::shortened;
 use crate::base::toml_file::read_text;
 use crate::image::{Digest, Location, MANIFEST_TYPES, NoImage, PlatformChoice, Reference};
-use crate::report::Report;
+use crate::registry::{Settings, may_be_run};
+use crate::report::{ImageReport, Report};
 
 const SECRET_VARIABLE: &str = "IMGLINT_EVENTS_SECRET";
+const FINDING_LIMIT: usize = 50;
 /// A sender repeats an event until it has an answer.
 const REPEATS_WITHIN: Duration = Duration::from_secs(600);
 
@@ -26,21 +30,22 @@ pub struct Pushes {
 
 /// What an event says. Nothing in it is trusted.
 struct Event<'a> {
-    host: Option<&'a str>,
+    /// The names that it gives its registry.
+    hosts: [Option<&'a str>; 2],
     repository: Option<&'a str>,
     tag: Option<&'a str>,
     digest: Option<&'a str>,
 }
 
 impl Pushes {
-    pub fn new(options: &ServeOptions) -> Result<Option<Self>> {
+    pub fn new(options: &ServeOptions, log: &Log) -> Result<Option<Self>> {
         let from_file = options.events_secret_file.as_deref().map(read_text).transpose()?;
         let Some(secret) = from_file.or_else(|| std::env::var(SECRET_VARIABLE).ok()) else {
             ensure!(!options.publish, "--publish is for push events, and those need --events-secret-file");
             return Ok(None);
         };
         ensure!(!secret.trim().is_empty(), "the secret for push events is empty");
-        let seen = Memo::new(Limits { lifetime: REPEATS_WITHIN, ..options.limits() }, |()| 0);
+        let seen = Memo::new(Limits { lifetime: REPEATS_WITHIN, ..options.limits() }, log, |()| 0);
         Ok(Some(Self { secret: Digest::of(secret.trim().as_bytes()), seen }))
     }
 
@@ -52,86 +57,110 @@ impl Pushes {
     }
 }
 
+impl Event<'_> {
+    fn reference(&self, host: &str) -> Result<Reference> {
+        let (repository, digest) =
+            self.repository.zip(self.digest).context("an event lacks its repository or digest")?;
+        let tag = self.tag.filter(|tag| !tag.is_empty() && !tag.contains(':')).map(|tag| format!(":{tag}"));
+        let reference = format!("{host}/{repository}{}@{digest}", tag.as_deref().unwrap_or_default()).parse().ok();
+        reference.context("an event's repository, tag or digest is malformed")
+    }
+
+    fn name(&self) -> String {
+        let parts = [self.hosts[0], self.repository, self.tag.or(self.digest)];
+        let [host, repository, tag] = parts.map(|part| shortened(part.unwrap_or_default(), 255));
+        format!("{host}/{repository}:{tag}")
+    }
+}
+
 impl Gate {
     /// The images that a body announces. `named` is the registry that the request's address gives.
+    ///
+    /// Distribution sends a refused event for ever, and none after it. So one that can never be used is taken, and logged.
     pub(super) fn pushed_images(&self, body: &[u8], named: Option<&str>) -> Result<Vec<Reference>> {
-        let (body, options) = (serde_json::from_slice(body).context("the body is not JSON")?, &self.options);
-        let named = named
-            .map(|host| options.listed(host).with_context(|| format!("{host:?} is not a listed registry")))
-            .transpose()?;
-        let reference = |event: Event| -> Result<Reference> {
-            // The payload can only choose among the listed registries. It often has an internal name for the only one.
-            let only = options.registries.first().filter(|_| options.registries.len() == 1);
-            let host = named.or(event.host.and_then(|host| options.listed(host))).or(only);
-            let host = host.context("the event is from no listed registry; name one, as in /events?registry=HOST")?;
-            let (repository, digest) =
-                event.repository.zip(event.digest).context("an event lacks its repository or digest")?;
-            let tag = event
-                .tag
-                .filter(|tag| !tag.is_empty() && !tag.contains(':'))
-                .map(|tag| format!(":{tag}"))
-                .unwrap_or_default();
-            let reference: Reference = format!("{host}/{repository}{tag}@{digest}")
-                .parse()
-                .ok()
-                .context("an event's repository, tag or digest is malformed")?;
-            Ok(Reference { tag: reference.tag.filter(|_| !tag.is_empty()), ..reference })
-        };
-        events(&body)?
-            .into_iter()
-            .filter(|event| !event.tag.is_some_and(Reference::is_attachment_tag))
-            .map(reference)
-            .collect()
+        let body: Value = serde_json::from_slice(body).context("the body is not JSON")?;
+        let listed = |host: &str| self.options.listed(host).or_else(|| self.options.listed(host.strip_suffix(":443")?));
+        let named = named.map(|host| listed(host).with_context(|| format!("{host:?} is not a listed registry")));
+        let named = named.transpose()?;
+        // The payload can only choose among the listed registries. It often has an internal name for the only one.
+        let only = self.options.registries.first().filter(|_| self.options.registries.len() == 1);
+        let mut images = Vec::new();
+        for event in events(&body)?.iter().filter(|event| !event.tag.is_some_and(Reference::is_attachment_tag)) {
+            let Some(host) = named.or_else(|| event.hosts.into_iter().flatten().find_map(listed)).or(only) else {
+                let why = "the event is from no listed registry; name one, as in /events?registry=HOST";
+                self.log_unjudged_push(&event.name(), why);
+                continue;
+            };
+            match event.reference(host) {
+                Ok(reference) => images.push(reference),
+                Err(error) if body["events"].is_array() => self.log_unjudged_push(&event.name(), &error.to_string()),
+                // Harbor shows a refusal to its user, and goes on.
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(images)
     }
 
     pub(super) fn queue_push(self: &Arc<Self>, pushes: &Pushes, reference: Reference) -> Result<(), Miss> {
         if reference.tag.is_some() {
             self.images.tags.forget_all();
         }
-        let gate = Arc::clone(self);
-        pushes.seen.ensure(reference.clone(), || Arc::clone(self).reading(move || gate.judge_push(&reference)))
+        pushes.seen.ensure(reference.clone(), || {
+            let digest = reference.digest.clone().filter(|_| reference.tag.is_none());
+            let task = Task::new(&reference.host, Reference { digest, ..reference.clone() }, 0);
+            let settings = self.settings_for(&task, None);
+            let name = task.name.clone();
+            let gate = Arc::clone(self);
+            (Arc::clone(&task), Arc::clone(self).reading(task, move || gate.judge_push(&reference, &name, &settings)))
+        })
     }
 
-    fn judge_push(&self, reference: &Reference) -> Result<()> {
-        let (linter, mut report) = (&self.linter, Report::empty());
-        let name =
-            Reference { digest: reference.digest.clone().filter(|_| reference.tag.is_none()), ..reference.clone() }
-                .to_string();
+    fn judge_push(&self, reference: &Reference, name: &str, settings: &Settings) -> Result<()> {
+        let linter = &self.linter;
+        let mut report = Report::empty();
         let platform =
             if matches!(linter.platform, PlatformChoice::Usual) { &PlatformChoice::All } else { &linter.platform };
-        let source = linter.open_with(Location::Registry(reference.clone()), platform, &linter.settings);
+        let source = linter.open_with(Location::Registry(reference.clone()), platform, settings);
         let result =
-            source.and_then(|source| report.add(linter, &name, &source, self.options.publish, &mut BTreeSet::new()));
-        for image in &report.images {
-            let verdict = match () {
-                () if image.findings.iter().any(|finding| !finding.unknown && finding.fails(&linter.rules)) => "failed",
-                () if image.findings.iter().any(|finding| finding.unknown) => "unknown",
-                () => "passed",
-            };
-            let findings =
-                image.findings.iter().map(|it| format!("{}[{}]: {}", it.word(), it.rule, shortened(&it.message, 300)));
-            let fields = json!({
-                "image": name, "digest": image.digest, "platform": image.platform, "target": image.target,
-                "verdict": verdict, "findings": findings.take(50).collect::<Value>(), "remarks": image.remarks(),
-            });
-            self.metrics.count_push(verdict);
-            self.log.write(if verdict == "failed" { "warning" } else { "info" }, "push", fields);
+            source.and_then(|source| report.add(linter, name, &source, self.options.publish, &mut BTreeSet::new()));
+        // It gave way, and will be run again.
+        if result.is_err() && settings.pace.is_stopped() {
+            return result;
         }
+        report.images.iter().for_each(|image| self.log_push(image));
+        report.skipped.iter().for_each(|gap| self.log_unjudged_push(&gap.what, &gap.doubt.why));
         match &result {
             // Among these are the artifacts that we attach ourselves.
-            Err(error) if error.is::<NoImage>() => return Ok(()),
-            Err(error) if report.images.is_empty() => {
-                self.metrics.count_push("unknown");
-                self.log.write(
-                    "warning",
-                    "push",
-                    json!({ "image": name, "verdict": "unknown", "error": format!("{error:#}") }),
-                );
-            }
-            Err(error) => linter.settings.progress.warn(&format!("{name}: {error:#}")),
+            Err(error) if error.downcast_ref().is_some_and(|it: &NoImage| !may_be_run(it)) => return Ok(()),
+            Err(error) if report.images.is_empty() => self.log_unjudged_push(name, &format!("{error:#}")),
+            Err(error) => settings.progress.warn(&format!("{name}: {error:#}")),
             Ok(()) => {}
         }
         result
+    }
+
+    fn log_push(&self, image: &ImageReport) {
+        let verdict = match () {
+            () if image.findings.iter().any(|it| !it.unknown && it.fails(&self.linter.rules)) => "failed",
+            () if image.findings.iter().any(|it| it.unknown) || !image.unjudged.is_empty() => "unknown",
+            () => "passed",
+        };
+        let findings = image.findings.iter().map(|it| format!("{}[{}]: {}", it.word(), it.rule, it.message));
+        let gaps = image.unjudged.iter().filter(|gap| gap.finding.is_none());
+        let mut lines = findings.chain(gaps.map(|gap| format!("unknown: not judged: {}: {}", gap.what, gap.doubt.why)));
+        let mut told: Vec<String> = lines.by_ref().take(FINDING_LIMIT).map(|line| shortened(&line, 400)).collect();
+        told.extend(Some(lines.count()).filter(|more| *more > 0).map(|more| format!("and {more} more")));
+        let fields = json!({
+            "image": image.reference, "digest": image.digest, "platform": image.platform, "target": image.target,
+            "verdict": verdict, "findings": told, "remarks": image.remarks(),
+        });
+        self.metrics.count_push(verdict);
+        self.log.write(if verdict == "failed" { "warning" } else { "info" }, "push", fields);
+    }
+
+    pub(super) fn log_unjudged_push(&self, image: &str, why: &str) {
+        self.metrics.count_push("unknown");
+        self.log.write("warning", "push", json!({ "image": image, "verdict": "unknown", "error": why }));
     }
 }
 
@@ -148,7 +177,10 @@ fn events(body: &Value) -> Result<Vec<Event<'_>>> {
                 && (target["tag"].is_string() || !is_ours(event))
         };
         let found = events.iter().filter(is_image).map(|event| Event {
-            host: event["request"]["host"].as_str(),
+            hosts: [
+                event["request"]["host"].as_str(),
+                event["target"]["url"].as_str().and_then(|url| url.split('/').nth(2)),
+            ],
             repository: event["target"]["repository"].as_str(),
             tag: event["target"]["tag"].as_str(),
             digest: event["target"]["digest"].as_str(),
@@ -163,7 +195,7 @@ fn events(body: &Value) -> Result<Vec<Event<'_>>> {
     };
     let found =
         data["resources"].as_array().context("Harbor's event lists no resources")?.iter().map(|resource| Event {
-            host: resource["resource_url"].as_str().and_then(|url| url.split('/').next()),
+            hosts: [resource["resource_url"].as_str().and_then(|url| url.split('/').next()), None],
             repository: data["repository"]["repo_full_name"].as_str(),
             tag: resource["tag"].as_str(),
             digest: resource["digest"].as_str(),

@@ -1,14 +1,16 @@
 //! From a container to its verdict: the tag's digest, the image's layers, the judgement. Each step is remembered.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use tokio::sync::Semaphore;
 
-use super::memo::{Limits, Memo, Miss, Patience, blocking};
-use super::{Gate, ServeOptions};
-use crate::base::parallel;
+use super::containers::Candidate;
+use super::memo::{Limits, Memo, Miss, Patience};
+use super::turns::{Bulky, Task, Turns};
+use super::{Gate, ServeOptions, memory};
+use crate::base::log::Log;
 use crate::image::{Digest, Location, Reference};
 use crate::lint::{NeedsLayers, Scheduled};
 use crate::registry::{Credentials, Repository, Settings};
@@ -19,19 +21,28 @@ use crate::source::Source;
 const HOUR: Duration = Duration::from_secs(3600);
 /// A damaged 20 GB image must not be downloaded again for each pod.
 const READ_PAUSE: Duration = Duration::from_secs(30);
+const VERDICT_MEMORY: u64 = 24 << 20;
+const JUDGES: usize = 2;
+/// For each registry.
+const LOOKUPS: usize = 32;
+/// An image whose manifests and config are larger is opened in a reader's turn, and not held while it waits for one.
+const LOOKUP_BYTES: u64 = 256 << 10;
 
 type Reports = Arc<Vec<ImageReport>>;
-/// The credentials are part of the key, so that a pod learns nothing of an image that it could not pull.
-type Resolutions = Memo<(Reference, Vec<Arc<Credentials>>), (Digest, Option<Arc<Credentials>>)>;
+type Login = Option<Arc<Credentials>>;
+/// The logins are part of the key, so that a pod learns nothing of an image that it could not pull.
+type Resolutions = Memo<Digest, (Digest, Login)>;
 
 pub struct Images {
     pub tags: Resolutions,
     digests: Resolutions,
     reads: Memo<Digest, ()>,
     pub verdicts: Memo<Digest, Reports>,
-    /// Reading has its own permits, so that a cold image never holds up the judging of a known one.
-    readers: Semaphore,
-    judges: Semaphore,
+    /// By registry, so that one that hangs takes no turn from another.
+    lookups: HashMap<String, Arc<Turns>>,
+    /// Reading has its own turns, so that a cold image never holds up the judging of a known one.
+    readers: Arc<Turns>,
+    judges: Arc<Turns>,
 }
 
 pub enum Verdict {
@@ -41,55 +52,77 @@ pub enum Verdict {
 }
 
 impl Images {
-    pub fn new(options: &ServeOptions) -> Self {
-        let (brief, lasting) = (options.limits(), Limits { lifetime: HOUR, ..options.limits() });
+    pub fn new(options: &ServeOptions, log: &Log) -> Self {
+        let brief = options.limits();
+        let lasting = Limits { lifetime: HOUR, ..brief };
+        let login_size = |(_, login): &(Digest, Login)| login.as_ref().map_or(0, |login| login.size());
+        let report_size = |reports: &Reports| 2 * serde_json::to_vec(reports).map_or(0, |json| json.len());
+        let lookups = |host: &String| (host.clone(), Turns::new(LOOKUPS, Some(LOOKUP_BYTES), log));
         Self {
-            tags: Memo::new(brief, |_| 0),
-            digests: Memo::new(lasting, |_| 0),
-            reads: Memo::new(Limits { lifetime: Duration::ZERO, failure_lifetime: READ_PAUSE, ..brief }, |()| 0),
-            verdicts: Memo::new(lasting, |reports| 2 * serde_json::to_vec(reports).map_or(0, |json| json.len())),
-            readers: Semaphore::new(options.readers.into()),
-            judges: Semaphore::new(parallel::cores()),
+            tags: Memo::new(brief, log, login_size),
+            digests: Memo::new(lasting, log, login_size),
+            reads: Memo::new(Limits { lifetime: Duration::ZERO, failure_lifetime: READ_PAUSE, ..brief }, log, |()| 0),
+            verdicts: Memo::new(Limits { memory: VERDICT_MEMORY, ..lasting }, log, report_size),
+            lookups: options.registries.iter().map(lookups).collect(),
+            readers: Turns::new(options.readers.into(), None, log),
+            judges: Turns::new(JUDGES, None, log),
         }
+    }
+
+    pub fn dispatch(&self) {
+        self.lookups.values().chain([&self.readers, &self.judges]).for_each(Turns::dispatch);
     }
 }
 
 impl Gate {
     pub(super) async fn verdict(
         self: &Arc<Self>,
-        scheduled: &Scheduled,
+        candidate: &Candidate,
         namespace: &str,
         patience: Patience,
     ) -> Verdict {
-        let container = &scheduled.container;
+        let scheduled = &candidate.scheduled;
         // Only ever a reference. A pod must not name this machine's files.
-        let reference = match container.image.parse::<Reference>() {
-            Ok(reference) if self.options.listed(&reference.host).is_some() => reference,
-            Ok(reference) => {
-                return Verdict::Unknown(format!(
-                    "{} is not among the registries that imglint may contact",
-                    reference.host
-                ));
-            }
-            Err(_) => return Verdict::Unknown("that is no image reference".into()),
+        let Ok(reference) = scheduled.container.image.parse::<Reference>() else {
+            return Verdict::Unknown("that is no image reference".into());
         };
-        let (logins, unread) = self.pull_secrets(&container.pull_secrets, namespace, &reference, patience).await;
+        let Some(host) = self.options.listed(&reference.host) else {
+            return Verdict::Unknown(format!(
+                "{} is not among the registries that imglint may contact",
+                reference.host
+            ));
+        };
+        let logins = self.logins(&candidate.pull_secrets, namespace, &reference, patience).await;
         let resolutions = if reference.digest.is_some() { &self.images.digests } else { &self.images.tags };
         let resolve = || {
-            let (gate, reference, logins) = (Arc::clone(self), reference.clone(), logins.clone());
-            blocking(move || gate.resolve(&reference, logins))
+            let task = Task::new(host, &reference, logins.found.iter().map(|login| login.size()).sum());
+            (Arc::clone(&task), Arc::clone(self).resolve(task, reference.clone(), logins.found.clone()))
         };
-        let (digest, login) = match resolutions.get((reference.clone(), logins.clone()), patience, resolve).await {
+        let (digest, login) = match resolutions
+            .get(Digest::of_value(&(&reference, &logins.found)), patience, resolve)
+            .await
+        {
             Ok(resolved) => resolved,
             Err(Miss::Pending) => {
                 return Verdict::Unknown(format!("{} cannot be reached, or has not answered in time", reference.host));
             }
-            Err(miss) => return Verdict::Unknown(format!("{miss}{unread}")),
+            Err(miss) => return Verdict::Unknown([vec![miss.to_string()], logins.troubles].concat().join("; ")),
         };
         let places: Vec<_> = scheduled.places.iter().map(|place| &place.names).collect();
-        let key = Digest::of_value(&(&digest, container.essence(), places, &scheduled.platform));
-        let pinned = Reference { digest: Some(digest), ..reference };
-        let judge = || Arc::clone(self).judge(Arc::new(scheduled.clone()), pinned, login);
+        let key = Digest::of_value(&(&digest, scheduled.container.essence(), places, &scheduled.platform));
+        let judge = || {
+            let task = Task::new(host, &reference, candidate.weight);
+            let settings = self.settings_for(&task, login);
+            let pinned = Reference { digest: Some(digest), ..reference };
+            let job = Job {
+                gate: Arc::clone(self),
+                task: Arc::clone(&task),
+                scheduled: Arc::clone(scheduled),
+                pinned,
+                settings,
+            };
+            (task, Arc::new(job).run())
+        };
         match self.images.verdicts.get(key, patience, judge).await {
             Ok(reports) => Verdict::Judged(reports),
             Err(Miss::Failed(cause)) => Verdict::Unknown(cause.to_string()),
@@ -98,83 +131,122 @@ impl Gate {
         }
     }
 
-    /// As the kubelet does: each of the pod's logins in turn, and then our own.
-    fn resolve(
-        &self,
-        reference: &Reference,
-        logins: Vec<Arc<Credentials>>,
-    ) -> Result<(Digest, Option<Arc<Credentials>>)> {
-        let attempt = |credentials: Option<Arc<Credentials>>| {
-            let settings = Settings { credentials, ..self.linter.settings.clone() };
-            Ok((Repository::for_pull(reference, &settings)?.resolve(reference.selector())?, settings.credentials))
-        };
-        let mut first_failure = None;
-        for login in logins {
-            match attempt(Some(login)) {
-                Ok(resolved) => return Ok(resolved),
-                Err(error) => _ = first_failure.get_or_insert(error),
-            }
-        }
-        attempt(None).map_err(|error| first_failure.unwrap_or(error))
+    pub(super) fn settings_for(&self, task: &Task, credentials: Login) -> Settings {
+        Settings { credentials, pace: task.pace.clone(), ..self.linter.settings.clone() }
     }
 
-    async fn judge(
+    /// As the kubelet does: each of the pod's logins in turn, and then our own.
+    async fn resolve(
         self: Arc<Self>,
-        scheduled: Arc<Scheduled>,
-        pinned: Reference,
-        credentials: Option<Arc<Credentials>>,
-    ) -> Result<Reports> {
-        let (gate, platform) = (Arc::clone(&self), scheduled.platform.clone());
-        let settings = Settings { credentials, ..self.linter.settings.clone() };
-        let source =
-            Arc::new(blocking(move || gate.linter.open_with(Location::Registry(pinned), &platform, &settings)).await?);
-        let work = |may_read: bool| {
-            let (gate, scheduled, source) = (Arc::clone(&self), Arc::clone(&scheduled), Arc::clone(&source));
-            move || ImageReport::of_container(&gate.linter, &scheduled, &source, may_read)
+        task: Arc<Task>,
+        reference: Reference,
+        logins: Vec<Arc<Credentials>>,
+    ) -> Result<(Digest, Login)> {
+        let settings = self.settings_for(&task, None);
+        let work = move || {
+            let attempt = |credentials: Login| {
+                let settings = Settings { credentials, ..settings.clone() };
+                Ok((Repository::for_pull(&reference, &settings)?.resolve(reference.selector())?, settings.credentials))
+            };
+            let mut first_failure = None;
+            for login in &logins {
+                match attempt(Some(Arc::clone(login))) {
+                    Ok(resolved) => return Ok(resolved),
+                    Err(error) => _ = first_failure.get_or_insert(error),
+                }
+            }
+            attempt(None).map_err(|error| first_failure.unwrap_or(error))
         };
-        let without_reading = async || {
-            let _permit = self.images.judges.acquire().await?;
-            blocking(work(false))
-                .await
-                .map(Some)
-                .or_else(|error| if error.is::<NeedsLayers>() { Ok(None) } else { Err(error) })
-        };
-        let mut reports = without_reading().await?;
-        if reports.is_none() {
-            self.images
-                .reads
-                .get(image_key(&source), Patience::endless(), || Arc::clone(&self).reading(discarding(work(true))))
-                .await?;
-            reports = without_reading().await?;
+        match self.images.lookups[&task.host].run(&task, work.clone()).await {
+            Err(error) if error.is::<Bulky>() => self.images.readers.run(&task, work).await,
+            result => result,
         }
-        // This pod's own settings lead to a file that no index has kept.
-        let reports = match reports {
-            Some(reports) => reports,
-            None => Arc::clone(&self).reading(work(true)).await?,
-        };
-        Ok(Arc::new(reports.into_iter().map(ImageReport::without_traces).collect()))
     }
 
     /// Runs work that may read layers, when its turn comes.
     pub(super) async fn reading<T: Send + 'static>(
         self: Arc<Self>,
-        work: impl FnOnce() -> Result<T> + Send + 'static,
+        task: Arc<Task>,
+        work: impl Fn() -> Result<T> + Send + Sync + 'static,
     ) -> Result<T> {
-        let (_permit, gate) = (self.images.readers.acquire().await?, Arc::clone(&self));
-        self.metrics.reads.inc();
-        blocking(move || {
+        let gate = Arc::clone(&self);
+        let read = move || {
+            gate.metrics.reads.inc();
             let result = work();
             gate.linter.indexer.cache.trim(u64::from(gate.options.cache_size) * 1_000_000);
+            memory::give_back_freed();
             result
-        })
-        .await
+        };
+        self.images.readers.run(&task, read).await
     }
 }
 
-fn image_key(source: &Source) -> Digest {
-    Digest::of_value(&source.images.iter().map(|image| &image.digest).collect::<Vec<_>>())
+/// The work for one verdict.
+struct Job {
+    gate: Arc<Gate>,
+    task: Arc<Task>,
+    scheduled: Arc<Scheduled>,
+    pinned: Reference,
+    settings: Settings,
 }
 
-fn discarding<T>(work: impl FnOnce() -> Result<T>) -> impl FnOnce() -> Result<()> {
-    || work().map(drop)
+impl Job {
+    async fn run(self: Arc<Self>) -> Result<Reports> {
+        let images = &self.gate.images;
+        let job = Arc::clone(&self);
+        let source = match images.lookups[&self.task.host].run(&self.task, move || job.open()).await {
+            Err(error) if error.is::<Bulky>() => return self.read(None).await,
+            opened => Arc::new(opened?),
+        };
+        if let Some(reports) = self.without_reading(&source).await? {
+            return Ok(reports);
+        }
+        // The containers that share an image share one read. The same image elsewhere does not, since either may hang.
+        let digests: Vec<_> = source.images.iter().map(|image| &image.digest).collect();
+        let key = Digest::of_value(&(&self.pinned.host, &self.pinned.repository, digests));
+        let read = || {
+            let read = Arc::clone(&self).read(Some(Arc::clone(&source)));
+            (Arc::clone(&self.task), async { read.await.map(drop) })
+        };
+        images.reads.get(key, Patience::endless(), read).await?;
+        match self.without_reading(&source).await? {
+            Some(reports) => Ok(reports),
+            // This pod's own settings lead to a file that no index has kept.
+            None => self.read(Some(source)).await,
+        }
+    }
+
+    fn open(&self) -> Result<Source> {
+        self.gate.linter.open_with(Location::Registry(self.pinned.clone()), &self.scheduled.platform, &self.settings)
+    }
+
+    fn judge(&self, source: &Source, may_read: bool) -> Result<Reports> {
+        let reports = ImageReport::of_container(&self.gate.linter, &self.scheduled, source, may_read)?;
+        Ok(Arc::new(reports.into_iter().map(ImageReport::without_traces).collect()))
+    }
+
+    async fn without_reading(self: &Arc<Self>, source: &Arc<Source>) -> Result<Option<Reports>> {
+        let job = Arc::clone(self);
+        let source = Arc::clone(source);
+        let judge = move || {
+            let result = job.judge(&source, false);
+            if memory::is_short() {
+                memory::give_back_freed();
+            }
+            result
+        };
+        match self.gate.images.judges.run(&self.task, judge).await {
+            Err(error) if error.is::<NeedsLayers>() => Ok(None),
+            result => result.map(Some),
+        }
+    }
+
+    async fn read(self: Arc<Self>, source: Option<Arc<Source>>) -> Result<Reports> {
+        let job = Arc::clone(&self);
+        let work = move || match &source {
+            Some(source) => job.judge(source, true),
+            None => job.judge(&job.open()?, true),
+        };
+        Arc::clone(&self.gate).reading(Arc::clone(&self.task), work).await
+    }
 }

@@ -1,15 +1,21 @@
 //! `imglint serve`: the admission webhook, and the receiver of registries' push events.
 
 mod cluster;
+mod containers;
 mod events;
 mod images;
+mod logins;
 mod memo;
+mod memory;
 mod metrics;
 mod options;
+mod outcome;
 mod review;
 mod routes;
 mod server;
 mod tls;
+mod turns;
+mod weight;
 
 use std::sync::Arc;
 
@@ -23,7 +29,13 @@ use crate::lint::{LintOptions, Linter};
 use cluster::Cluster;
 use events::Pushes;
 use images::Images;
+use memory::Room;
 use metrics::Metrics;
+
+/// For the indexes that were used last, and again for those that were published.
+const INDEX_MEMORY: u64 = 32 << 20;
+/// For each image that is being read.
+const LAYERS_AT_ONCE: usize = 3;
 
 /// All that the handlers share. None of it must outlive the process or be the same in two replicas.
 struct Gate {
@@ -32,6 +44,7 @@ struct Gate {
     /// `None` outside a cluster.
     cluster: Option<Cluster>,
     images: Images,
+    room: Arc<Room>,
     /// `None` when no secret was given.
     pushes: Option<Pushes>,
     metrics: Metrics,
@@ -41,11 +54,15 @@ struct Gate {
 /// Runs until SIGTERM or SIGINT.
 pub fn serve(options: ServeOptions, lint: &LintOptions) -> Result<()> {
     let (log, _flusher) = Log::start();
+    let mut linter = Linter::new(lint, Progress::Log(log.clone()))?;
+    linter.share_the_process(INDEX_MEMORY, LAYERS_AT_ONCE);
+    let room = Arc::default();
     let gate = Gate {
-        linter: Linter::new(lint, Progress::Log(log.clone()))?,
-        cluster: Cluster::find(&options.service_account, options.limits())?,
-        images: Images::new(&options),
-        pushes: Pushes::new(&options)?,
+        linter,
+        cluster: Cluster::find(&options.service_account, options.limits(), &room, &log)?,
+        images: Images::new(&options, &log),
+        pushes: Pushes::new(&options, &log)?,
+        room,
         metrics: Metrics::default(),
         options,
         log,

@@ -10,12 +10,15 @@ use serde::Serialize;
 use super::memo::Limits;
 use crate::image::Reference;
 
+/// For the small answers of one kind.
+const MEMO_MEMORY: u64 = 4 << 20;
+
 #[derive(Args)]
 #[command(next_help_heading = "Server")]
 pub struct ServeOptions {
-    /// Such as 0.0.0.0:8443, or :8443
-    #[arg(long, value_name = "ADDRESS", default_value = "0.0.0.0:8443", value_parser = address)]
-    pub listen: SocketAddr,
+    /// Such as 10.0.0.5:8443. With no host, as in :8443, every address of IPv4 and IPv6
+    #[arg(long, value_name = "ADDRESS", default_value = ":8443", value_parser = address)]
+    pub listen: Listen,
     /// The certificate chain, in PEM. It is read again when it changes
     #[arg(long, value_name = "FILE")]
     pub tls_cert: PathBuf,
@@ -44,7 +47,7 @@ pub struct ServeOptions {
     /// How long a tag is taken to stay at its digest, and a ConfigMap or Secret to stay the same
     #[arg(long, value_name = "SECONDS", default_value = "5", value_parser = seconds)]
     pub remember: Duration,
-    /// How many verdicts, and how many push events, may be waiting
+    /// How many verdicts may be waiting, and how many push events of each registry
     #[arg(long, value_name = "N", default_value_t = 128)]
     pub queue: usize,
     /// How many images may be read at once
@@ -81,9 +84,16 @@ pub enum Answer {
     Deny,
 }
 
+#[derive(Clone, Copy)]
+pub enum Listen {
+    At(SocketAddr),
+    /// On this port, in every address family that the machine has.
+    Everywhere(u16),
+}
+
 impl ServeOptions {
     pub(super) fn limits(&self) -> Limits {
-        Limits { lifetime: self.remember, failure_lifetime: self.remember, flights: self.queue }
+        Limits { lifetime: self.remember, failure_lifetime: self.remember, flights: self.queue, memory: MEMO_MEMORY }
     }
 
     /// The host as the settings spell it, if they list it.
@@ -92,10 +102,12 @@ impl ServeOptions {
     }
 }
 
-fn address(text: &str) -> Result<SocketAddr, &'static str> {
-    let text =
-        if text.starts_with(':') { format!("0.0.0.0{text}") } else { text.replacen("localhost:", "127.0.0.1:", 1) };
-    text.parse().map_err(|_| "expected an address and a port, such as 0.0.0.0:8443")
+fn address(text: &str) -> Result<Listen, &'static str> {
+    let parsed = match text.strip_prefix(':') {
+        Some(port) => port.parse().ok().map(Listen::Everywhere),
+        None => text.replacen("localhost:", "127.0.0.1:", 1).parse().ok().map(Listen::At),
+    };
+    parsed.ok_or("expected an address and a port, such as :8443 or 0.0.0.0:8443")
 }
 
 fn seconds(text: &str) -> Result<Duration, &'static str> {

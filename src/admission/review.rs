@@ -4,76 +4,46 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
+use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::Gate;
+use super::containers::{Objects, Submitted};
 use super::images::Verdict;
 use super::memo::Patience;
+use super::memory::NoRoom;
 use super::options::{Answer, Mode};
-use crate::base::text::{printable, shortened};
-use crate::image::Reference;
-use crate::lint::Scheduled;
-use crate::policy::Severity;
-use crate::registry::Credentials;
+use super::outcome::{Outcome, Standing};
+use crate::base::text::shortened;
 use crate::report::ImageReport;
-use crate::workload::{Container, Spot, StoreKind, Stores, Workload};
 
-/// The API server cuts warnings past these.
-const WARNING_LENGTH: usize = 250;
-const WARNING_COUNT: usize = 15;
-const MESSAGE_LENGTH: usize = 4000;
-/// ConfigMaps and Secrets that are fetched for one review. Any more count as unseen.
-const REFERENCE_LIMIT: usize = 32;
+const UID_LIMIT: usize = 1024;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase", expecting = "an AdmissionReview")]
-pub struct Review {
+pub struct Review<'a> {
     api_version: String,
     kind: String,
-    request: Request,
+    #[serde(borrow)]
+    request: Request<'a>,
 }
 
+/// The objects stay text until there is room for them.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Request {
+struct Request<'a> {
     uid: String,
     namespace: Option<String>,
     operation: Option<String>,
     dry_run: Option<bool>,
-    object: Option<Value>,
-    old_object: Option<Value>,
+    #[serde(borrow)]
+    object: Option<&'a RawValue>,
+    #[serde(borrow)]
+    old_object: Option<&'a RawValue>,
 }
 
-/// Worst last.
-#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-enum Standing {
-    #[default]
-    Skipped,
-    Passed,
-    Pending,
-    Unknown,
-    Failed,
-}
-
-#[derive(Default)]
-struct Outcome {
-    standing: Standing,
-    objections: Vec<Objection>,
-    images: Vec<String>,
-}
-
-struct Objection {
-    /// In enforce mode, it denies the pod.
-    blocks: bool,
-    /// `error[rule]`, `pending` or `unknown`
-    label: String,
-    about: String,
-    /// The message first, and the cure last.
-    lines: Vec<String>,
-}
-
-impl Review {
-    pub fn parse(body: &[u8]) -> Result<Self> {
+impl<'a> Review<'a> {
+    pub fn parse(body: &'a [u8]) -> Result<Self> {
         let review: Self = serde_json::from_slice(body).context("the body is no AdmissionReview")?;
         ensure!(review.kind == "AdmissionReview", "the body's kind is {:?}, and not AdmissionReview", review.kind);
         let versions = ["admission.k8s.io/v1", "admission.k8s.io/v1beta1"];
@@ -85,221 +55,107 @@ impl Review {
         );
         let request = &review.request;
         ensure!(!request.uid.is_empty(), "the AdmissionReview's request has no uid");
+        ensure!(request.uid.len() <= UID_LIMIT, "the AdmissionReview's uid is over the limit of {UID_LIMIT} bytes");
         ensure!(
-            !request.writes() || request.object.as_ref().is_some_and(Value::is_object),
+            !request.writes() || request.object.is_some_and(|object| object.get().starts_with('{')),
             "the AdmissionReview's request has no object"
         );
         Ok(review)
     }
 }
 
-impl Request {
+impl Request<'_> {
     fn writes(&self) -> bool {
         !matches!(self.operation.as_deref(), Some("DELETE" | "CONNECT"))
     }
 }
 
 impl Gate {
-    pub(super) async fn answer(self: &Arc<Self>, review: Review, patience: Patience) -> Value {
-        let (request, mode, mut outcome) = (&review.request, self.options.mode, Outcome::default());
-        let object = request.object.as_ref().filter(|_| request.writes()).unwrap_or(&Value::Null);
-        let namespace = request.namespace.as_deref().or(object["metadata"]["namespace"].as_str()).unwrap_or("default");
-        match self.changed_containers(object, request.old_object.as_ref(), namespace, patience).await {
-            Ok(containers) => self.judge_all(containers, namespace, patience, &mut outcome).await,
-            Err(error) => {
-                outcome.lacks_verdict(Standing::Unknown, self.denies_unknown(), "the object", &format!("{error:#}"))
+    pub(super) async fn answer(self: &Arc<Self>, review: Review<'_>, patience: Patience) -> Value {
+        let request = &review.request;
+        let mut outcome = Outcome::default();
+        let mut submitted = Submitted::default();
+        let mut images = Vec::new();
+        if let Some(new) = request.object.filter(|_| request.writes()) {
+            let objects = Objects { new, old: request.old_object, namespace: request.namespace.as_deref() };
+            match self.take_in(&objects, patience, &mut submitted).await {
+                Ok(_share) => images = self.judge_all(&mut submitted, patience, &mut outcome).await,
+                Err(error) => {
+                    let is_busy = matches!(error.downcast_ref(), Some(NoRoom::NotNow));
+                    let standing = if is_busy { Standing::Pending } else { Standing::Unknown };
+                    outcome.lacks_verdict(standing, self.denies(standing), "the object", &format!("{error:#}"));
+                }
             }
         }
-        outcome.objections.sort_by_key(|objection| !objection.blocks);
-        let blocks = outcome.objections.first().is_some_and(|objection| objection.blocks);
-        let (allowed, verdict) = (
-            !blocks || mode != Mode::Enforce,
-            ["skipped", "passed", "pending", "unknown", "failed"][outcome.standing as usize],
-        );
-        let labels: Vec<&str> = outcome.objections.iter().map(|it| it.label.as_str()).collect();
-        let mut response = json!({ "uid": request.uid, "allowed": allowed });
-        if outcome.standing != Standing::Skipped {
-            response["auditAnnotations"] =
-                json!({ "verdict": verdict, "findings": shortened(&labels.join(", "), MESSAGE_LENGTH) });
-        }
-        if !allowed {
-            let reasons: Vec<String> =
-                outcome.objections.iter().filter(|it| it.blocks).map(Objection::in_full).collect();
-            response["status"] = json!({ "code": 403, "reason": "Forbidden", "message": shortened(&reasons.join("\n"), MESSAGE_LENGTH) });
-        }
-        let warnings: Value = outcome
-            .objections
-            .iter()
-            .filter(|it| allowed || !it.blocks)
-            .flat_map(Objection::as_warnings)
-            .take(WARNING_COUNT)
-            .collect();
-        if mode != Mode::Audit && warnings != json!([]) {
-            response["warnings"] = warnings;
-        }
+        let allowed = !outcome.blocks() || self.options.mode != Mode::Enforce;
+        let verdict = outcome.standing.word();
         // A dry run gets the same answer, and leaves no record.
         if request.dry_run != Some(true) {
             self.metrics.count_review(verdict, allowed);
             if outcome.standing != Standing::Skipped {
-                let (metadata, findings) = (&object["metadata"], outcome.objections.iter().map(Objection::headline));
-                let name = metadata.get("name").filter(|name| **name != "").unwrap_or(&metadata["generateName"]);
                 let fields = json!({
-                    "uid": request.uid, "kind": object["kind"], "namespace": namespace, "name": name, "images": outcome.images,
-                    "verdict": verdict, "allowed": allowed, "findings": findings.take(WARNING_COUNT).collect::<Value>(),
+                    "uid": request.uid, "kind": submitted.kind, "namespace": submitted.namespace, "name": submitted.name,
+                    "images": images, "verdict": verdict, "allowed": allowed, "findings": outcome.headlines(),
                 });
-                self.log.write(if blocks { "warning" } else { "info" }, "review", fields);
+                self.log.write(if outcome.blocks() { "warning" } else { "info" }, "review", fields);
             }
         }
+        let response = self.response(&request.uid, &outcome, allowed);
         json!({ "apiVersion": review.api_version, "kind": review.kind, "response": response })
     }
 
-    /// An update is judged only for what it changes. Otherwise a faulty pod could not even lose its finalizers.
-    async fn changed_containers(
-        &self,
-        object: &Value,
-        old: Option<&Value>,
-        namespace: &str,
-        patience: Patience,
-    ) -> Result<Vec<Container>> {
-        let workload = Workload::of(object, &Spot::default())?;
-        if !self.options.all_pods && !workload.asks_for_gpus() {
-            return Ok(Vec::new());
+    fn response(&self, uid: &str, outcome: &Outcome, allowed: bool) -> Value {
+        let mut response = json!({ "uid": uid, "allowed": allowed });
+        if outcome.standing != Standing::Skipped {
+            response["auditAnnotations"] = json!({ "verdict": outcome.standing.word(), "findings": outcome.labels() });
         }
-        let mut stores = Stores::new();
-        for (kind, name) in workload.references().into_iter().take(REFERENCE_LIMIT) {
-            if let Some(cluster) = &self.cluster
-                && let Ok(object) = cluster.get(kind, namespace, &name, patience).await
-            {
-                stores.insert((kind, name), object.map(|object| Arc::clone(&object.store)));
-            }
+        if !allowed {
+            response["status"] = json!({ "code": 403, "reason": "Forbidden", "message": outcome.message() });
         }
-        let before = old
-            .and_then(|old| Workload::of(old, &Spot::default()).and_then(|old| old.containers(&stores)).ok())
-            .unwrap_or_default();
-        let is_new =
-            |it: &Container| !before.iter().any(|old| old.essence() == it.essence() && old.placement == it.placement);
-        Ok(workload
-            .containers(&stores)?
-            .into_iter()
-            .filter(|it| !it.is_helper && !it.image.is_empty() && is_new(it))
-            .collect())
+        let warnings = outcome.warnings(!allowed);
+        if self.options.mode != Mode::Audit && !warnings.is_empty() {
+            response["warnings"] = warnings.into();
+        }
+        response
     }
 
-    /// All at once, so that one cold image does not keep the next from being started.
+    /// All at once, so that one cold image does not keep the next from being started. Returns the images' names.
     async fn judge_all(
         self: &Arc<Self>,
-        containers: Vec<Container>,
-        namespace: &str,
+        submitted: &mut Submitted,
         patience: Patience,
         outcome: &mut Outcome,
-    ) {
-        let scheduled: Vec<Scheduled> =
-            containers.into_iter().map(|container| self.linter.schedule(container)).collect();
-        let verdicts =
-            futures_util::future::join_all(scheduled.iter().map(|it| self.verdict(it, namespace, patience))).await;
-        for (scheduled, verdict) in scheduled.iter().zip(verdicts) {
-            let container = &scheduled.container;
-            let about = format!("container {} ({})", container.name, container.image);
-            outcome.images.push(shortened(&container.image, 300));
-            match &verdict {
-                Verdict::Judged(_) => {}
-                Verdict::Pending(why) => {
-                    outcome.lacks_verdict(Standing::Pending, self.options.on_pending == Answer::Deny, &about, why)
-                }
-                Verdict::Unknown(why) => outcome.lacks_verdict(Standing::Unknown, self.denies_unknown(), &about, why),
-            }
-            let reports = if let Verdict::Judged(reports) = verdict {
-                reports
-            } else {
-                Arc::new(ImageReport::without_image(&self.linter, scheduled))
+    ) -> Vec<String> {
+        let candidates = std::mem::take(&mut submitted.candidates);
+        let verdicts = candidates.iter().map(|candidate| self.verdict(candidate, &submitted.namespace, patience));
+        let verdicts = futures_util::future::join_all(verdicts).await;
+        let mut images = Vec::new();
+        for (candidate, verdict) in candidates.iter().zip(verdicts) {
+            let container = &candidate.scheduled.container;
+            let image = shortened(&container.image, 300);
+            let about = format!("container {} ({image})", shortened(&container.name, 300));
+            let mut without_image = |standing: Standing, why: String| {
+                outcome.lacks_verdict(standing, self.denies(standing), &about, &why);
+                Arc::new(ImageReport::without_image(&self.linter, &candidate.scheduled))
             };
-            self.weigh(&reports, &about, outcome);
-        }
-    }
-
-    fn weigh(&self, reports: &[ImageReport], about: &str, outcome: &mut Outcome) {
-        outcome.standing = outcome.standing.max(Standing::Passed);
-        for (report, finding) in
-            reports.iter().flat_map(|report| report.findings.iter().map(move |finding| (report, finding)))
-        {
-            let blocks = finding.fails(&self.linter.rules);
-            let standing = match () {
-                () if finding.unknown => Standing::Unknown,
-                () if blocks => Standing::Failed,
-                () if finding.severity > Severity::Note => Standing::Passed,
-                () => continue,
+            let reports = match verdict {
+                Verdict::Judged(reports) => reports,
+                Verdict::Pending(why) => without_image(Standing::Pending, why),
+                Verdict::Unknown(why) => without_image(Standing::Unknown, why),
             };
-            let (label, mut lines) = (format!("{}[{}]", finding.word(), finding.rule), finding.lines());
-            lines.splice(1..1, report.remarks().iter().map(|remark| printable(remark)));
-            outcome.standing = outcome.standing.max(standing);
-            if !outcome
-                .objections
-                .iter()
-                .any(|known| (&known.label, &known.lines[0], known.about.as_str()) == (&label, &lines[0], about))
-            {
-                outcome.objections.push(Objection { blocks, label, about: about.to_owned(), lines });
-            }
+            outcome.weigh(&reports, &about, &self.linter.rules);
+            images.push(image);
         }
-    }
-
-    fn denies_unknown(&self) -> bool {
-        self.options.on_unknown.map_or(self.linter.rules.fail_on_unknown, |answer| answer == Answer::Deny)
-    }
-
-    /// The logins for this image, and words on the secrets that could not be used.
-    pub(super) async fn pull_secrets(
-        &self,
-        names: &[String],
-        namespace: &str,
-        image: &Reference,
-        patience: Patience,
-    ) -> (Vec<Arc<Credentials>>, String) {
-        let (mut logins, mut unread) = (Vec::new(), String::new());
-        for name in names.iter().take(REFERENCE_LIMIT) {
-            let origin = format!("the pull secret {name}");
-            let login = async {
-                let secret = self.cluster.as_ref().context("imglint runs outside a cluster")?.get(
-                    StoreKind::Secret,
-                    namespace,
-                    name,
-                    patience,
-                );
-                Credentials::in_pull_secret(&secret.await?.context("it does not exist")?.auths, image, &origin)
-            };
-            match login.await {
-                Ok(login) => logins.extend(login.map(Arc::new)),
-                Err(error) => unread += &format!("; cannot use {origin}: {error}"),
-            }
+        if outcome.standing == Standing::Unknown {
+            submitted.unread.iter().for_each(|cause| outcome.explain(cause));
         }
-        (logins, unread)
-    }
-}
-
-impl Outcome {
-    fn lacks_verdict(&mut self, standing: Standing, blocks: bool, about: &str, why: &str) {
-        self.standing = self.standing.max(standing);
-        let label = if standing == Standing::Pending { "pending" } else { "unknown" }.to_owned();
-        self.objections.push(Objection {
-            blocks,
-            label,
-            about: about.to_owned(),
-            lines: vec![printable(&format!("not judged: {why}"))],
-        });
-    }
-}
-
-impl Objection {
-    fn headline(&self) -> String {
-        shortened(&printable(&format!("{}: {}, in {}", self.label, self.lines[0], self.about)), MESSAGE_LENGTH)
+        images
     }
 
-    fn in_full(&self) -> String {
-        [self.headline()].into_iter().chain(self.lines[1..].iter().cloned()).collect::<Vec<_>>().join("\n  ")
-    }
-
-    /// A warning is one short line, so the fix gets its own. One that would be cut is left out.
-    fn as_warnings(&self) -> Vec<String> {
-        let fix = self.lines.last().filter(|line| line.starts_with("fix") && line.len() < WARNING_LENGTH - 10);
-        [self.headline()].iter().chain(fix).map(|line| shortened(&format!("imglint: {line}"), WARNING_LENGTH)).collect()
+    /// Whether the lack of a verdict is held against a pod.
+    fn denies(&self, standing: Standing) -> bool {
+        let answer =
+            if standing == Standing::Pending { Some(self.options.on_pending) } else { self.options.on_unknown };
+        answer.map_or(self.linter.rules.fail_on_unknown, |answer| answer == Answer::Deny)
     }
 }

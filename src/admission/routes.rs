@@ -12,9 +12,10 @@ use serde_json::json;
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::{Instant, timeout};
 
-use super::Gate;
 use super::memo::Patience;
+use super::memory::NoRoom;
 use super::review::Review;
+use super::{Gate, weight};
 use crate::base::text::{printable, shortened};
 
 /// An update brings two objects, and the API server takes 3 MiB for each.
@@ -22,8 +23,11 @@ const BODY_LIMIT: usize = 7 << 20;
 const BODY_TIME: Duration = Duration::from_secs(10);
 const USUAL_DEADLINE: Duration = Duration::from_secs(10);
 
-/// The bytes of all the bodies that are being handled.
-static BODIES: Semaphore = Semaphore::const_new(64 << 20);
+/// The start of each body takes no share, so that large requests cannot keep a usual one out.
+const BODY_START: usize = 48 << 10;
+
+/// For the rest of all the bodies that are being handled.
+static BODIES: Semaphore = Semaphore::const_new(48 << 20);
 
 type Reply = Response<Full<Bytes>>;
 struct Refusal(StatusCode, String);
@@ -36,8 +40,8 @@ impl Gate {
             (&Method::POST, "/events") => self.events(request).await,
             (&Method::GET | &Method::HEAD, "/healthz") => Ok(reply(StatusCode::OK, "text/plain", "ok\n".into())),
             (&Method::GET | &Method::HEAD, "/metrics") => {
-                let queued =
-                    self.images.verdicts.waiting() + self.pushes.as_ref().map_or(0, |pushes| pushes.seen.waiting());
+                let pushes = self.pushes.as_ref().map_or(0, |pushes| pushes.seen.waiting().len());
+                let queued = self.images.verdicts.waiting().len() + pushes;
                 Ok(reply(
                     StatusCode::OK,
                     "application/openmetrics-text; version=1.0.0; charset=utf-8",
@@ -93,7 +97,12 @@ impl Gate {
             ));
         }
         let (body, _room) = body(request).await?;
-        let images = self.pushed_images(&body, named.as_deref()).map_err(bad_request)?;
+        let share = self.room.take(weight::parsed(&body), Instant::now() + USUAL_DEADLINE).await.map_err(|lack| {
+            let status =
+                if let NoRoom::Never = lack { StatusCode::PAYLOAD_TOO_LARGE } else { StatusCode::SERVICE_UNAVAILABLE };
+            Refusal(status, lack.to_string())
+        })?;
+        let images = share.work(|| self.pushed_images(&body, named.as_deref())).map_err(bad_request)?;
         let answer = json!({ "accepted": images.len() }).to_string();
         // The sender tries again after a 503, so nothing is lost.
         let queued = images.into_iter().try_for_each(|image| self.queue_push(pushes, image));
@@ -131,7 +140,8 @@ async fn body(request: Request<Incoming>) -> Result<(Vec<u8>, Option<SemaphorePe
                 return Err(too_big());
             }
             let busy = |_| Refusal(StatusCode::SERVICE_UNAVAILABLE, "too many large requests are being handled".into());
-            let share = BODIES.try_acquire_many(data.len() as u32).map_err(busy)?;
+            let charged = (bytes.len() + data.len()).saturating_sub(BODY_START).min(data.len());
+            let share = BODIES.try_acquire_many(charged as u32).map_err(busy)?;
             match &mut room {
                 Some(room) => room.merge(share),
                 None => room = Some(share),

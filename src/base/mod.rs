@@ -1,5 +1,6 @@
 //! Small pieces that every stage shares.
 
+pub mod child;
 pub mod compression;
 #[expect(dead_code, reason = "the analyses are about to use it")]
 pub mod doubt;

@@ -104,7 +104,7 @@ pub fn expand(selectors: &BTreeSet<Selector>, settings: &Settings) -> (Vec<Strin
             Selector::Many { host, repositories: pattern, tags } => {
                 match Repository::catalog(host, settings)
                     .context("cannot list its repositories")
-                    .and_then(|all| matching(all, pattern))
+                    .and_then(|all| matching(all.names, pattern))
                 {
                     Ok(found) => repositories.extend(found.iter().map(|name| (format!("{host}/{name}"), tags, false))),
                     Err(error) => failed(host, error),
@@ -116,7 +116,7 @@ pub fn expand(selectors: &BTreeSet<Selector>, settings: &Settings) -> (Vec<Strin
         let tags = Repository::for_pull(&name.parse()?, settings)?.tags().context("cannot list its tags")?;
         // A catalog keeps repositories whose last image is gone.
         ensure!(tags.is_some() || !was_named, "there is no such repository\n  help: check its name");
-        matching(tags.unwrap_or_default(), pattern)
+        matching(tags.map(|it| it.names).unwrap_or_default(), pattern)
     };
     for ((name, ..), tags) in repositories.iter().zip(parallel::map(&repositories, LISTING_THREADS, list)) {
         match tags {

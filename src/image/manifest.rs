@@ -31,8 +31,13 @@ pub fn read_document(reader: impl Read) -> Result<Vec<u8>> {
 
 /// A signature, a chart or the like, which a registry keeps beside its images.
 #[derive(Debug, thiserror::Error)]
-#[error("not a supported image: {0}")]
-pub struct NoImage(pub String);
+#[error("not a supported image: {why}")]
+pub struct NoImage {
+    pub why: String,
+    pub media_types: Vec<String>,
+    /// It has an image's config, or it is an index's entry for a real platform.
+    pub looks_like_one: bool,
+}
 
 pub enum Document {
     Index(Vec<ImageIndexEntry>),
@@ -70,7 +75,12 @@ impl Document {
         if let Some(kind) =
             foreign_config.then(|| manifest.artifact_type.as_ref().unwrap_or(config_type)).or(foreign_layer)
         {
-            bail!(NoImage(format!("it is an artifact of type {kind:?}\n  help: name a container image")));
+            let parts = manifest.layers.iter().map(|layer| &layer.media_type).chain([config_type]);
+            bail!(NoImage {
+                why: format!("it is an artifact of type {kind:?}\n  help: name a container image"),
+                media_types: parts.chain(&manifest.artifact_type).cloned().collect(),
+                looks_like_one: !foreign_config && manifest.artifact_type.is_none(),
+            });
         }
         ensure!(manifest.layers.len() <= LAYER_LIMIT, "it has more than the limit of {LAYER_LIMIT} layers");
         Ok(())

@@ -114,6 +114,11 @@ impl Reference {
             .ok_or_else(|| anyhow!("write a registry as HOST or HOST:PORT, with no scheme or path"))
     }
 
+    /// Docker Hub goes by several names.
+    pub fn usual_host(host: &str) -> &str {
+        if ["index.docker.io", "registry-1.docker.io"].contains(&host) { Self::DOCKER_HUB } else { host }
+    }
+
     /// Signatures and referrers are kept under tags such as `sha256-<hex>.sig`.
     pub fn is_attachment_tag(tag: &str) -> bool {
         let hex = tag.strip_prefix("sha256-").or(tag.strip_prefix("sha512-")).and_then(|rest| rest.get(..64));
@@ -145,15 +150,15 @@ impl FromStr for Reference {
         {
             return Err(invalid(&format!("{host:?} is no host")));
         }
-        let on_hub = [Self::DOCKER_HUB, "index.docker.io", "registry-1.docker.io"].contains(&host);
+        let host = Self::usual_host(host);
         let parts = NAME.captures(rest).ok_or_else(|| invalid(&"its path, tag or digest is malformed"))?;
-        let library = if on_hub && !parts["path"].contains('/') { "library/" } else { "" };
+        let library = if host == Self::DOCKER_HUB && !parts["path"].contains('/') { "library/" } else { "" };
         if library.len() + parts["path"].len() > PATH_LIMIT {
             return Err(invalid(&format!("its path has more than {PATH_LIMIT} characters")));
         }
         let digest = parts.name("digest").map(|it| it.as_str().parse()).transpose().map_err(|error| invalid(&error))?;
         Ok(Self {
-            host: if on_hub { Self::DOCKER_HUB } else { host }.to_owned(),
+            host: host.to_owned(),
             repository: format!("{library}{}", &parts["path"]),
             tag: parts.name("tag").map(|tag| tag.as_str()).or(digest.is_none().then_some("latest")).map(str::to_owned),
             digest,

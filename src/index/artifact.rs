@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
-use super::indexer::{Recent, recent};
+use super::indexer::{MEMORY, Recent, recent};
 use super::{LayerIndex, published};
 use crate::image::{Blob, Digest, Image, Verified};
 use crate::registry::{Attachment, Repository};
@@ -59,11 +59,15 @@ pub struct Published(Recent);
 
 impl Default for Published {
     fn default() -> Self {
-        Self(recent())
+        Self::within(MEMORY)
     }
 }
 
 impl Published {
+    pub fn within(memory: u64) -> Self {
+        Self(recent(memory))
+    }
+
     /// Fills the gaps in `known` as far as the image's artifact goes.
     pub fn fill(
         &self,

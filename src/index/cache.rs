@@ -1,6 +1,6 @@
 //! Layer indexes on disk. One file each, published by rename, so readers need no lock.
 
-use std::fs::{self, DirBuilder, File, Permissions, TryLockError};
+use std::fs::{self, DirBuilder, File, Permissions};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
@@ -10,6 +10,7 @@ use anyhow::{Context, Result};
 use etcetera::BaseStrategy;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
+use super::claim::Claim;
 use super::{LayerIndex, keep};
 use crate::image::Digest;
 
@@ -34,17 +35,6 @@ pub struct CachedLayer {
     pub usable: bool,
     /// Being written, or left by an interrupted run.
     pub partial: bool,
-}
-
-pub struct Claim {
-    path: PathBuf,
-    _locked: File,
-}
-
-impl Drop for Claim {
-    fn drop(&mut self) {
-        let _ = fs::remove_file(&self.path);
-    }
 }
 
 impl Cache {
@@ -121,15 +111,9 @@ impl Cache {
         }
     }
 
-    /// Waits for the sole right to read a layer. That only saves work, so a file system without locks does no harm.
-    pub fn claim(&self, digest: &Digest, before_waiting: impl FnOnce()) -> Option<Claim> {
-        let path = self.subfolder("claims").ok()?.join(digest.hex());
-        let file = File::options().append(true).create(true).open(&path).ok()?;
-        if let Err(TryLockError::WouldBlock) = file.try_lock() {
-            before_waiting();
-            file.lock().ok()?;
-        }
-        Some(Claim { path, _locked: file })
+    /// See [`Claim::await_turn`].
+    pub fn claim(&self, digest: &Digest, origin: &str, keeps_waiting: impl FnMut(bool) -> bool) -> Option<Claim> {
+        Claim::await_turn(self.subfolder("claims").ok()?.join(digest.hex()), origin, keeps_waiting)
     }
 
     /// Only files that imglint wrote, most recently used first.

@@ -8,31 +8,34 @@ use std::sync::{Arc, Once, OnceLock};
 use anyhow::{Context, Result, anyhow, ensure};
 use moka::policy::EvictionPolicy;
 
+use super::claim::Claimed;
 use super::scan::{is_over_limit, scan};
 use super::{Cache, LayerIndex, Wanted};
 use crate::base::parallel;
 use crate::base::progress::Progress;
 use crate::base::text::{byte_size, counted};
 use crate::image::{Blob, Digest, Hasher, Verified};
+use crate::registry::{Pace, STRIDE};
 use crate::source::Store;
 
 /// Indexes that no running job holds are dropped beyond this many bytes. The disk still has them.
-const MEMORY: u64 = 192 << 20;
+pub const MEMORY: u64 = 192 << 20;
 const IMAGE_ENTRY_LIMIT: usize = 10_000_000;
 
 pub struct Indexer {
     pub cache: Cache,
     progress: Progress,
     recent: Recent,
+    layers_at_once: usize,
     cache_warning: Once,
 }
 
 /// The indexes that were used last, by digest.
 pub type Recent = moka::sync::Cache<Digest, Arc<LayerIndex>>;
 
-pub fn recent() -> Recent {
+pub fn recent(memory: u64) -> Recent {
     let weight = |_: &Digest, index: &Arc<LayerIndex>| index.weight().try_into().unwrap_or(u32::MAX);
-    Recent::builder().max_capacity(MEMORY).weigher(weight).eviction_policy(EvictionPolicy::lru()).build()
+    Recent::builder().max_capacity(memory).weigher(weight).eviction_policy(EvictionPolicy::lru()).build()
 }
 
 /// Of all the layers of one image.
@@ -43,7 +46,12 @@ pub fn check_entry_count(count: usize) -> Result<()> {
 
 impl Indexer {
     pub fn new(cache: Cache, progress: Progress) -> Self {
-        Self { cache, progress, recent: recent(), cache_warning: Once::new() }
+        Self { cache, progress, recent: recent(MEMORY), layers_at_once: 8, cache_warning: Once::new() }
+    }
+
+    pub fn limit(&mut self, memory: u64, layers_at_once: usize) {
+        self.recent = recent(memory);
+        self.layers_at_once = layers_at_once;
     }
 
     /// The indexes that need no reading, in the order of the blobs.
@@ -120,7 +128,8 @@ impl Indexer {
     }
 
     fn read_all(&self, store: &dyn Store, jobs: &[(&Blob, Wanted)]) -> Result<HashMap<Digest, Arc<LayerIndex>>> {
-        let threads = parallel::cores().clamp(if store.repository().is_some() { 3 } else { 1 }, 8);
+        let threads =
+            parallel::cores().clamp(if store.repository().is_some() { 3 } else { 1 }, 8).min(self.layers_at_once);
         let (first_failure, failed) = (OnceLock::new(), AtomicBool::new(false));
         let entries = AtomicUsize::new(0);
         let counted = |index: Arc<LayerIndex>| {
@@ -149,9 +158,19 @@ impl Indexer {
         cancelled: &AtomicBool,
     ) -> Result<Arc<LayerIndex>> {
         ensure!(!cancelled.load(Ordering::Relaxed), "cancelled");
-        let _claim = self.cache.claim(&blob.digest, || {
-            self.progress.say(&format!("  {}: waiting for another job that is reading it", blob.digest.short()));
+        let repository = store.repository();
+        let origin = repository.map(|it| format!("{}/{}", it.reference.host, it.reference.repository));
+        let mut waiting = None;
+        let claim = self.cache.claim(&blob.digest, &origin.unwrap_or_default(), |has_advanced| {
+            if waiting.is_none() {
+                self.progress.say(&format!("  {}: waiting for another job that is reading it", blob.digest.short()));
+            }
+            let pace = repository.map(|it| it.pace());
+            waiting.get_or_insert_with(|| pace.map(Pace::waiting));
+            pace.filter(|_| has_advanced).into_iter().for_each(|pace| pace.count(STRIDE));
+            !cancelled.load(Ordering::Relaxed) && !pace.is_some_and(Pace::is_stopped)
         });
+        drop(waiting);
         if let Some(index) = self.cache.get(&blob.digest).map(Arc::new).or_else(|| self.recent.get(&blob.digest)) {
             if index.wanted.covers(&wanted) {
                 self.recent.insert(blob.digest.clone(), Arc::clone(&index));
@@ -160,7 +179,7 @@ impl Indexer {
             wanted.add(&index.wanted);
         }
         let reader = self.progress.watch(store.open(blob)?, blob.digest.short(), blob.size);
-        self.read(blob, Cancellable { reader, cancelled }, wanted)
+        self.read(blob, Cancellable { reader: Claimed::new(reader, claim.as_ref()), cancelled }, wanted)
     }
 
     /// Nothing is remembered until the digest has been checked at the blob's true end.

@@ -2,6 +2,7 @@
 
 mod artifact;
 mod cache;
+mod claim;
 pub mod elf;
 mod indexer;
 mod keep;

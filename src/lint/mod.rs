@@ -93,6 +93,12 @@ impl Linter {
         })
     }
 
+    /// Makes do with less memory, as a server must.
+    pub fn share_the_process(&mut self, index_memory: u64, layers_at_once: usize) {
+        self.indexer.limit(index_memory, layers_at_once);
+        self.published = Published::within(index_memory);
+    }
+
     pub fn open(&self, name: &str) -> Result<Source> {
         self.open_with(Location::source(name)?, &self.platform, &self.settings)
     }

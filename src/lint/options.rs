@@ -12,7 +12,7 @@ use crate::base::toml_file::read_text;
 use crate::image::{PlatformChoice, Reference};
 use crate::index::Cache;
 use crate::policy::FailOn;
-use crate::registry::{Lanes, Pool, Settings};
+use crate::registry::{Lanes, Pace, Pool, Settings};
 use crate::stack::{Invocation, Mount, Start};
 use crate::target::Pin;
 
@@ -114,6 +114,7 @@ impl LintOptions {
             credentials: None,
             pool: Pool::default(),
             lanes: Lanes::new(self.ranges.unwrap_or(8).into()),
+            pace: Pace::default(),
         }
     }
 

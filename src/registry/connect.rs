@@ -1,18 +1,23 @@
-//! The HTTP client for one registry: trusted roots, client certificates, proxies and timeouts.
+//! The HTTP client for one endpoint, and whether that speaks TLS.
 
-use std::fs;
-use std::net::IpAddr;
-use std::path::{Path, PathBuf};
-use std::sync::{Arc, LazyLock};
+use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Error, Result, ensure};
-use reqwest::blocking::Client;
-use reqwest::{Certificate, Identity, Url, redirect};
+use anyhow::{Context, Result};
+use reqwest::{Client, StatusCode, Url, redirect};
 
-use super::{Credentials, Lanes, Pool};
+use super::retry::{Failure, Untrusted};
+use super::route::{Endpoint, Scheme};
+use super::tls::Trust;
+use super::wire::Wire;
+use super::{Credentials, Lanes, Pace, Pool, proxy};
 use crate::base::progress::Progress;
-use crate::image::Reference;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
+/// A server without TLS may sit on a handshake, waiting for the end of its first line.
+const HANDSHAKE_PROBE: Duration = Duration::from_secs(2);
+const IDLE_CONNECTIONS: usize = 16;
 
 #[derive(Clone)]
 pub struct Settings {
@@ -27,92 +32,59 @@ pub struct Settings {
     pub credentials: Option<Arc<Credentials>>,
     pub pool: Pool,
     pub lanes: Lanes,
+    pub pace: Pace,
 }
 
 #[derive(Clone)]
 pub struct Connection {
     pub client: Client,
-    /// `https://HOST/v2/`, or the same with `http`.
+    /// Such as `https://HOST/v2/`.
     pub root: Url,
 }
 
-/// CI containers often have no CA store, and companies have their own, so both are trusted.
-static USUAL_ROOTS: LazyLock<Vec<Certificate>> = LazyLock::new(|| {
-    // One malformed root in the system's store would fail the whole client.
-    let mut store = rustls::RootCertStore::empty();
-    let system =
-        rustls_native_certs::load_native_certs().certs.into_iter().filter(|root| store.add(root.clone()).is_ok());
-    let usual = webpki_root_certs::TLS_SERVER_ROOT_CERTS.iter().cloned().chain(system);
-    usual.filter_map(|root| Certificate::from_der(&root).ok()).collect()
-});
-
-pub fn is_loopback(url: &Url) -> bool {
-    let host = url.host_str().unwrap_or_default();
-    host == "localhost" || host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
-}
-
-pub fn connect(host: &str, settings: &Settings) -> Result<Connection> {
-    let served_by = if host == Reference::DOCKER_HUB { "registry-1.docker.io" } else { host };
-    let url = |scheme: &str| Url::parse(&format!("{scheme}://{served_by}/v2/"));
-    let secure = url("https")?;
-    let loopback = is_loopback(&secure);
-    let client = client(host, loopback, settings)?;
-    // A bad certificate shows that the server does speak TLS, and is no reason to drop it.
-    let speaks_tls = || {
-        let answer = client.get(secure.clone()).timeout(Duration::from_secs(2)).send();
-        answer.map_or_else(
-            |error| Error::from(error).root_cause().to_string().to_lowercase().contains("certificate"),
-            |_| true,
-        )
+pub fn connect(endpoint: &Endpoint, settings: &Settings) -> Result<Connection, Failure> {
+    let mut trust = endpoint.trust.clone();
+    trust.ca_files.extend(settings.ca_files.iter().cloned());
+    super::DATA.certificate_folders().for_each(|folder| trust.add_folder(&folder.join(&endpoint.host)));
+    let client = client(&trust, endpoint.proxy.as_deref(), settings)?;
+    let secure = endpoint.root("https")?;
+    let plain = endpoint.root("http")?;
+    let is_plain = match endpoint.scheme {
+        _ if settings.plain_http.contains(&endpoint.host) => true,
+        Scheme::Http => true,
+        Scheme::Https if !proxy::is_loopback(&secure) => false,
+        Scheme::Https | Scheme::Either => !speaks_tls(&client, &secure, &plain, settings)?,
     };
-    let plain = settings.plain_http.iter().any(|plain| plain == host) || loopback && !speaks_tls();
-    Ok(Connection { root: if plain { url("http")? } else { secure }, client })
+    Ok(Connection { root: if is_plain { plain } else { secure }, client })
 }
 
-fn client(host: &str, loopback: bool, settings: &Settings) -> Result<Client> {
-    let mut builder = Client::builder()
+/// A server that gives no sign either way is asked again later, so that a bad moment is not remembered.
+fn speaks_tls(client: &Client, secure: &Url, plain: &Url, settings: &Settings) -> Result<bool, Failure> {
+    let wire = Wire::new(settings);
+    let failure = match wire.clone().within(HANDSHAKE_PROBE).send(client.get(secure.clone())) {
+        Ok(_) => return Ok(true),
+        // A bad certificate shows that the server does speak TLS, and is no reason to drop it.
+        Err(Failure::Final(error)) if error.is::<Untrusted>() => return Ok(true),
+        Err(failure) => failure,
+    };
+    if failure.unanswered().is_some_and(|it| it.lacks_tls) {
+        return Ok(false);
+    }
+    match wire.send(client.get(plain.clone())) {
+        // That is how Go and nginx answer plain HTTP on a TLS port.
+        Ok(response) if response.status() != StatusCode::BAD_REQUEST => Ok(false),
+        _ => wire.send(client.get(secure.clone())).map(|_| true),
+    }
+}
+
+fn client(trust: &Trust, proxy: Option<&str>, settings: &Settings) -> Result<Client> {
+    Client::builder()
         .user_agent(concat!("imglint/", env!("CARGO_PKG_VERSION")))
         .redirect(redirect::Policy::none())
-        .connect_timeout(settings.idle_timeout.min(Duration::from_secs(20)))
-        .timeout(settings.idle_timeout);
-    if loopback {
-        builder = builder.no_proxy();
-    }
-    let mut roots = USUAL_ROOTS.clone();
-    let mut ca_files = settings.ca_files.clone();
-    for file in certs_d(host) {
-        match file.extension().and_then(|extension| extension.to_str()) {
-            Some("crt") => ca_files.push(file),
-            Some("cert") => {
-                let pem = [read(&file)?, b"\n".to_vec(), read(&file.with_extension("key"))?].concat();
-                builder = builder.identity(
-                    Identity::from_pem(&pem).with_context(|| format!("{} is no client certificate", file.display()))?,
-                );
-            }
-            _ => {}
-        }
-    }
-    for file in &ca_files {
-        let found = Certificate::from_pem_bundle(&read(file)?).unwrap_or_default();
-        ensure!(!found.is_empty(), "{} holds no PEM certificate", file.display());
-        roots.extend(found);
-    }
-    builder.tls_certs_only(roots).build().context("cannot set up TLS")
-}
-
-fn read(file: &Path) -> Result<Vec<u8>> {
-    fs::read(file).with_context(|| format!("cannot read {}", file.display()))
-}
-
-/// The files that Docker and Podman keep for this host.
-fn certs_d(host: &str) -> impl Iterator<Item = PathBuf> {
-    let of_user = etcetera::home_dir()
-        .into_iter()
-        .flat_map(|home| [".docker", ".config/docker", ".config/containers"].map(|folder| home.join(folder)));
-    let folders = of_user.chain(["/etc/docker", "/etc/containers"].map(PathBuf::from));
-    folders
-        .filter_map(move |folder| fs::read_dir(folder.join("certs.d").join(host)).ok())
-        .flatten()
-        .flatten()
-        .map(|entry| entry.path())
+        .connect_timeout(settings.idle_timeout.min(CONNECT_TIMEOUT))
+        .pool_max_idle_per_host(IDLE_CONNECTIONS)
+        .proxy(proxy::choose(proxy)?)
+        .tls_backend_preconfigured(trust.config()?)
+        .build()
+        .context("cannot set up TLS")
 }

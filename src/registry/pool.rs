@@ -1,4 +1,4 @@
-//! Connections and logins that the images of one run share.
+//! Connections, logins and settings that the images of one run share.
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -8,10 +8,12 @@ use moka::sync::Cache;
 
 use super::auth::Session;
 use super::connect::{Connection, connect};
+use super::retry::Failure;
+use super::route::{Endpoint, Routes};
 use super::{Credentials, Settings};
 use crate::image::Reference;
 
-/// So that a server takes up a new CA file or a changed login.
+/// So that a server takes up a new CA file, a new mirror or a changed login.
 const LIFETIME: Duration = Duration::from_secs(300);
 
 /// The host, the scopes and the given credentials. A token never serves anyone who could not have got it.
@@ -19,31 +21,46 @@ type Access = (String, Vec<String>, Option<Arc<Credentials>>);
 
 #[derive(Clone)]
 pub struct Pool {
-    connections: Cache<String, Connection>,
+    routes: Cache<(), Arc<Routes>>,
+    connections: Cache<Endpoint, Connection>,
     sessions: Cache<Access, Arc<Mutex<Session>>>,
+    /// Mirrors that gave no answer. They are asked last.
+    pub(super) silent: Cache<Endpoint, ()>,
 }
 
 impl Default for Pool {
     fn default() -> Self {
         Self {
+            routes: Cache::builder().time_to_live(LIFETIME).build(),
             connections: Cache::builder().max_capacity(64).time_to_live(LIFETIME).build(),
-            sessions: Cache::builder().max_capacity(1024).time_to_live(LIFETIME).build(),
+            sessions: Cache::builder().max_capacity(512).time_to_live(LIFETIME).build(),
+            silent: Cache::builder().max_capacity(64).time_to_live(LIFETIME).build(),
         }
     }
 }
 
 impl Pool {
-    pub(super) fn connection(&self, host: &str, settings: &Settings) -> Result<Connection> {
-        self.connections.try_get_with_by_ref(host, || connect(host, settings)).map_err(|error| anyhow!("{error:#}"))
+    pub(super) fn routes(&self, settings: &Settings) -> Result<Arc<Routes>> {
+        let load = || Routes::load(&settings.progress).map(Arc::new);
+        self.routes.try_get_with((), load).map_err(|error| anyhow!("{error:#}"))
+    }
+
+    /// Nobody waits for another's try, which may hang.
+    pub(super) fn connection(&self, endpoint: &Endpoint, settings: &Settings) -> Result<Connection, Failure> {
+        if let Some(known) = self.connections.get(endpoint) {
+            return Ok(known);
+        }
+        let made = connect(endpoint, settings)?;
+        Ok(self.connections.get_with_by_ref(endpoint, || made))
     }
 
     pub(super) fn session(
         &self,
         reference: &Reference,
-        scopes: Vec<String>,
-        settings: &Settings,
+        scopes: &[String],
+        given: Option<&Arc<Credentials>>,
     ) -> Arc<Mutex<Session>> {
-        let access = (reference.host.clone(), scopes.clone(), settings.credentials.clone());
-        self.sessions.get_with(access, || Arc::new(Mutex::new(Session::new(reference, scopes, settings))))
+        let access = (reference.host.clone(), scopes.to_vec(), given.cloned());
+        self.sessions.get_with(access, || Arc::new(Mutex::new(Session::new(reference, scopes, given))))
     }
 }

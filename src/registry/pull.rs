@@ -1,48 +1,61 @@
 //! Reading manifests and blobs.
 
-use std::io::{self, Read};
+use std::io::Read;
 use std::sync::Arc;
 
-use anyhow::{Result, anyhow};
-use reqwest::Method;
+use anyhow::{Context, Result};
 use reqwest::header::ACCEPT;
+use reqwest::{Method, RequestBuilder, StatusCode};
 
 use super::Repository;
+use super::client::Client;
 use super::ranged::Ranged;
 use super::resuming::Download;
-use super::retry::{Failure, retrying, without_url};
-use crate::image::{Blob, Digest, MANIFEST_TYPES, read_document};
+use super::retry::{Failure, document};
+use crate::image::{Blob, Digest, MANIFEST_TYPES};
+
+pub fn accepting_manifests(request: RequestBuilder) -> RequestBuilder {
+    request.header(ACCEPT, MANIFEST_TYPES.join(", "))
+}
 
 impl Repository {
-    /// The bytes as they were received. `selector` is a tag or a digest.
+    /// The bytes as they were received. `selector` is a tag, or a digest that they are held to.
     pub fn manifest(&self, selector: &str) -> Result<Vec<u8>> {
-        let url = self.url(&format!("manifests/{selector}"))?;
-        retrying(&self.settings.progress, || {
-            let response = self.successful(
-                self.send_once(&Method::GET, &url, &|request| request.header(ACCEPT, MANIFEST_TYPES.join(", ")))?,
-            )?;
-            read_document(response).map_err(|cause| match cause.downcast::<io::Error>() {
-                Ok(broken) => {
-                    Failure::Passing { cause: anyhow!("the manifest broke off: {}", without_url(broken)), wait: None }
-                }
-                Err(refused) => Failure::Final(refused),
-            })
-        })
+        self.first(selector.parse::<Digest>().is_err(), |client| client.manifest(selector))
     }
 
     /// The digest that a tag has now. It asks by `HEAD`, which Docker Hub does not count as a pull.
     pub fn resolve(&self, selector: &str) -> Result<Digest> {
-        let url = self.url(&format!("manifests/{selector}"))?;
-        let response = self.send(&Method::HEAD, &url, |request| request.header(ACCEPT, MANIFEST_TYPES.join(", ")))?;
-        let stated = response.headers().get("docker-content-digest").filter(|_| response.status().is_success());
-        match stated.and_then(|digest| digest.to_str().ok()?.parse().ok()) {
-            Some(digest) => Ok(digest),
-            None => self.manifest(selector).map(|bytes| Digest::of(&bytes)),
-        }
+        self.first(selector.parse::<Digest>().is_err(), |client| {
+            let url = client.url(&format!("manifests/{selector}"))?;
+            let response = client.send_once(&Method::HEAD, &url, &accepting_manifests)?;
+            let stated = response.headers().get("docker-content-digest").filter(|_| response.status().is_success());
+            match stated.and_then(|digest| digest.to_str().ok()?.parse().ok()) {
+                Some(digest) => Ok(digest),
+                None => client.manifest(selector).map(|bytes| Digest::of(&bytes)),
+            }
+        })
+    }
+
+    /// Whether the registry itself has the tag.
+    pub fn has_tag(&self, tag: &str) -> Result<bool> {
+        let response = self.origin.send(&Method::HEAD, &format!("manifests/{tag}"), &accepting_manifests)?;
+        Ok(response.status() != StatusCode::NOT_FOUND && self.origin.successful(response).map(|_| true)?)
     }
 
     /// The stored bytes, unverified.
     pub fn blob(self: &Arc<Self>, blob: &Blob) -> impl Read + Send + use<> {
         Ranged::new(Download::new(self, blob))
+    }
+}
+
+impl Client {
+    fn manifest(&self, selector: &str) -> Result<Vec<u8>, Failure> {
+        let url = self.url(&format!("manifests/{selector}"))?;
+        let bytes = document(self.successful(self.send_once(&Method::GET, &url, &accepting_manifests)?)?, "manifest")?;
+        if let Ok(digest) = selector.parse::<Digest>() {
+            digest.verify(&bytes).context("cannot read the manifest")?;
+        }
+        Ok(bytes)
     }
 }

@@ -3,14 +3,16 @@
 use std::io::Cursor;
 use std::sync::Arc;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use oci_client::manifest::{OCI_IMAGE_INDEX_MEDIA_TYPE, OCI_IMAGE_MEDIA_TYPE};
-use reqwest::header::ACCEPT;
 use reqwest::{Method, StatusCode};
 use serde_json::{Value, json};
 
 use super::Repository;
-use crate::image::{Digest, Image, MANIFEST_TYPES, read_document};
+use super::client::Client;
+use super::pull::accepting_manifests;
+use super::retry::{Failure, document, retrying};
+use crate::image::{Digest, Image};
 
 const CREATED: &str = "org.opencontainers.image.created";
 const TAG_TRIES: usize = 5;
@@ -32,30 +34,17 @@ impl Attachment {
 impl Repository {
     /// The digests of their manifests, newest first.
     pub fn referrers(&self, subject: &Digest, artifact_type: &str) -> Result<Vec<Digest>> {
-        let mut url = self.url(&format!("referrers/{subject}"))?;
-        url.query_pairs_mut().append_pair("artifactType", artifact_type);
-        // A registry without the API may answer anything, so there is one try.
-        let listed = self
-            .send_once(&Method::GET, &url, &|request| request)
-            .ok()
-            .and_then(|first| self.pages(first, "manifests").ok());
-        let mut listed = listed.map_or_else(|| self.tagged_referrers(subject), Ok)?;
+        let mut listed = self.first(true, |client| {
+            let mut url = client.url(&format!("referrers/{subject}"))?;
+            url.query_pairs_mut().append_pair("artifactType", artifact_type);
+            // A registry without the API may answer anything, so there is one try.
+            client.pages(&url, "manifests", true).map_or_else(|_| client.tagged_referrers(subject), |(all, _)| Ok(all))
+        })?;
         listed.retain(|entry| entry["artifactType"] == artifact_type);
         listed.sort_by_key(|entry| {
             entry["annotations"][CREATED].as_str().and_then(|time| time.parse::<jiff::Timestamp>().ok())
         });
         Ok(listed.iter().rev().filter_map(|entry| entry["digest"].as_str()?.parse().ok()).collect())
-    }
-
-    fn tagged_referrers(&self, subject: &Digest) -> Result<Vec<Value>> {
-        let url = self.url(&format!("manifests/{}", fallback_tag(subject)))?;
-        let response = self.send(&Method::GET, &url, |request| request.header(ACCEPT, MANIFEST_TYPES.join(", ")))?;
-        if response.status() == StatusCode::NOT_FOUND {
-            return Ok(Vec::new());
-        }
-        // GitLab may answer with the subject itself, which lists no manifests.
-        let index: Value = serde_json::from_slice(&read_document(self.successful(response)?)?)?;
-        Ok(index["manifests"].as_array().cloned().unwrap_or_default())
     }
 
     /// Returns the artifact's digest.
@@ -85,7 +74,7 @@ impl Repository {
             "annotations": annotations,
         }))?;
         let digest = Digest::of(&manifest);
-        if !self.put_manifest(digest.as_str(), OCI_IMAGE_MEDIA_TYPE, &manifest)?.headers().contains_key("oci-subject") {
+        if !self.put_manifest(digest.as_str(), OCI_IMAGE_MEDIA_TYPE, &manifest)? {
             let mut entry =
                 Attachment { media_type: OCI_IMAGE_MEDIA_TYPE, bytes: manifest.into(), annotations }.descriptor();
             entry["artifactType"] = artifact_type.into();
@@ -97,7 +86,7 @@ impl Repository {
     /// Another writer may replace the tag at the same moment, so it is read back.
     fn list_under_tag(&self, subject: &Digest, entry: &Value) -> Result<()> {
         for _ in 0..TAG_TRIES {
-            let mut listed = self.tagged_referrers(subject)?;
+            let mut listed = retrying(&self.settings, || self.origin.tagged_referrers(subject))?;
             if listed.iter().any(|known| known["digest"] == entry["digest"]) {
                 return Ok(());
             }
@@ -106,6 +95,20 @@ impl Repository {
             self.put_manifest(&fallback_tag(subject), OCI_IMAGE_INDEX_MEDIA_TYPE, &serde_json::to_vec(&index)?)?;
         }
         bail!("{} has no referrers API, and does not keep the tag {}", self.reference.host, fallback_tag(subject))
+    }
+}
+
+impl Client {
+    fn tagged_referrers(&self, subject: &Digest) -> Result<Vec<Value>, Failure> {
+        let url = self.url(&format!("manifests/{}", fallback_tag(subject)))?;
+        let response = self.send_once(&Method::GET, &url, &accepting_manifests)?;
+        if response.status() == StatusCode::NOT_FOUND {
+            return Ok(Vec::new());
+        }
+        let index = document(self.successful(response)?, "list")?;
+        let index: Value = serde_json::from_slice(&index).context("its list of referrers is not JSON")?;
+        // GitLab may answer with the subject itself, which lists no manifests.
+        Ok(index["manifests"].as_array().cloned().unwrap_or_default())
     }
 }
 

@@ -5,20 +5,20 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Result, ensure};
-use reqwest::blocking::{RequestBuilder, Response};
 use reqwest::header::{CONTENT_RANGE, RANGE};
-use reqwest::{Method, StatusCode, Url};
+use reqwest::{Method, RequestBuilder, StatusCode, Url};
 
 use super::Repository;
 use super::retry::{self, without_url};
+use super::wire::{Interruption, Meter, Response, Wire};
 use crate::image::Blob;
 
 /// What the parts of one blob share.
 pub struct Download {
     pub repository: Arc<Repository>,
     pub blob: Blob,
-    /// Where the registry last redirected to. Asking there spares the registry a request for each part.
-    storage: Mutex<Option<Url>>,
+    /// What was last asked for, and where that was redirected to. Asking there spares the registry a request for each part.
+    storage: Mutex<Option<(Url, Url)>>,
 }
 
 impl Download {
@@ -26,31 +26,36 @@ impl Download {
         Arc::new(Self { repository: Arc::clone(repository), blob: blob.clone(), storage: Mutex::default() })
     }
 
-    fn storage(&self) -> MutexGuard<'_, Option<Url>> {
+    fn storage(&self) -> MutexGuard<'_, Option<(Url, Url)>> {
         self.storage.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// The reply, and the byte at which its body starts.
     fn request(&self, part: &Range<u64>) -> Result<(Response, u64)> {
-        let (repository, whole) = (&self.repository, *part == (0..self.blob.size));
+        let whole = *part == (0..self.blob.size);
         let range = |request: RequestBuilder| {
             if whole { request } else { request.header(RANGE, format!("bytes={}-{}", part.start, part.end - 1)) }
         };
-        let (url, storage) = (repository.url(&format!("blobs/{}", self.blob.digest))?, self.storage().clone());
-        // A signed URL expires, and then the registry gives a new one.
-        let direct = storage.and_then(|url| repository.send_once(&Method::GET, &url, &range).ok());
-        let mut response = match direct.filter(|response| response.status() == StatusCode::PARTIAL_CONTENT) {
-            Some(response) => response,
-            None => repository.send(&Method::GET, &url, range)?,
-        };
-        if response.status() == StatusCode::RANGE_NOT_SATISFIABLE {
-            response = repository.send(&Method::GET, &url, |request| request)?;
-        }
-        let response = repository.successful(response)?;
+        let response = self.repository.first(false, |client| {
+            let url = client.url(&format!("blobs/{}", self.blob.digest))?;
+            let storage = self.storage().clone().filter(|(asked, _)| *asked == url);
+            // A signed URL expires, and then the registry gives a new one.
+            let direct = storage.and_then(|(_, url)| client.send_once(&Method::GET, &url, &range).ok());
+            let mut response = match direct.filter(|response| response.status() == StatusCode::PARTIAL_CONTENT) {
+                Some(response) => response,
+                None => client.send_once(&Method::GET, &url, &range)?,
+            };
+            if response.status() == StatusCode::RANGE_NOT_SATISFIABLE {
+                response = client.send_once(&Method::GET, &url, &|request| request)?;
+            }
+            if response.status() == StatusCode::PARTIAL_CONTENT {
+                *self.storage() = (*response.url() != url).then(|| (url, response.url().clone()));
+            }
+            Ok(client.successful(response)?)
+        })?;
         if response.status() != StatusCode::PARTIAL_CONTENT {
             return Ok((response, 0));
         }
-        *self.storage() = Some(response.url().clone()).filter(|answered| *answered != url);
         let sent = response.headers().get(CONTENT_RANGE).and_then(|value| value.to_str().ok()).unwrap_or_default();
         let first = sent.trim_start_matches("bytes ").split('-').next().and_then(|first| first.parse().ok());
         let (first, start) = (first.unwrap_or(u64::MAX), part.start);
@@ -69,15 +74,26 @@ pub struct Resuming {
     to_discard: u64,
     /// Since the last progress.
     failures: usize,
+    /// That of the last reply, so that a trickle shows across connections.
+    meter: Meter,
 }
 
 impl Resuming {
     pub fn new(download: &Arc<Download>, part: Range<u64>, takes_all: bool) -> Self {
-        Self { download: Arc::clone(download), unread: part, takes_all, response: None, to_discard: 0, failures: 0 }
+        Self {
+            download: Arc::clone(download),
+            unread: part,
+            takes_all,
+            response: None,
+            to_discard: 0,
+            failures: 0,
+            meter: Meter::default(),
+        }
     }
 
     fn open(&mut self) -> Result<Response> {
-        let (response, first) = self.download.request(&self.unread)?;
+        let (mut response, first) = self.download.request(&self.unread)?;
+        response.meter = self.meter;
         if response.status() != StatusCode::PARTIAL_CONTENT || first < self.unread.start {
             ensure!(self.takes_all, "the registry ignores Range");
             self.unread.end = self.download.blob.size;
@@ -97,7 +113,10 @@ impl Read for Resuming {
             let discarded =
                 io::copy(&mut response.by_ref().take(std::mem::take(&mut self.to_discard)), &mut io::sink());
             let left = self.unread.end - self.unread.start;
-            let cause = match discarded.and_then(|_| response.by_ref().take(left).read(buffer)) {
+            let result = discarded.and_then(|_| response.by_ref().take(left).read(buffer));
+            let is_final = result.as_ref().is_err_and(Interruption::is_final);
+            self.meter = response.meter;
+            let cause = match result {
                 Ok(0) => "the body ended early".to_owned(),
                 Ok(count) => {
                     self.unread.start += count as u64;
@@ -108,6 +127,9 @@ impl Read for Resuming {
             };
             let Download { repository, blob, .. } = &*self.download;
             let broke = format!("the download broke off at byte {} of {} ({cause})", self.unread.start, blob.size);
+            if is_final {
+                return Err(io::Error::other(broke));
+            }
             let Some(pause) = retry::pauses().nth(self.failures) else {
                 return Err(io::Error::other(format!(
                     "{broke}\n  help: six tries got no further; the registry's copy may be cut short"
@@ -117,7 +139,7 @@ impl Read for Resuming {
             // The first break after progress is usually a load balancer closing a long connection, and needs no wait.
             if self.failures > 0 {
                 *self.download.storage() = None;
-                std::thread::sleep(pause);
+                Wire::new(&repository.settings).pause(pause).map_err(io::Error::other)?;
             }
             self.failures += 1;
         }

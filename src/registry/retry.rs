@@ -1,16 +1,17 @@
 //! Which failures deserve another try, how long to wait, and how to word the rest.
 
-use std::io::Read;
+use std::io::{self, Read};
 use std::time::Duration;
 
 use anyhow::{Error, Result, anyhow};
 use backon::{BackoffBuilder, ExponentialBuilder};
 use oci_client::errors::OciEnvelope;
-use reqwest::blocking::{RequestBuilder, Response};
 use reqwest::header::RETRY_AFTER;
 
-use crate::base::progress::Progress;
+use super::Settings;
+use super::wire::{Interruption, Response, Wire};
 use crate::base::text::{printable, shortened};
+use crate::image::read_document;
 
 /// Docker Hub's pull limit asks for hours, and that is better said than waited out.
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
@@ -20,34 +21,66 @@ pub enum Failure {
     Final(Error),
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "cannot trust {host}: {cause}\n  help: for a private CA, pass --ca-file or put it in /etc/docker/certs.d/{host}/"
+)]
+pub struct Untrusted {
+    host: String,
+    cause: String,
+}
+
+/// A request that got no reply at all.
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct Unanswered {
+    pub message: String,
+    /// The server took the connection, and then made nothing of the handshake.
+    pub lacks_tls: bool,
+}
+
+impl Failure {
+    pub fn passing(cause: impl Into<Error>) -> Self {
+        Self::Passing { cause: cause.into(), wait: None }
+    }
+
+    pub fn unanswered(&self) -> Option<&Unanswered> {
+        let (Self::Passing { cause, .. } | Self::Final(cause)) = self;
+        cause.downcast_ref()
+    }
+}
+
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         Self::Final(error)
     }
 }
 
+impl From<Failure> for Error {
+    fn from(failure: Failure) -> Self {
+        let (Failure::Passing { cause, .. } | Failure::Final(cause)) = failure;
+        cause
+    }
+}
+
 impl From<reqwest::Error> for Failure {
     fn from(error: reqwest::Error) -> Self {
         let host = error.url().map(|url| url.authority().to_owned()).unwrap_or_default();
-        let (unreached, timed_out) = (error.is_connect(), error.is_timeout());
+        let unreached = error.is_connect();
         // The URL is dropped: its query may be a signature.
         let cause = Error::from(error.without_url()).root_cause().to_string();
-        if cause.contains("certificate") {
-            Self::Final(anyhow!(
-                "cannot trust {host}: {cause}\n  \
-                 help: for a private CA, pass --ca-file or put it in /etc/docker/certs.d/{host}/"
-            ))
-        } else if unreached && !timed_out && (cause.contains("lookup") || cause.contains("corrupt message")) {
-            Self::Final(anyhow!(
-                "cannot reach {host}: {cause}\n  \
-                 help: check the host's name and HTTPS_PROXY; a registry without TLS needs --plain-http {host}"
-            ))
-        } else {
-            Self::Passing {
-                cause: anyhow!("{} {host}: {cause}", if unreached { "cannot reach" } else { "no answer from" }),
-                wait: None,
-            }
+        if cause.to_lowercase().contains("certificate") {
+            return Self::Final(Untrusted { host, cause }.into());
         }
+        let says = |words: &[&str]| unreached && words.iter().any(|word| cause.contains(word));
+        let lacks_tls = says(&["corrupt message", "handshake eof", "reset by peer"]);
+        let message = format!("{} {host}: {cause}", if unreached { "cannot reach" } else { "no answer from" });
+        if says(&["lookup", "corrupt message"]) {
+            let help =
+                format!("check the host's name and HTTPS_PROXY; a registry without TLS needs --plain-http {host}");
+            return Self::Final(Unanswered { message: format!("{message}\n  help: {help}"), lacks_tls }.into());
+        }
+        Self::passing(Unanswered { message, lacks_tls })
     }
 }
 
@@ -55,7 +88,7 @@ pub fn pauses() -> impl Iterator<Item = Duration> {
     ExponentialBuilder::new().with_min_delay(Duration::from_millis(250)).with_max_times(5).build()
 }
 
-pub fn retrying<T>(progress: &Progress, mut attempt: impl FnMut() -> Result<T, Failure>) -> Result<T> {
+pub fn retrying<T>(settings: &Settings, mut attempt: impl FnMut() -> Result<T, Failure>) -> Result<T> {
     let mut pauses = pauses();
     loop {
         match attempt() {
@@ -67,8 +100,8 @@ pub fn retrying<T>(progress: &Progress, mut attempt: impl FnMut() -> Result<T, F
                         "{cause:#}\n  help: six tries failed; check the registry and the network, then run again"
                     ));
                 };
-                progress.say(&format!("  {cause:#}; trying again"));
-                std::thread::sleep(wait.unwrap_or(pause).max(pause));
+                settings.progress.say(&format!("  {}; trying again", format!("{cause:#}").replace("\n  ", "; ")));
+                Wire::new(settings).pause(wait.unwrap_or(pause).max(pause))?;
             }
         }
     }
@@ -116,9 +149,8 @@ impl Secrets {
         self
     }
 
-    pub fn send(&self, request: RequestBuilder) -> Result<Response, Failure> {
-        let mut response = request.send()?;
-        response.extensions_mut().insert(self.clone());
+    pub fn settle(self, mut response: Response) -> Result<Response, Failure> {
+        response.remember(self);
         settled(response)
     }
 }
@@ -138,7 +170,19 @@ pub fn refusal(response: Response) -> String {
     }
 }
 
+/// A manifest, a list or a token. One that breaks off is worth another try.
+pub fn document(response: Response, what: &str) -> Result<Vec<u8>, Failure> {
+    read_document(response).map_err(|cause| match cause.downcast::<io::Error>() {
+        Ok(broken) => {
+            let is_final = Interruption::is_final(&broken);
+            let cause = anyhow!("the {what} broke off: {}", without_url(broken));
+            if is_final { Failure::Final(cause) } else { Failure::passing(cause) }
+        }
+        Err(refused) => Failure::Final(refused),
+    })
+}
+
 /// The outer messages of a `reqwest` error quote the URL, whose query may be a signature.
-pub fn without_url(error: std::io::Error) -> String {
+pub fn without_url(error: io::Error) -> String {
     Error::from(error).root_cause().to_string()
 }

@@ -112,7 +112,8 @@ fn image(store: &dyn Store, raw: Vec<u8>, manifest: &OciImageManifest) -> Result
 }
 
 pub fn platforms<T>(mut offered: Vec<(Platform, T)>, request: &Request) -> Result<Vec<T>> {
-    ensure!(!offered.is_empty(), NoImage("its index lists no container image".into()));
+    let why = "its index lists no container image".into();
+    ensure!(!offered.is_empty(), NoImage { why, media_types: Vec::new(), looks_like_one: false });
     let all = listed(offered.iter().map(|(platform, _)| platform.to_string()), 12);
     let usual = Platform::new("linux", "amd64", None);
     let wanted = match request.platform {

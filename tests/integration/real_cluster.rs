@@ -44,7 +44,7 @@ fn install(sandbox: &mut Sandbox, cluster: &Cluster, registry: &str) -> Gate {
         serde_json::from_value(get("deployment imglint")["spec"]["template"]["spec"]["containers"][0]["args"].take())
             .unwrap();
     let here: Vec<String> =
-        arguments.iter().map(|word| word.replace("=/", "=").replace("0.0.0.0:8443", &address)).collect();
+        arguments.iter().map(|word| word.replace("=/", "=").replace("=:8443", &format!("={address}"))).collect();
     let here: Vec<&str> = here.iter().map(String::as_str).chain(["--service-account=account"]).collect();
     Gate::start_with(sandbox, certificate(sandbox, "unused"), &here)
 }

@@ -12,7 +12,7 @@ metadata:
   name: {{ $role }}
   labels: {{- include "imglint.labels" . | nindent 4 }}
 rules:
-  - {apiGroups: [""], resources: [secrets, configmaps], verbs: [get]}
+  - {apiGroups: [""], resources: [secrets, configmaps, serviceaccounts], verbs: [get]}
 {{- end }}
 {{- range ternary (list "") .Values.access.namespaces .Values.access.allNamespaces }}
 ---

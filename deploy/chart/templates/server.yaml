@@ -1,3 +1,4 @@
+{{- $port := int (.Values.port | default 8443) }}
 apiVersion: apps/v1
 kind: Deployment
 metadata: {{- include "imglint.metadata" . | nindent 2 }}
@@ -12,7 +13,7 @@ spec:
         checksum/config: {{ toJson .Values.config | sha256sum }}
         prometheus.io/scrape: "true"
         prometheus.io/scheme: https
-        prometheus.io/port: "8443"
+        prometheus.io/port: {{ quote $port }}
     spec:
       serviceAccountName: {{ include "imglint.name" . }}
       automountServiceAccountToken: {{ or .Values.access.allNamespaces (not (empty .Values.access.namespaces)) }}
@@ -27,16 +28,18 @@ spec:
             matchLabels: {{- include "imglint.labels" . | nindent 14 }}
       securityContext:
         runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
-        fsGroup: 65532
+        {{- if and .Values.user (not (.Capabilities.APIVersions.Has "security.openshift.io/v1")) }}
+        runAsUser: {{ int .Values.user }}
+        runAsGroup: {{ int .Values.user }}
+        fsGroup: {{ int .Values.user }}
+        {{- end }}
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: imglint
           image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion | toString) | quote }}
           args:
             - serve
-            - --listen=0.0.0.0:8443
+            - --listen=:{{ $port }}
             - --tls-cert=/run/imglint/tls/tls.crt
             - --tls-key=/run/imglint/tls/tls.key
             - --cache-dir=/var/cache/imglint
@@ -69,7 +72,7 @@ spec:
             {{- end }}
           env: {{ toJson .Values.extraEnv }}
           ports:
-            - {name: https, containerPort: 8443}
+            - {name: https, containerPort: {{ $port }}}
           readinessProbe:
             httpGet: {path: /healthz, port: https, scheme: HTTPS}
             periodSeconds: 5

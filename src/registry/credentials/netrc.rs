@@ -1,17 +1,18 @@
 //! enroot's credentials file, which has netrc's lines: `machine HOST login USER password PASSWORD`.
 
-use std::process::{Command, Stdio};
+use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
-use super::credentials::Secret;
+use super::{Secret, program};
 use crate::image::Reference;
+use crate::registry::Settings;
 
 /// enroot asks the token server, so older files name that and not the registry.
 const ALIASES: [(&str, &[&str]); 2] =
     [(Reference::DOCKER_HUB, &["auth.docker.io", "registry-1.docker.io"]), ("nvcr.io", &["authn.nvidia.com"])];
 
-pub fn look_up(text: &str, host: &str) -> Result<Option<Secret>> {
+pub fn look_up(text: &str, host: &str, settings: &Settings) -> Result<Option<Secret>> {
     let without_port = host.rsplit_once(':').filter(|(_, port)| !port.contains(']')).map_or(host, |(name, _)| name);
     let is_it = |machine: &str| {
         [host, without_port].contains(&machine)
@@ -29,7 +30,7 @@ pub fn look_up(text: &str, host: &str) -> Result<Option<Secret>> {
                 "machine" => (machine, user) = (value, ""),
                 "login" => user = value,
                 "password" if is_it(machine) => {
-                    let password = if is_shell { evaluated(value)? } else { value.to_owned() };
+                    let password = if is_shell { evaluated(value, settings)? } else { value.to_owned() };
                     return Ok(Some(Secret::Password { user: user.to_owned(), password }));
                 }
                 _ => {}
@@ -40,13 +41,10 @@ pub fn look_up(text: &str, host: &str) -> Result<Option<Secret>> {
 }
 
 /// As enroot does. The file is the user's own, like the credential programs that Docker's config names.
-fn evaluated(text: &str) -> Result<String> {
-    let mut shell = Command::new("/bin/sh");
-    shell
-        .args(["-ec", &format!("password={text}\nprintf %s \"$password\"")])
-        .stdin(Stdio::null())
-        .stderr(Stdio::null());
-    let output = shell.output().context("cannot start /bin/sh")?;
-    ensure!(output.status.success() && !output.stdout.is_empty(), "its password's command failed or gave nothing");
-    Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+fn evaluated(text: &str, settings: &Settings) -> Result<String> {
+    let script = format!("password={text}\nprintf %s \"$password\"");
+    let ended = program::run(Command::new("/bin/sh").args(["-ec", &script]), "", settings);
+    let ended = ended.context("its password's command failed")?;
+    ensure!(ended.succeeded && !ended.output.is_empty(), "its password's command failed or gave nothing");
+    Ok(ended.output)
 }

@@ -1,0 +1,174 @@
+//! From a review's object to the containers that must be judged, within the room that there is for it.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use futures_util::StreamExt;
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+use super::Gate;
+use super::logins::PullSecrets;
+use super::memo::Patience;
+use super::memory::{Needs, Share};
+use super::weight::{self, Spread};
+use crate::base::text::shortened;
+use crate::lint::Scheduled;
+use crate::workload::{Container, Spot, Stores, Workload};
+
+const FETCHES_AT_ONCE: usize = 8;
+/// The workload's own limits on containers and on expansion stop it before it takes more.
+const MOST_CONTAINERS: usize = 256;
+const MOST_EXPANSION: usize = 48 << 20;
+/// What waiting for one container's verdict takes.
+const WAITING: usize = 8 << 10;
+const NOTE_LIMIT: usize = 8;
+const NAME_LENGTH: usize = 300;
+
+/// What is kept of a review's object.
+#[derive(Default)]
+pub struct Submitted {
+    pub kind: Option<String>,
+    pub name: Option<String>,
+    pub namespace: String,
+    pub candidates: Vec<Candidate>,
+    /// The ConfigMaps and Secrets that could not be read, each with the cause.
+    pub unread: Vec<String>,
+}
+
+/// A container to judge.
+pub struct Candidate {
+    pub scheduled: Arc<Scheduled>,
+    pub pull_secrets: PullSecrets,
+    pub weight: usize,
+}
+
+pub struct Objects<'a> {
+    pub new: &'a RawValue,
+    pub old: Option<&'a RawValue>,
+    pub namespace: Option<&'a str>,
+}
+
+impl Gate {
+    /// The share is for the candidates. `submitted` is filled as far as it gets.
+    pub(super) async fn take_in(
+        &self,
+        objects: &Objects<'_>,
+        patience: Patience,
+        submitted: &mut Submitted,
+    ) -> Result<Share<'_>> {
+        let parsed = weight::parsed(objects.new.get().as_bytes());
+        let mut bytes = parsed;
+        loop {
+            let mut share = self.room.take(bytes, patience.deadline).await?;
+            match self.changed_containers(objects, parsed, &mut share, patience, submitted).await {
+                Ok(()) => return Ok(share),
+                Err(error) => bytes = error.downcast::<Needs>()?.0,
+            }
+        }
+    }
+
+    /// An update is judged only for what it changes. Otherwise a faulty pod could not even lose its finalizers.
+    async fn changed_containers(
+        &self,
+        objects: &Objects<'_>,
+        parsed: usize,
+        share: &mut Share<'_>,
+        patience: Patience,
+        submitted: &mut Submitted,
+    ) -> Result<()> {
+        let object: Value = share.work(|| serde_json::from_str(objects.new.get()))?;
+        *submitted = Submitted::of(&object, objects.namespace);
+        let spread = Spread::of(&object)?;
+        share.at_least(parsed + spread.copies)?;
+        let workload = share.work(|| Workload::of(&object, &Spot::default()))?;
+        if !self.options.all_pods && !workload.asks_for_gpus() {
+            return Ok(());
+        }
+        let (stores, stored) = self.stores(&workload, parsed + spread.copies, share, patience, submitted).await?;
+        let expansion = (stored * spread.containers.min(MOST_CONTAINERS)).min(MOST_EXPANSION);
+        share.at_least(parsed + spread.copies + stored + expansion)?;
+        let mut containers = share.work(|| workload.containers(&stores))?;
+        containers.retain(|it| !it.is_helper && !it.image.is_empty());
+        let mut changed: Vec<_> = containers.into_iter().map(|it| (PullSecrets::of(&it, &object), it)).collect();
+        drop((workload, object));
+        let copies = spread.copies / spread.containers.max(1);
+        let weight = |container: &Container| weight::of_container(container) + 2 * copies + WAITING;
+        if let Some(old) = objects.old {
+            let held: usize = changed.iter().map(|(_, container)| weight(container)).sum();
+            let before = containers_before(old, &stores, held + stored + expansion, share)?;
+            changed.retain(|(_, new)| {
+                !before.iter().any(|old| old.essence() == new.essence() && old.placement == new.placement)
+            });
+        }
+        drop(stores);
+        let candidate = |(pull_secrets, container): (PullSecrets, Container)| Candidate {
+            weight: weight(&container),
+            scheduled: Arc::new(self.linter.schedule(container)),
+            pull_secrets,
+        };
+        let candidates: Vec<Candidate> = share.work(|| changed.into_iter().map(candidate).collect());
+        share.resize(candidates.iter().map(|candidate| candidate.weight).sum())?;
+        submitted.candidates = candidates;
+        Ok(())
+    }
+
+    /// The ConfigMaps and Secrets that it names, and their weight. The share grows by that, beyond `held`.
+    async fn stores(
+        &self,
+        workload: &Workload,
+        held: usize,
+        share: &mut Share<'_>,
+        patience: Patience,
+        submitted: &mut Submitted,
+    ) -> Result<(Stores, usize)> {
+        let mut stores = Stores::new();
+        let mut weight = 0;
+        let Some(cluster) = &self.cluster else { return Ok((stores, weight)) };
+        let namespace = submitted.namespace.clone();
+        let fetch =
+            async |(kind, name): (_, String)| (cluster.get(kind, &namespace, &name, patience).await, kind, name);
+        let mut fetched = futures_util::stream::iter(workload.references()).map(&fetch).buffered(FETCHES_AT_ONCE);
+        let mut failures = 0;
+        while let Some((result, kind, name)) = fetched.next().await {
+            match result {
+                Ok(object) => {
+                    weight += object.as_ref().map_or(0, |object| object.weight);
+                    share.at_least(held + weight)?;
+                    stores.insert((kind, name), object.map(|object| Arc::clone(&object.store)));
+                }
+                Err(_) if submitted.unread.len() == NOTE_LIMIT => failures += 1,
+                Err(miss) => {
+                    submitted.unread.push(format!("cannot read the {kind:?} {}: {miss}", shortened(&name, NAME_LENGTH)))
+                }
+            }
+        }
+        submitted.unread.extend((failures > 0).then(|| format!("nor {failures} more ConfigMaps and Secrets")));
+        Ok((stores, weight))
+    }
+}
+
+/// An old object that cannot be read has none, so that all of the new one is judged.
+fn containers_before(old: &RawValue, stores: &Stores, held: usize, share: &mut Share) -> Result<Vec<Container>, Needs> {
+    let held = held + weight::parsed(old.get().as_bytes());
+    share.at_least(held)?;
+    let object: Value = share.work(|| serde_json::from_str(old.get())).unwrap_or_default();
+    let Ok(spread) = Spread::of(&object) else { return Ok(Vec::new()) };
+    share.at_least(held + spread.copies)?;
+    Ok(share
+        .work(|| Workload::of(&object, &Spot::default()).and_then(|old| old.containers(stores)).unwrap_or_default()))
+}
+
+impl Submitted {
+    fn of(object: &Value, namespace: Option<&str>) -> Self {
+        let metadata = &object["metadata"];
+        let text = |value: &Value| value.as_str().filter(|text| !text.is_empty()).map(|it| shortened(it, NAME_LENGTH));
+        let namespace = namespace.map(|it| shortened(it, NAME_LENGTH)).or_else(|| text(&metadata["namespace"]));
+        Self {
+            kind: text(&object["kind"]),
+            name: text(&metadata["name"]).or_else(|| text(&metadata["generateName"])),
+            namespace: namespace.unwrap_or_else(|| "default".into()),
+            ..Self::default()
+        }
+    }
+}

@@ -1,0 +1,185 @@
+//! What a review comes to, and how that is worded within the API server's limits.
+
+use serde_json::Value;
+
+use crate::base::text::{printable, shortened};
+use crate::lint::Rules;
+use crate::policy::Severity;
+use crate::report::ImageReport;
+
+/// The API server cuts warnings past these.
+const WARNING_LENGTH: usize = 250;
+const WARNING_COUNT: usize = 15;
+const MESSAGE_LENGTH: usize = 4000;
+/// Of those that deny, and of the others. No answer has room for more, so the rest are only counted.
+const OBJECTION_LIMIT: usize = 32;
+
+/// Worst last.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Standing {
+    #[default]
+    Skipped,
+    Passed,
+    Pending,
+    Unknown,
+    Failed,
+}
+
+#[derive(Default)]
+pub struct Outcome {
+    pub standing: Standing,
+    /// In enforce mode, these deny the pod.
+    blocking: Objections,
+    others: Objections,
+}
+
+#[derive(Default)]
+struct Objections {
+    kept: Vec<Objection>,
+    more: usize,
+}
+
+struct Objection {
+    /// `error[rule]`, `pending` or `unknown`
+    label: String,
+    about: String,
+    /// The message first, and the cure last.
+    lines: Vec<String>,
+}
+
+impl Standing {
+    pub fn word(self) -> &'static str {
+        ["skipped", "passed", "pending", "unknown", "failed"][self as usize]
+    }
+}
+
+impl Outcome {
+    pub fn lacks_verdict(&mut self, standing: Standing, blocks: bool, about: &str, why: &str) {
+        self.object(
+            standing,
+            blocks,
+            standing.word().to_owned(),
+            about,
+            vec![printable(&format!("not judged: {why}"))],
+        );
+    }
+
+    pub fn weigh(&mut self, reports: &[ImageReport], about: &str, rules: &Rules) {
+        self.standing = self.standing.max(Standing::Passed);
+        for report in reports {
+            for finding in &report.findings {
+                let blocks = finding.fails(rules);
+                let standing = match () {
+                    () if finding.unknown => Standing::Unknown,
+                    () if blocks => Standing::Failed,
+                    () if finding.severity > Severity::Note => Standing::Passed,
+                    () => continue,
+                };
+                let mut lines = finding.lines();
+                lines.splice(1..1, report.remarks().iter().map(|remark| printable(remark)));
+                self.object(standing, blocks, format!("{}[{}]", finding.word(), finding.rule), about, lines);
+            }
+            for gap in report.unjudged.iter().filter(|gap| gap.finding.is_none()) {
+                let mut lines = vec![printable(&format!("not judged: {}: {}", gap.what, gap.doubt.why))];
+                lines.extend(gap.doubt.help.iter().map(|help| printable(&format!("help: {help}"))));
+                self.object(Standing::Unknown, rules.fail_on_unknown, "unknown".into(), about, lines);
+            }
+        }
+    }
+
+    /// Adds a cause of what is unknown. It does not change the answer.
+    pub fn explain(&mut self, cause: &str) {
+        self.object(self.standing, false, "note".into(), "the object", vec![printable(cause)]);
+    }
+
+    fn object(&mut self, standing: Standing, blocks: bool, label: String, about: &str, lines: Vec<String>) {
+        self.standing = self.standing.max(standing);
+        let list = if blocks { &mut self.blocking } else { &mut self.others };
+        let lines: Vec<String> = lines.iter().map(|line| shortened(line, MESSAGE_LENGTH)).collect();
+        if list.kept.iter().any(|known| known.label == label && known.lines[0] == lines[0] && known.about == about) {
+        } else if list.kept.len() < OBJECTION_LIMIT {
+            list.kept.push(Objection { label, about: about.to_owned(), lines });
+        } else {
+            list.more += 1;
+        }
+    }
+
+    pub fn blocks(&self) -> bool {
+        !self.blocking.kept.is_empty()
+    }
+
+    pub fn labels(&self) -> String {
+        let labels = Self::told(&[&self.blocking, &self.others], 2 * OBJECTION_LIMIT, |it| vec![it.label.clone()], "");
+        shortened(&labels.join(", "), MESSAGE_LENGTH)
+    }
+
+    pub fn headlines(&self) -> Value {
+        Self::told(&[&self.blocking, &self.others], WARNING_COUNT, |it| vec![it.headline()], "").into()
+    }
+
+    /// Why it is denied.
+    pub fn message(&self) -> String {
+        let mut message = String::new();
+        for (at, objection) in self.blocking.kept.iter().enumerate() {
+            let text = shortened(&objection.in_full(), MESSAGE_LENGTH);
+            if at > 0 && message.len() + text.len() > MESSAGE_LENGTH {
+                return message + &left_out(self.blocking.kept.len() - at + self.blocking.more);
+            }
+            message += &(text + "\n");
+        }
+        if self.blocking.more > 0 { message + &left_out(self.blocking.more) } else { message.trim_end().to_owned() }
+    }
+
+    /// A denial's message has those that deny.
+    pub fn warnings(&self, is_denied: bool) -> Vec<String> {
+        let lists: &[&Objections] = if is_denied { &[&self.others] } else { &[&self.blocking, &self.others] };
+        Self::told(lists, WARNING_COUNT, Objection::as_warnings, "imglint: ")
+    }
+
+    /// At most `most` lines, of which the last counts the objections that did not fit.
+    fn told(
+        lists: &[&Objections],
+        most: usize,
+        lines: impl Fn(&Objection) -> Vec<String>,
+        prefix: &str,
+    ) -> Vec<String> {
+        let mut told = Vec::new();
+        let mut untold: usize = lists.iter().map(|list| list.kept.len() + list.more).sum();
+        for own in lists.iter().flat_map(|list| &list.kept).map(lines) {
+            if told.len() + own.len() + usize::from(untold > 1) > most {
+                break;
+            }
+            told.extend(own);
+            untold -= 1;
+        }
+        told.extend((untold > 0).then(|| format!("{prefix}{}", left_out(untold))));
+        told
+    }
+}
+
+fn left_out(count: usize) -> String {
+    format!("and {count} more, which `imglint pod` shows")
+}
+
+impl Objection {
+    fn headline(&self) -> String {
+        shortened(&printable(&format!("{}: {}, in {}", self.label, self.lines[0], self.about)), MESSAGE_LENGTH)
+    }
+
+    fn in_full(&self) -> String {
+        [self.headline()].into_iter().chain(self.lines[1..].iter().cloned()).collect::<Vec<_>>().join("\n  ")
+    }
+
+    /// A warning is one short line, so the cure gets its own. Half a cure would mislead.
+    fn as_warnings(&self) -> Vec<String> {
+        let cure = self.lines[1..].last().filter(|line| line.starts_with("fix") || line.starts_with("help"));
+        let too_long = "the fix is too long for a warning; `imglint pod` shows it";
+        let cure = cure.map(|line| if line.len() < WARNING_LENGTH - 10 { line } else { too_long });
+        let headline = self.headline();
+        [headline.as_str()]
+            .into_iter()
+            .chain(cure)
+            .map(|line| shortened(&format!("imglint: {line}"), WARNING_LENGTH))
+            .collect()
+    }
+}

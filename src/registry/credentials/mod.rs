@@ -1,0 +1,154 @@
+//! Finding a registry's credentials where Docker, Podman, Apptainer and enroot keep them.
+
+mod auths;
+mod keyring;
+mod netrc;
+mod program;
+
+use anyhow::{Result, anyhow};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+pub use keyring::Keyring;
+
+use super::{DATA, Settings, expanded};
+use crate::base::child::is_on_path;
+use crate::base::pattern::Glob;
+use crate::base::toml_file::read_text;
+use crate::image::Reference;
+
+const INLINE: &str = "DOCKER_AUTH_CONFIG";
+
+/// Not `Debug`, so that it cannot end up in a message.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub enum Secret {
+    Password { user: String, password: String },
+    Identity(String),
+    Bearer(String),
+}
+
+impl Secret {
+    fn size(&self) -> usize {
+        match self {
+            Self::Password { user, password } => user.len() + password.len(),
+            Self::Identity(token) | Self::Bearer(token) => token.len(),
+        }
+    }
+}
+
+#[derive(PartialEq, Eq, Hash)]
+pub struct Credentials {
+    pub(super) secret: Secret,
+    /// The file or variable that they came from.
+    pub origin: String,
+}
+
+impl Credentials {
+    pub fn size(&self) -> usize {
+        self.secret.size() + self.origin.len()
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct LoginFile {
+    paths: Vec<String>,
+    form: Form,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+enum Form {
+    Docker,
+    Podman,
+    /// It holds the `auths` alone.
+    Dockercfg,
+    Netrc,
+}
+
+/// Where a login may be.
+enum Place<'a> {
+    Variable,
+    File(&'a LoginFile),
+    /// A program that `registries.conf` names.
+    Helper(&'a str),
+    Cloud(&'a str),
+}
+
+/// The first login from the place numbered `first` on, and the number of the place after it.
+pub fn find(reference: &Reference, first: usize, settings: &Settings) -> Result<Option<(Credentials, usize)>> {
+    let routes = settings.pool.routes(settings)?;
+    let clouds = DATA.cloud.iter().filter(|cloud| Glob::any(&cloud.hosts, &reference.host));
+    let places = [Place::Variable]
+        .into_iter()
+        .chain(DATA.login_file.iter().map(Place::File))
+        .chain(routes.credential_helpers().iter().map(|helper| Place::Helper(helper)))
+        .chain(clouds.map(|cloud| Place::Cloud(&cloud.program)));
+    for (number, place) in places.enumerate().skip(first) {
+        if let Some(found) = place.look_up(reference, settings)? {
+            return Ok(Some((found, number + 1)));
+        }
+    }
+    Ok(None)
+}
+
+impl Place<'_> {
+    fn look_up(&self, reference: &Reference, settings: &Settings) -> Result<Option<Credentials>> {
+        let ask = |helper: &str, named_in: &str| {
+            let secret = program::ask(helper, &reference.host, named_in, settings)?;
+            Some(Credentials { secret, origin: program::name(helper) })
+        };
+        match self {
+            Self::Variable => {
+                in_text(&std::env::var(INLINE).unwrap_or_default(), INLINE, Form::Docker, reference, settings)
+            }
+            Self::File(file) => {
+                let path = file.paths.iter().find_map(|path| expanded(path)).filter(|path| path.is_file());
+                let Some(path) = path else { return Ok(None) };
+                match read_text(&path) {
+                    Ok(text) => return in_text(&text, &path.display().to_string(), file.form, reference, settings),
+                    Err(error) => settings.progress.warn(&format!("{error:#}; going on without it")),
+                }
+                Ok(None)
+            }
+            Self::Helper(helper) => Ok(ask(helper, "registries.conf")),
+            Self::Cloud(helper) if is_on_path(&program::name(helper)) => Ok(ask(helper, "rules/registries.toml")),
+            Self::Cloud(_) => Ok(None),
+        }
+    }
+}
+
+fn in_text(
+    text: &str,
+    origin: &str,
+    form: Form,
+    reference: &Reference,
+    settings: &Settings,
+) -> Result<Option<Credentials>> {
+    let secret = if text.trim().is_empty() {
+        None
+    } else if form == Form::Netrc {
+        netrc::look_up(text, &reference.host, settings).unwrap_or_else(|error| {
+            settings.progress.warn(&format!("{origin}: {error:#}; going on without it"));
+            None
+        })
+    } else {
+        // serde's own message could quote a secret.
+        let config: Value = serde_json::from_str(text).map_err(|error| {
+            anyhow!("{origin} is not valid JSON (line {})\n  help: mend it, or log in again", error.line())
+        })?;
+        let config = if form == Form::Dockercfg { json!({ "auths": config }) } else { config };
+        auths::look_up(&config, form, reference, origin, settings)?
+    };
+    Ok(secret.map(|secret| Credentials { secret, origin: origin.to_owned() }))
+}
+
+/// Go takes a field's name in any case.
+fn field<'a>(object: &'a Value, name: &str) -> &'a Value {
+    let mut fields = object.as_object().into_iter().flatten();
+    fields.find(|(key, _)| key.eq_ignore_ascii_case(name)).map_or(&Value::Null, |(_, value)| value)
+}
+
+fn text_field<'a>(object: &'a Value, name: &str) -> Option<&'a str> {
+    field(object, name).as_str().filter(|text| !text.is_empty())
+}
