@@ -16,6 +16,11 @@ inputs:
   args:
     description: Further options, one word to a line
     default: ""
+  cache:
+    description: >-
+      Whether to keep the layer indexes between runs: true, false or auto. They hold the images' scripts and config
+      files, and whoever can open a pull request can read a cache. So auto keeps them only in a private repository
+    default: auto
 outputs:
   reports:
     description: The folder with imglint.sarif, imglint.json and imglint.html
@@ -25,6 +30,9 @@ runs:
   steps:
     - id: setup
       shell: bash
+      env:
+        CACHE: ${{ inputs.cache }}
+        IS_PRIVATE: ${{ github.event.repository.private }}
       run: '"$GITHUB_ACTION_PATH/deploy/ci/action.sh" setup'
     - id: binary
       uses: actions/cache/restore@v4
@@ -39,7 +47,8 @@ runs:
       with:
         path: ${{ runner.temp }}/imglint/bin
         key: ${{ steps.binary.outputs.cache-primary-key }}
-    - uses: actions/cache/restore@v4
+    - if: steps.setup.outputs.keeps-index == 'true'
+      uses: actions/cache/restore@v4
       with:
         path: ${{ runner.temp }}/imglint/cache
         key: imglint-index-${{ github.job }}-
@@ -54,7 +63,7 @@ runs:
         ARGS: ${{ inputs.args }}
       run: '"$GITHUB_ACTION_PATH/deploy/ci/action.sh" lint'
     # A run with findings has read the layers too, so its index is saved as well.
-    - if: always() && steps.lint.outputs.index != ''
+    - if: always() && steps.setup.outputs.keeps-index == 'true' && steps.lint.outputs.index != ''
       uses: actions/cache/save@v4
       with:
         path: ${{ runner.temp }}/imglint/cache

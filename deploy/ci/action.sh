@@ -10,6 +10,23 @@ setup)
     cd "$GITHUB_ACTION_PATH"
     source=$(find Cargo.lock rules src templates -type f -exec shasum {} + | sort | shasum)
     printf 'source=%s\nreports=%s\n' "${source%% *}" "$home/reports" >> "$GITHUB_OUTPUT"
+    case ${CACHE:-auto}:${IS_PRIVATE:-} in
+    true:true | auto:true) keeps=true ;;
+    true:*)
+        keeps=true
+        echo "::warning title=imglint::Whoever can open a pull request can read the cache, with the images' scripts and config files."
+        ;;
+    auto:*)
+        keeps=false
+        echo "The layer indexes are not cached, since this repository may be public. For public images, set cache: true."
+        ;;
+    false:*) keeps=false ;;
+    *)
+        echo "::error title=imglint::cache must be true, false or auto"
+        exit 2
+        ;;
+    esac
+    echo "keeps-index=$keeps" >> "$GITHUB_OUTPUT"
     ;;
 install)
     cargo install --locked --path "$GITHUB_ACTION_PATH" --root "$home"

@@ -1,7 +1,7 @@
 //! Another program, which is ended when it stays silent for too long.
 
 use std::fs::File;
-use std::io::{self, Read, Seek, Write};
+use std::io::{self, BufRead, Read, Seek, Write};
 use std::os::fd::AsFd;
 use std::process::{self, Command, Stdio};
 use std::time::{Duration, Instant};
@@ -66,6 +66,12 @@ impl Child {
             }
         }
         Ok((self.succeeds()?, answer))
+    }
+
+    pub fn first_line(&mut self) -> io::Result<String> {
+        let mut line = Vec::new();
+        io::BufReader::new(Read::by_ref(self).take(MESSAGE_LIMIT)).read_until(b'\n', &mut line)?;
+        Ok(String::from_utf8_lossy(&line).trim().to_owned())
     }
 
     /// The start of what it wrote to stderr.

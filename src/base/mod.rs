@@ -2,7 +2,6 @@
 
 pub mod child;
 pub mod compression;
-#[expect(dead_code, reason = "the analyses are about to use it")]
 pub mod doubt;
 pub mod log;
 pub mod parallel;

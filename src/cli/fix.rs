@@ -36,7 +36,7 @@ pub struct Fix {
     /// Show the plan, and write nothing
     #[arg(long)]
     dry_run: bool,
-    /// Allow --output to replace the image that it reads
+    /// Allow --output to replace the image that it reads, or another that has its name
     #[arg(long, requires = "output")]
     overwrite: bool,
     #[command(flatten)]
@@ -110,14 +110,8 @@ impl Fix {
             launcher.is_none() || self.with.is_empty(),
             "--with adds files, which variables alone cannot do\n  help: use --output, or a Dockerfile or Apptainer patch"
         );
-        if let Some(destination) =
-            destination.as_ref().filter(|destination| !self.overwrite && destination.replaces(&source))
-        {
-            anyhow::bail!(
-                "--output {} would replace the image that it reads\n  help: name another tag, or add --overwrite",
-                destination.text
-            );
-        }
+        let check = |destination: &Destination| destination.check(&source, self.overwrite, &linter.settings);
+        destination.iter().try_for_each(check)?;
         let planner = Planner {
             linter: &linter,
             image_name: &self.image,
@@ -145,7 +139,11 @@ impl Fix {
             _ if self.dry_run => {}
             // A copy of a broken image under the name of a mended one would mislead.
             _ if exit != Exit::Clean && plans.iter().all(Plan::is_empty) => say("nothing was written\n"),
-            (Some(destination), _) => written = Some(write(&linter, &source, &patched, &destination)?),
+            (Some(destination), _) => {
+                // Reading the layers may have taken an hour.
+                check(&destination)?;
+                written = Some(write(&linter, &source, &patched, &destination)?);
+            }
             (None, None) if as_json => {}
             (None, None) if format == PatchFormat::Apptainer => {
                 ensure!(plans.len() == 1, "a definition file is for one platform\n  help: choose one with --platform");

@@ -6,8 +6,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 
+use super::inputs::Inputs;
 use super::output::Outputs;
 use super::{Exit, print_exactly};
+use crate::base::progress::Progress;
 use crate::host::{Node, Probe};
 use crate::lint::{FailOptions, PolicyOptions, Rules};
 use crate::report::{Baseline, Report};
@@ -38,7 +40,9 @@ impl Host {
     pub fn run(self) -> Result<Exit> {
         let rules = Rules::load(&self.policy, &[])?.failing(&self.fail);
         let baseline = self.baseline.as_deref().map(Baseline::read).transpose()?;
-        self.outputs.check()?;
+        let written = self.capture.iter().chain(&self.emit_target).map(PathBuf::as_path);
+        let inputs = Inputs::of_policy(&self.policy, &[]).paths(&self.sysroot, &[]).files(&self.baseline);
+        self.outputs.check_with(&Vec::from_iter(written.filter(|file| *file != Path::new("-"))), &inputs)?;
         ensure!(
             self.sysroot.len() < 2 || self.capture.is_none() && self.emit_target.is_none(),
             "--capture and --emit-target are for one node"
@@ -62,10 +66,13 @@ impl Host {
             node.name = format!("{} ({})", node.name, path.display());
         }
         let mut report = Report::of_hosts(&rules, &nodes);
+        report.skipped.extend(nodes.iter().flat_map(|(node, _)| node.skipped()));
         // After the rules, since a user's may have asked for more files.
         self.capture.iter().try_for_each(|file| write(file, &nodes[0].1.capture()?))?;
         if let Some(file) = &self.emit_target {
-            return write(file, &nodes[0].0.target_file(&rules.policy.targets)?).map(|()| Exit::Clean);
+            let node = &nodes[0].0;
+            node.doubts_about_target().for_each(|doubt| Progress::Quiet.warn(&doubt));
+            return write(file, &node.target_file(&rules.policy.targets)?).map(|()| Exit::Clean);
         } else if self.capture.as_deref() == Some(Path::new("-")) {
             return Ok(Exit::Clean);
         }

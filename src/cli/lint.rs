@@ -46,7 +46,7 @@ impl Lint {
         let linter = self.common.linter()?;
         let baseline = self.baseline.as_deref().map(Baseline::read).transpose()?;
         let dockerfile = self.dockerfile.as_deref().map(Dockerfile::read).transpose()?;
-        self.outputs.check()?;
+        self.outputs.check(&self.common.inputs().images(&self.images).files(&self.baseline).files(&self.dockerfile))?;
         let mut report = Report::of(&linter, &self.images, self.publish);
         dockerfile
             .iter()

@@ -4,6 +4,7 @@ mod cache;
 mod diff;
 mod fix;
 mod host;
+mod inputs;
 mod inspect;
 mod lint;
 mod manual;
@@ -27,7 +28,7 @@ use crate::lint::{Judgement, LintOptions, Linter, Subject};
 
 const IMAGE_FORMS: &str = "\
 IMAGE is a registry reference, docker://REF, oci:DIR[:TAG], oci-archive:FILE[:TAG], docker-archive:FILE[:REF], \
-docker-daemon:REF, or a path: an archive, a .sqsh, a .sif, an unpacked root, or / for this very system.
+docker-daemon:REF, containers-storage:REF, dir:DIR, or a path: an archive, a .sqsh, a .sif, an unpacked root, or / for this very system.
 
 Exit codes: 0, nothing at or above --fail-on; 1, findings; 2, the job could not be done.";
 
@@ -110,6 +111,10 @@ struct Common {
 }
 
 impl Common {
+    fn inputs(&self) -> inputs::Inputs {
+        inputs::Inputs::of_lint(&self.options)
+    }
+
     fn linter(&self) -> Result<Linter> {
         Linter::new(&self.options, if self.quiet { Progress::Quiet } else { Progress::for_stderr() })
     }

@@ -1,12 +1,13 @@
 //! `--format`: a report in any number of forms, and the exit code, which depends on none of them.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueEnum};
 
+use super::inputs::{Inputs, collide};
 use super::{Exit, complain, print, print_exactly};
 use crate::lint::Rules;
 use crate::report::{self, Report};
@@ -52,16 +53,24 @@ impl FromStr for Output {
 
 impl Outputs {
     /// Before the work, which may take long.
-    pub fn check(&self) -> Result<()> {
-        for (at, output) in self.formats.iter().enumerate() {
-            ensure!(
-                self.formats[..at].iter().all(|earlier| earlier.file != output.file),
-                "two formats would go to {}\n  help: give each its own file, as in --format sarif=imglint.sarif",
-                output.file.as_ref().map_or("stdout".into(), |file| file.to_string_lossy())
-            );
-            if let Some(folder) = output.file.as_ref().and_then(|file| file.parent()) {
-                fs::create_dir_all(folder).with_context(|| format!("cannot make the folder {}", folder.display()))?;
-            }
+    pub fn check(&self, inputs: &Inputs) -> Result<()> {
+        self.check_with(&[], inputs)
+    }
+
+    /// `others` are further files that the run writes.
+    pub fn check_with(&self, others: &[&Path], inputs: &Inputs) -> Result<()> {
+        let help = "help: give each its own file, as in --format sarif=imglint.sarif";
+        let to_stdout = self.formats.iter().filter(|output| output.file.is_none()).count();
+        ensure!(to_stdout < 2, "two formats would go to stdout\n  {help}");
+        let mut files: Vec<&Path> = self.formats.iter().filter_map(|output| output.file.as_deref()).collect();
+        for folder in files.iter().filter_map(|file| file.parent()) {
+            fs::create_dir_all(folder).with_context(|| format!("cannot make the folder {}", folder.display()))?;
+        }
+        files.extend(others);
+        for (at, file) in files.iter().enumerate() {
+            let is_taken = files[..at].iter().any(|earlier| earlier == file || collide(earlier, file));
+            ensure!(!is_taken, "two formats would go to {}\n  {help}", file.display());
+            inputs.spare(file)?;
         }
         Ok(())
     }

@@ -37,7 +37,6 @@ impl Pod {
     pub fn run(mut self) -> Result<Exit> {
         let linter = self.common.linter()?;
         let baseline = self.baseline.as_deref().map(Baseline::read).transpose()?;
-        self.outputs.check()?;
         if self.files.is_empty() {
             ensure!(
                 !io::stdin().is_terminal(),
@@ -45,6 +44,8 @@ impl Pod {
             );
             self.files.push("-".into());
         }
+        let inputs = self.common.inputs().paths(&self.files, &["yaml", "yml", "json"]).files(&self.baseline);
+        self.outputs.check(&inputs.images(self.image.iter().map(|(_, image)| image)))?;
         let mut manifests = Manifests::default();
         for path in &self.files {
             if path == Path::new("-") {

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 
+use super::inputs::Inputs;
 use super::output::Outputs;
 use super::{Common, Exit};
 use crate::base::parallel;
@@ -46,7 +47,6 @@ impl Scan {
     pub fn run(self) -> Result<Exit> {
         let linter = self.common.linter()?;
         let baseline = self.baseline.as_deref().map(Baseline::read).transpose()?;
-        self.outputs.check()?;
         let named = self.selectors.iter().map(|text| text.parse().with_context(|| text.clone()));
         let catalogs =
             self.catalog.iter().map(|host| Selector::catalog(host).with_context(|| format!("--catalog {host}")));
@@ -56,11 +56,18 @@ impl Scan {
             ensure!(!listed.is_empty(), "{} names no image", file.display());
             selectors.extend(listed);
         }
+        let single = selectors.iter().filter_map(|it| if let Selector::One(name) = it { Some(name) } else { None });
+        self.outputs.check(&self.common.inputs().images(single).files(&self.from).files(&self.baseline))?;
         let jobs = self.jobs.map_or_else(|| parallel::cores().clamp(2, 8), usize::from);
-        fleet::Scan { linter: &linter, selectors, shard: self.shard, jobs, publish: self.publish }.run(|report| {
-            baseline.iter().for_each(|baseline| baseline.apply(report));
-            self.outputs.deliver(report, &linter.rules, "")
-        })
+        let scan = fleet::Scan { linter: &linter, selectors, shard: self.shard, jobs, publish: self.publish };
+        let (mut report, journal) = scan.run()?;
+        baseline.iter().for_each(|baseline| baseline.apply(&mut report));
+        let exit = self.outputs.deliver(&report, &linter.rules, "")?;
+        // After a failure the next run is likely a retry, and need not judge everything again.
+        if exit != Exit::Failed {
+            journal.discard();
+        }
+        Ok(exit)
     }
 }
 
@@ -80,7 +87,7 @@ pub struct Merge {
 impl Merge {
     pub fn run(self) -> Result<Exit> {
         let rules = Rules::load(&self.policy, &[])?.failing(&self.fail);
-        self.outputs.check()?;
+        self.outputs.check(&Inputs::of_policy(&self.policy, &[]).files(&self.files))?;
         self.outputs.deliver(&fleet::merge(&self.files)?, &rules, "")
     }
 }

@@ -2,23 +2,41 @@
 
 use std::collections::HashMap;
 use std::fs::{self, File};
-use std::io::Write;
+use std::io::{self, Write};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::PathBuf;
 
 use anyhow::Result;
+use rustix::fs::OFlags;
 use serde::{Deserialize, Serialize};
 
+use crate::base::doubt::Unjudged;
 use crate::base::progress::Progress;
 use crate::base::text::counted;
 use crate::image::Digest;
 use crate::index::Cache;
-use crate::report::ImageReport;
+use crate::report::{ImageReport, Report};
 
 #[derive(Serialize, Deserialize)]
 struct Entry {
     name: String,
     digest: String,
-    images: Vec<ImageReport>,
+    #[serde(flatten)]
+    judged: Judged,
+}
+
+/// What one name came to.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Judged {
+    pub images: Vec<ImageReport>,
+    #[serde(default)]
+    pub skipped: Vec<Unjudged>,
+}
+
+impl Judged {
+    pub fn of(report: &Report) -> Self {
+        Self { images: report.images.clone(), skipped: report.skipped.clone() }
+    }
 }
 
 pub struct Journal {
@@ -30,7 +48,11 @@ impl Journal {
     pub fn open(cache: &Cache, scan: &Digest, progress: &Progress) -> Self {
         let open = || {
             let path = cache.journal(scan)?;
-            File::options().append(true).create(true).open(&path).map(|file| (path, file))
+            // In a shared cache, a link under its name could lead to any file.
+            let flags = (OFlags::NOFOLLOW | OFlags::NONBLOCK).bits() as i32;
+            let file = File::options().append(true).create(true).custom_flags(flags).open(&path)?;
+            let is_own = file.metadata().is_ok_and(|it| it.is_file() && it.nlink() == 1);
+            if is_own { Ok((path, file)) } else { Err(io::Error::other(format!("{} is no journal", path.display()))) }
         };
         let file = open()
             .inspect_err(|error| {
@@ -51,22 +73,18 @@ impl Journal {
     }
 
     /// `None` also when the tag has moved since.
-    pub fn result(&self, name: &str, digest: &Digest) -> Option<Vec<ImageReport>> {
-        self.earlier.get(name).filter(|entry| entry.digest == digest.as_str()).map(|entry| entry.images.clone())
+    pub fn result(&self, name: &str, digest: &Digest) -> Option<Judged> {
+        self.earlier.get(name).filter(|entry| entry.digest == digest.as_str()).map(|entry| entry.judged.clone())
     }
 
     /// Returns the result as a later run would read it, so that resuming or merging changes nothing in a report.
-    pub fn record(&self, name: &str, digest: &Digest, images: &[ImageReport]) -> Result<Vec<ImageReport>> {
-        let line = serde_json::to_string(&Entry {
-            name: name.to_owned(),
-            digest: digest.to_string(),
-            images: images.to_vec(),
-        })?;
+    pub fn record(&self, name: &str, digest: &Digest, judged: Judged) -> Result<Judged> {
+        let line = serde_json::to_string(&Entry { name: name.to_owned(), digest: digest.to_string(), judged })?;
         if let Some((_, file)) = &self.file {
             // The break comes first, in case the last run ended inside a line. A failed write only costs a later run time.
             let _ = (&*file).write_all(format!("\n{line}").as_bytes());
         }
-        Ok(serde_json::from_str::<Entry>(&line)?.images)
+        Ok(serde_json::from_str::<Entry>(&line)?.judged)
     }
 
     pub fn discard(self) {

@@ -39,6 +39,9 @@ pub fn merge(files: &[PathBuf]) -> Result<Report> {
         "no report was given for shard {}\n  help: run it again; it resumes",
         listed(missing, 8)
     );
+    // Each shard tells of the same doubtful lists.
+    whole.skipped.sort();
+    whole.skipped.dedup();
     Ok(whole.summed_up(scan, None, skipped))
 }
 

@@ -14,13 +14,15 @@ use xxhash_rust::xxh3::xxh3_64;
 pub use merge::merge;
 pub use selector::Selector;
 
+use crate::base::doubt::Doubt;
 use crate::base::parallel;
 use crate::base::text::counted;
 use crate::image::{Digest, Location, NoImage};
 use crate::lint::Linter;
-use crate::registry::Repository;
-use crate::report::{ImageReport, Report, Unread};
-use journal::Journal;
+use crate::registry::{Repository, may_be_run};
+use crate::report::{Report, Unread};
+use journal::{Journal, Judged};
+use selector::Expansion;
 
 /// Counted from 0 or from 1: `0/3` and `3/3` are the same shard.
 #[derive(Clone, Copy, Hash)]
@@ -56,13 +58,17 @@ pub struct Scan<'a> {
 }
 
 impl Scan<'_> {
-    /// `deliver` gets the report. Only once it has succeeded is the record for resuming dropped.
-    pub fn run<T>(&self, deliver: impl FnOnce(&mut Report) -> Result<T>) -> Result<T> {
-        let (linter, progress, identity) = (self.linter, &self.linter.settings.progress, self.identity());
-        let (mut names, errors) = selector::expand(&self.selectors, &linter.settings);
+    /// The journal is for resuming. It is the caller's to discard, once the report is safe.
+    pub fn run(&self) -> Result<(Report, Journal)> {
+        let linter = self.linter;
+        let progress = &linter.settings.progress;
+        let identity = self.identity();
+        let Expansion { mut names, errors, skipped } = selector::expand(&self.selectors, &linter.settings);
+        let doubts = skipped.iter().map(|gap| format!("\n  {}: {}", gap.what, gap.doubt.why));
         ensure!(
             !names.is_empty() || !errors.is_empty(),
-            "no image matches\n  help: check the patterns, and quote them in a shell"
+            "no image matches{}\n  help: check the patterns, and quote them in a shell",
+            doubts.collect::<String>()
         );
         names.retain(|name| self.shard.is_none_or(|shard| shard.takes(name)));
         let journal =
@@ -74,24 +80,24 @@ impl Scan<'_> {
             progress.say(&format!("[{}/{}] {name}", done.fetch_add(1, Ordering::Relaxed) + 1, names.len()));
             result
         });
-        let (mut report, mut skipped) = (Report { errors, ..Report::empty() }, BTreeSet::new());
-        for (name, (images, failure)) in names.iter().zip(results) {
-            report.images.extend(images);
-            match failure {
-                Some(error) if error.is::<NoImage>() && !self.selectors.contains(&Selector::One(name.clone())) => {
-                    _ = skipped.insert(name.clone())
+        let mut report = Report { errors, skipped, ..Report::empty() };
+        let mut artifacts = BTreeSet::new();
+        for (name, (judged, failure)) in names.iter().zip(results) {
+            report.images.extend(judged.images);
+            report.skipped.extend(judged.skipped);
+            let Some(error) = failure else { continue };
+            match error.downcast_ref::<NoImage>().filter(|_| !self.selectors.contains(&Selector::One(name.clone()))) {
+                Some(artifact) if may_be_run(artifact) => {
+                    report.skipped.push(Doubt::new(artifact.why.lines().next().unwrap_or_default()).about(name));
+                    artifacts.insert(name.clone());
                 }
-                Some(error) => report.errors.push(Unread::new(name, &error.context(name.clone()))),
-                None => {}
+                Some(_) => _ = artifacts.insert(name.clone()),
+                None => report.errors.push(Unread::new(name, &error.context(name.clone()))),
             }
         }
-        let mut report = report.summed_up(identity, self.shard.map(|shard| (shard.number, shard.count)), skipped);
-        let delivered = deliver(&mut report)?;
-        // With errors, the next run is likely a retry, and need only do those again.
-        if report.errors.is_empty() {
-            journal.discard();
-        }
-        Ok(delivered)
+        report.skipped.sort();
+        report.skipped.dedup();
+        Ok((report.summed_up(identity, self.shard.map(|shard| (shard.number, shard.count)), artifacts), journal))
     }
 
     fn identity(&self) -> String {
@@ -111,7 +117,7 @@ impl Scan<'_> {
     }
 
     /// What was judged, and what went wrong. There may be both.
-    fn judge(&self, name: &str, journal: &Journal) -> (Vec<ImageReport>, Option<anyhow::Error>) {
+    fn judge(&self, name: &str, journal: &Journal) -> (Judged, Option<anyhow::Error>) {
         let (linter, mut report) = (self.linter, Report::empty());
         let mut judge = || {
             let location = if name.starts_with(['/', '.']) { Location::source(name) } else { Location::spelled(name) }?;
@@ -123,17 +129,17 @@ impl Scan<'_> {
                     .open_with(location.clone(), &linter.platform, &linter.settings)
                     .map(|source| (source.digest(), Some(source)))?,
             };
-            if let Some(images) = journal.result(name, &digest) {
-                return Ok(images);
+            if let Some(judged) = journal.result(name, &digest) {
+                return Ok(judged);
             }
             let source = source.map_or_else(|| linter.open_with(location, &linter.platform, &linter.settings), Ok)?;
             // A waiver that matches nothing in one shard may match in another, so none is reported as stale.
             report.add(linter, name, &source, self.publish, &mut BTreeSet::new())?;
-            journal.record(name, &source.digest(), &report.images)
+            journal.record(name, &source.digest(), Judged::of(&report))
         };
         match judge() {
-            Ok(images) => (images, None),
-            Err(error) => (report.images, Some(error)),
+            Ok(judged) => (judged, None),
+            Err(error) => (Judged::of(&report), Some(error)),
         }
     }
 }

@@ -7,10 +7,11 @@ use std::str::FromStr;
 use anyhow::{Context, Error, Result, ensure};
 use globset::{Glob, GlobMatcher};
 
+use crate::base::doubt::Unjudged;
 use crate::base::parallel;
 use crate::base::toml_file::read_text;
 use crate::image::{Location, Reference};
-use crate::registry::{Repository, Settings};
+use crate::registry::{Listing, Repository, Settings};
 use crate::report::Unread;
 
 const LISTING_THREADS: usize = 8;
@@ -91,46 +92,67 @@ impl Selector {
     }
 }
 
-/// The images' names in order, each once, and the lists that could not be read.
-pub fn expand(selectors: &BTreeSet<Selector>, settings: &Settings) -> (Vec<String>, Vec<Unread>) {
-    let (mut names, mut errors, mut repositories) = (BTreeSet::new(), Vec::new(), Vec::new());
-    let mut failed = |name: &str, error: Error| errors.push(Unread::new(name, &error.context(name.to_owned())));
+/// What the selectors come to.
+#[derive(Default)]
+pub struct Expansion {
+    /// In order, and each once.
+    pub names: Vec<String>,
+    /// The lists that could not be read.
+    pub errors: Vec<Unread>,
+    /// The lists that may not be whole.
+    pub skipped: Vec<Unjudged>,
+}
+
+pub fn expand(selectors: &BTreeSet<Selector>, settings: &Settings) -> Expansion {
+    let mut all = Expansion::default();
+    let mut repositories = Vec::new();
     for selector in selectors {
         match selector {
-            Selector::One(name) => _ = names.insert(name.clone()),
+            Selector::One(name) => all.names.push(name.clone()),
             Selector::Many { host, repositories: one, tags } if !one.contains(WILDCARDS) => {
                 repositories.push((format!("{host}/{one}"), tags, true))
             }
             Selector::Many { host, repositories: pattern, tags } => {
-                match Repository::catalog(host, settings)
-                    .context("cannot list its repositories")
-                    .and_then(|all| matching(all.names, pattern))
-                {
-                    Ok(found) => repositories.extend(found.iter().map(|name| (format!("{host}/{name}"), tags, false))),
-                    Err(error) => failed(host, error),
-                }
+                let catalog = Repository::catalog(host, settings).context("cannot list its repositories");
+                let found = all.matching(catalog, pattern, host, "the catalog");
+                repositories.extend(found.iter().map(|name| (format!("{host}/{name}"), tags, false)));
             }
         }
     }
-    let list = |(name, pattern, was_named): &(String, &String, bool)| {
+    let list = |(name, _, was_named): &(String, &String, bool)| {
         let tags = Repository::for_pull(&name.parse()?, settings)?.tags().context("cannot list its tags")?;
         // A catalog keeps repositories whose last image is gone.
         ensure!(tags.is_some() || !was_named, "there is no such repository\n  help: check its name");
-        matching(tags.map(|it| it.names).unwrap_or_default(), pattern)
+        Ok(tags.unwrap_or_default())
     };
-    for ((name, ..), tags) in repositories.iter().zip(parallel::map(&repositories, LISTING_THREADS, list)) {
-        match tags {
-            Ok(tags) => names.extend(
-                tags.iter().filter(|tag| !Reference::is_attachment_tag(tag)).map(|tag| format!("{name}:{tag}")),
-            ),
-            Err(error) => failed(name, error),
+    for ((name, pattern, was_named), tags) in
+        repositories.iter().zip(parallel::map(&repositories, LISTING_THREADS, list))
+    {
+        let was_listed = tags.is_ok();
+        let mut tags = all.matching(tags, pattern, name, "the tags");
+        tags.retain(|tag| !Reference::is_attachment_tag(tag));
+        if tags.is_empty() && *was_named && was_listed {
+            settings.progress.warn(&format!("no tag of {name} matches {pattern}"));
         }
+        all.names.extend(tags.iter().map(|tag| format!("{name}:{tag}")));
     }
-    (names.into_iter().collect(), errors)
+    all.names.sort();
+    all.names.dedup();
+    all
 }
 
-fn matching(mut names: Vec<String>, pattern: &str) -> Result<Vec<String>> {
-    let matcher = matcher(pattern)?;
-    names.retain(|name| matcher.is_match(name));
-    Ok(names)
+impl Expansion {
+    /// `what` says which list of `owner` it is.
+    fn matching(&mut self, listing: Result<Listing>, pattern: &str, owner: &str, what: &str) -> Vec<String> {
+        match listing.and_then(|listing| Ok((listing, matcher(pattern)?))) {
+            Ok((Listing { names, doubt }, matcher)) => {
+                self.skipped.extend(doubt.map(|doubt| doubt.about(format!("the rest of {what} of {owner}"))));
+                names.into_iter().filter(|name| matcher.is_match(name)).collect()
+            }
+            Err(error) => {
+                self.errors.push(Unread::new(owner, &error.context(owner.to_owned())));
+                Vec::new()
+            }
+        }
+    }
 }

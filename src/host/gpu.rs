@@ -87,6 +87,8 @@ impl Gpu {
                 model,
             }
         };
-        addresses.into_iter().take(GPU_LIMIT).enumerate().map(gpu).collect()
+        let mut addresses = Vec::from_iter(addresses);
+        probe.limit(&mut addresses, GPU_LIMIT, "GPUs");
+        addresses.into_iter().enumerate().map(gpu).collect()
     }
 }

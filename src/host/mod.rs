@@ -22,6 +22,7 @@ pub use probe::Probe;
 pub use topology::Distance;
 pub use traits::Usual;
 
+use crate::base::doubt::{Doubt, Unjudged};
 use crate::base::pattern::Glob;
 use crate::base::toml_file::built_in;
 use crate::base::version::Version;
@@ -38,9 +39,17 @@ pub struct Data {
     pub dma_buf: DmaBuf,
     persistence_sockets: Vec<String>,
     pub least_locked_bytes: u64,
+    nvswitch_bridge: NvswitchBridge,
     providers: BTreeMap<String, String>,
     pub efa_devices: BTreeMap<String, usize>,
     gpus: BTreeMap<String, GpuIds>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct NvswitchBridge {
+    gpus: Vec<String>,
+    mark: String,
 }
 
 #[derive(Deserialize)]
@@ -86,6 +95,8 @@ pub struct Node {
     pub iommu_by_command_line: Known<bool>,
     /// In bytes. `None` is no limit.
     pub locked_memory: Known<Option<u64>>,
+    /// The limits that it is over.
+    excesses: Vec<String>,
 }
 
 impl Node {
@@ -129,7 +140,13 @@ impl Node {
                     text.lines().find_map(|line| line.strip_prefix("Max locked memory"))?.split_whitespace().next()?;
                 if soft == "unlimited" { Some(None) } else { soft.parse().ok().map(Some) }
             }),
+            excesses: probe.excesses(),
         }
+    }
+
+    /// What lies past a limit, and so was not judged.
+    pub fn skipped(&self) -> impl Iterator<Item = Unjudged> {
+        self.excesses.iter().map(|excess| Doubt::new(excess).about(format!("a part of the node {}", self.name)))
     }
 
     pub fn efa_devices(&self) -> impl Iterator<Item = &Device> {

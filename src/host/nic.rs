@@ -16,6 +16,8 @@ pub struct Nic {
     pub provider: Option<&'static str>,
     pub firmware: Option<String>,
     pub ports: Vec<Port>,
+    /// Only root may read the product data that tells. A card that is known to be one is left out of a node's NICs.
+    pub(super) is_nvswitch_bridge: Known<bool>,
 }
 
 pub struct Port {
@@ -36,13 +38,20 @@ impl Nic {
             Ok(names) => (names, None),
             Err(gap) => (Vec::new(), (!gap.is_absent).then(|| gap.to_string())),
         };
-        let over =
-            (names.len() > NIC_LIMIT).then(|| format!("there are more than the limit of {NIC_LIMIT} RDMA devices"));
         // So that mlx5_2 comes before mlx5_10.
         names.sort_by_key(|name| {
             (name.trim_end_matches(|c: char| c.is_ascii_digit()).to_owned(), name.len(), name.clone())
         });
-        (names.into_iter().take(NIC_LIMIT).map(|name| Self::read(probe, bus, name)).collect(), gap.or(over))
+        let over = probe.limit(&mut names, NIC_LIMIT, "RDMA devices");
+        let mut nics: Vec<Self> = names.into_iter().map(|name| Self::read(probe, bus, name)).collect();
+        let bridges = nics.iter().filter(|nic| nic.is_nvswitch_bridge == Ok(true));
+        let bridges: Vec<String> = bridges.filter_map(Self::card).map(str::to_owned).collect();
+        nics.retain(|nic| bridges.iter().all(|card| nic.card() != Some(card)));
+        (nics, gap.or(over))
+    }
+
+    fn card(&self) -> Option<&str> {
+        self.address.as_deref()?.split('.').next()
     }
 
     fn read(probe: &Probe, bus: &Bus, name: String) -> Self {
@@ -67,12 +76,21 @@ impl Nic {
                 link_layer: probe.text(&file("link_layer")).unwrap_or_default(),
             }
         };
-        let numbers = probe.list(&file("ports")).unwrap_or_else(|_| vec!["1".into()]);
+        let mut numbers = probe.list(&file("ports")).unwrap_or_else(|_| vec!["1".into()]);
+        probe.limit(&mut numbers, PORT_LIMIT, "ports on an RDMA device");
+        let ports: Vec<Port> = numbers.iter().filter_map(|number| number.parse().ok()).map(port).collect();
+        let has_infiniband = ports.iter().any(|port| port.link_layer == "InfiniBand");
+        let is_nvswitch_bridge = match has_infiniband.then(|| probe.bytes(&file("device/vpd"))) {
+            Some(Ok(data)) => Ok(memchr::memmem::find(&data, DATA.nvswitch_bridge.mark.as_bytes()).is_some()),
+            Some(Err(gap)) if !gap.is_absent => Err(gap.to_string()),
+            _ => Ok(false),
+        };
         Self {
             model: device.map(|device| format!("{}:{}", device.vendor, device.id)).unwrap_or_default(),
             provider: device.and_then(|device| DATA.providers.get(&device.vendor)).map(String::as_str),
             firmware: probe.text(&file("fw_ver")).ok(),
-            ports: numbers.iter().filter_map(|number| number.parse().ok()).take(PORT_LIMIT).map(port).collect(),
+            ports,
+            is_nvswitch_bridge,
             address,
             name,
         }

@@ -57,7 +57,8 @@ impl Nvml {
                     .collect(),
             })
         };
-        let gpus: Vec<_> = (0..nvml.device_count().unwrap_or(0)).map(gpu).collect();
+        let gpus: Vec<_> =
+            nvml.device_count().map_or_else(|error| vec![Err(error)], |count| (0..count).map(gpu).collect());
         let failure =
             gpus.iter().find_map(|gpu| gpu.as_ref().err()).map(|error| format!("NVML cannot reach a GPU: {error}"));
         Self { failure, driver: nvml.sys_driver_version().ok(), gpus: gpus.into_iter().flatten().collect() }

@@ -81,14 +81,12 @@ pub fn is_address(name: &str) -> bool {
 impl Bus {
     pub fn read(probe: &Probe) -> Self {
         let mut bus = Self::default();
-        let names = probe.list(DEVICES).unwrap_or_else(|gap| {
+        let mut names = probe.list(DEVICES).unwrap_or_else(|gap| {
             bus.gap = Some(gap.to_string());
             Vec::new()
         });
-        if names.len() > DEVICE_LIMIT {
-            bus.gap = Some(format!("there are more than the limit of {DEVICE_LIMIT} PCI devices"));
-        }
-        for address in names.iter().filter(|name| is_address(name)).take(DEVICE_LIMIT) {
+        bus.gap = probe.limit(&mut names, DEVICE_LIMIT, "PCI devices").or(bus.gap);
+        for address in names.iter().filter(|name| is_address(name)) {
             let number = |name: &str| {
                 let hex = |text: &str| {
                     text.strip_prefix("0x")
@@ -103,13 +101,15 @@ impl Bus {
             bus.gap = bus.gap.take().or(vendor.as_ref().and(class.as_ref()).err().filter(|_| may_be_gpu).cloned());
             let real = probe.real(&format!("{DEVICES}/{address}")).unwrap_or_default();
             let parts = || real.split('/').take_while(|part| part != address);
+            let mut above = parts().filter(|part| is_address(part)).map(str::to_owned).collect();
+            probe.limit(&mut above, DEPTH_LIMIT, "bridges above a device");
             let device = Device {
                 address: address.clone(),
                 vendor: vendor.unwrap_or_default(),
                 id: number("device").unwrap_or_default(),
                 class: class.unwrap_or_default(),
                 host_bridge: parts().find(|part| part.starts_with("pci") && part.contains(':')).map(str::to_owned),
-                above: parts().filter(|part| is_address(part)).take(DEPTH_LIMIT).map(str::to_owned).collect(),
+                above,
                 details: None,
             };
             bus.devices.insert(address.clone(), device);

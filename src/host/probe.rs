@@ -1,7 +1,7 @@
 //! Reading a node's files, from this machine, a folder or a capture. All that is read is kept, and that is a capture.
 
 use std::cell::RefCell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -17,8 +17,9 @@ use crate::rootfs::{Files, Folder, Kind, Miss, Unread};
 
 const FORMAT: &str = "imglint-host-capture";
 const SCHEMA: u32 = 1;
-/// `/proc/cpuinfo` repeats itself for each core.
-const KEPT_BYTES: usize = 16 << 10;
+/// This file repeats itself for each core, so only its start is kept.
+const PROCESSORS: (&str, usize) = ("/proc/cpuinfo", 16 << 10);
+const FILE_LIMIT: usize = 1 << 20;
 const CAPTURE_LIMIT: u64 = 64 << 20;
 
 /// Later versions only add fields and paths. A path that a capture lacks is unknown, and not absent.
@@ -55,6 +56,7 @@ pub struct Probe {
     /// `None` for a capture.
     files: Option<Files>,
     seen: RefCell<Capture>,
+    excesses: RefCell<BTreeSet<String>>,
 }
 
 impl Probe {
@@ -66,8 +68,11 @@ impl Probe {
 
     pub fn of_folder(root: &Path) -> Self {
         let capture = Capture { format: FORMAT.into(), schema: SCHEMA, ..Capture::default() };
-        let probe =
-            Self { files: Some(Files::new(Arc::new(Folder::new(root.to_owned())))), seen: RefCell::new(capture) };
+        let probe = Self {
+            files: Some(Files::new(Arc::new(Folder::new(root.to_owned())))),
+            seen: RefCell::new(capture),
+            excesses: RefCell::default(),
+        };
         let name = probe.text("/proc/sys/kernel/hostname").ok().filter(|name| !name.is_empty());
         probe.seen.borrow_mut().name = name.unwrap_or_else(|| root.display().to_string());
         probe
@@ -96,6 +101,7 @@ impl Probe {
         Ok(Self {
             files: None,
             seen: RefCell::new(serde_json::from_value(json).with_context(|| format!("{shown} is damaged"))?),
+            excesses: RefCell::default(),
         })
     }
 
@@ -107,6 +113,18 @@ impl Probe {
         self.seen.borrow().name.clone()
     }
 
+    /// Cuts a list down to `limit`. If that loses any of them, it notes so, and returns the words for it.
+    pub(super) fn limit<T>(&self, items: &mut Vec<T>, limit: usize, what: &str) -> Option<String> {
+        let excess = (items.len() > limit).then(|| format!("there are more than the limit of {limit} {what}"))?;
+        items.truncate(limit);
+        self.excesses.borrow_mut().insert(excess.clone());
+        Some(excess)
+    }
+
+    pub(super) fn excesses(&self) -> Vec<String> {
+        self.excesses.borrow().iter().cloned().collect()
+    }
+
     pub(super) fn nvml(&self) -> Nvml {
         self.seen.borrow().nvml.clone().unwrap_or_else(|| Nvml::missing("a folder has no NVML".into()))
     }
@@ -115,7 +133,10 @@ impl Probe {
         let read = |files: &Files, real: &str| {
             let node = files.tree.stat(real).filter(|node| node.kind == Kind::File);
             let bytes = node.ok_or_else(|| Unread(format!("{path} is no file"))).and_then(|_| files.tree.read(real))?;
-            let bytes = &bytes[..bytes.len().min(KEPT_BYTES)];
+            let bytes = if path == PROCESSORS.0 { &bytes[..bytes.len().min(PROCESSORS.1)] } else { &bytes };
+            if bytes.len() > FILE_LIMIT {
+                return Err(Unread(format!("{path} is over the limit of {} MiB", FILE_LIMIT >> 20)));
+            }
             let text = str::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
             Ok(text
                 .map_or_else(|| Reading::Base64(BASE64_STANDARD.encode(bytes)), |text| Reading::Text(text.to_owned())))

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use anyhow::{Result, ensure};
 use serde::Serialize;
 
-use super::{Nic, Node};
+use super::{DATA, Nic, Node};
 use crate::base::path;
 use crate::target::{Fabric, Targets};
 
@@ -42,6 +42,18 @@ impl Node {
     /// NCCL prefers a plugin's NICs, and then InfiniBand to RoCE.
     pub fn fabric_target(&self) -> Option<&'static str> {
         self.nics.iter().filter_map(Nic::fabric_target).chain(self.efa_devices().map(|_| "aws-efa")).min()
+    }
+
+    /// Why its target may be wrong.
+    pub fn doubts_about_target(&self) -> impl Iterator<Item = String> {
+        let may_have_bridge =
+            self.gpus.iter().any(|gpu| DATA.nvswitch_bridge.gpus.iter().any(|it| gpu.target == Some(it)));
+        let infiniband = || self.nics.iter().filter(|nic| nic.fabric_target() == Some("infiniband"));
+        let unread = infiniband().find_map(|nic| nic.is_nvswitch_bridge.clone().err());
+        let bridge = unread
+            .filter(|_| may_have_bridge && self.fabric_target() == Some("infiniband"))
+            .map(|cause| format!("its InfiniBand ports may only manage its NVSwitches, and root can tell: {cause}"));
+        bridge.into_iter().chain(self.nic_gap.clone())
     }
 
     pub fn target_file(&self, targets: &Targets) -> Result<String> {

@@ -10,7 +10,7 @@ pub use config::Config;
 pub use digest::{Digest, Hasher, Verified};
 pub use manifest::{DOCUMENT_LIMIT, Document, MANIFEST_TYPES, NoImage, read_document};
 pub use platform::{Platform, PlatformChoice};
-pub use reference::{Location, Reference};
+pub use reference::{Engine, Location, Reference};
 
 use anyhow::{Result, ensure};
 

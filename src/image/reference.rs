@@ -32,9 +32,21 @@ pub enum Location {
         file: PathBuf,
         name: Option<String>,
     },
-    Daemon(String),
+    Daemon {
+        engine: Engine,
+        name: String,
+    },
+    /// skopeo's `dir:`.
+    Dir(PathBuf),
     /// A path that exists, to be recognised by its content.
     Path(PathBuf),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Engine {
+    Either,
+    Docker,
+    Podman,
 }
 
 impl Location {
@@ -60,8 +72,9 @@ impl Location {
             Self::Layout { folder: path, .. }
             | Self::OciArchive { file: path, .. }
             | Self::DockerArchive { file: path, .. }
+            | Self::Dir(path)
             | Self::Path(path) => Some(path),
-            Self::Registry(_) | Self::Daemon(_) => None,
+            Self::Registry(_) | Self::Daemon { .. } => None,
         }
     }
 
@@ -73,25 +86,35 @@ impl Location {
             ensure!(!path.is_empty(), "a path must follow the colon");
             Ok((path.into(), Some(name.to_owned()).filter(|name| !name.is_empty())))
         };
+        let in_engine = |engine: Engine, name: &str| {
+            ensure!(name.starts_with(|c: char| c.is_ascii_alphanumeric()), "{name:?} is not an image name");
+            Ok(Self::Daemon { engine, name: name.to_owned() })
+        };
         Ok(match text.split_once(':') {
             Some(("oci", rest)) => split(rest).map(|(folder, name)| Self::Layout { folder, name })?,
             Some(("oci-archive", rest)) => split(rest).map(|(file, name)| Self::OciArchive { file, name })?,
             Some(("docker-archive", rest)) => split(rest).map(|(file, name)| Self::DockerArchive { file, name })?,
-            Some(("docker-daemon", name)) => {
-                ensure!(name.starts_with(|c: char| c.is_ascii_alphanumeric()), "{name:?} is not an image name");
-                Self::Daemon(name.to_owned())
-            }
+            Some(("dir", "")) => bail!("a path must follow the colon"),
+            Some(("dir", folder)) => Self::Dir(folder.into()),
+            Some(("docker-daemon", name)) => in_engine(Engine::Either, name)?,
+            Some(("containers-storage", name)) => in_engine(Engine::Podman, name)?,
+            Some(("dockerd", rest)) if rest.starts_with("//") => in_engine(Engine::Docker, &rest[2..])?,
+            Some(("podman", rest)) if rest.starts_with("//") => in_engine(Engine::Podman, &rest[2..])?,
             Some(("http" | "https", _)) => bail!("an image reference has no scheme\n  help: write HOST/PATH:TAG"),
             _ => Self::Registry(without_enroot_marks(text.strip_prefix("docker://").unwrap_or(text)).parse()?),
         })
     }
 }
 
-/// enroot and pyxis write `[USER@]HOST#PATH:TAG`, and may give a digest in the tag's place.
+/// enroot and pyxis write `[USER@]HOST#PATH:TAG` or `USER@HOST/PATH:TAG`, and may give a digest in the tag's place.
 fn without_enroot_marks(text: &str) -> String {
-    let Some((host, path)) = text.split_once('#') else { return text.to_owned() };
-    let (host, path) = (host.rsplit('@').next().unwrap_or(host), path.replace(":sha256:", "@sha256:"));
-    if host.is_empty() { path } else { format!("{host}/{path}") }
+    let digest_at = ["@sha256:", "@sha512:"].iter().find_map(|start| text.find(start));
+    let (name, digest) = text.split_at(digest_at.unwrap_or(text.len()));
+    // With no path after it, an @ starts a malformed digest, which must not pass for a name.
+    let user = name.rsplit_once('@').filter(|(_, rest)| rest.contains(['/', '#']));
+    let name = user.map_or(name, |(_, rest)| rest);
+    let name = name.trim_start_matches('#').replacen('#', "/", 1).replace(":sha256:", "@sha256:");
+    name + digest
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

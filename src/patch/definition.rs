@@ -18,7 +18,10 @@ pub fn definition(source: &Source, plan: &Plan) -> Result<String> {
         Location::Registry(reference) => {
             ("docker", Reference { tag: None, digest: Some(source.digest()), ..reference.clone() }.to_string())
         }
-        Location::Daemon(name) => ("docker-daemon", name.clone()),
+        Location::Daemon { name, .. } => ("docker-daemon", name.clone()),
+        Location::Dir(_) => {
+            bail!("Apptainer cannot read a dir: folder\n  help: write the image with --output, and build from that")
+        }
         Location::Layout { name: Some(_), .. } | Location::OciArchive { name: Some(_), .. } => {
             bail!(
                 "Apptainer cannot choose an image of a layout by its tag\n  help: write the image with --output, and build from that"

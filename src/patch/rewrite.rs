@@ -15,6 +15,8 @@ use crate::source::{BlobReader, Store};
 
 /// Docker's classic store refuses an image with more.
 const LAYER_LIMIT: usize = 125;
+/// How the history's entry for a fix starts.
+pub const HISTORY_MARK: &str = "imglint fix:";
 const NESTING_LIMIT: usize = 4;
 const ZSTD_LAYER: &str = "application/vnd.oci.image.layer.v1.tar+zstd";
 const DOCKER_TO_OCI: [(&str, &str); 6] = [
@@ -288,7 +290,7 @@ fn patched_config(image: &Image, plan: &Plan) -> Result<Value> {
     (described..image.layers.len()).for_each(|_| push(&mut config["history"], json!({})));
     let mut rules: Vec<&str> = plan.steps.iter().map(|step| step.rule.as_str()).collect();
     rules.dedup();
-    let mut entry = json!({ "created_by": format!("imglint fix: {}", rules.join(", ")) });
+    let mut entry = json!({ "created_by": format!("{HISTORY_MARK} {}", rules.join(", ")) });
     // The base's own time keeps the result reproducible. Podman's history needs one.
     if let Some(created) = config.get("created").filter(|created| created.is_string()) {
         entry["created"] = created.clone();

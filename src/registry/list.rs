@@ -22,6 +22,7 @@ const PAGE_LIMIT: usize = 100_000;
 const ROUND_LENGTH: usize = 50;
 const CATALOG: &str = "_catalog";
 
+#[derive(Default)]
 pub struct Listing {
     pub names: Vec<String>,
     /// Why there may be more.

@@ -31,6 +31,7 @@ use serde::Deserialize;
 pub use connect::Settings;
 pub use credentials::{Credentials, Keyring};
 pub use lanes::Lanes;
+pub use list::Listing;
 pub use pace::{Pace, STRIDE};
 pub use pool::Pool;
 pub use referrers::Attachment;

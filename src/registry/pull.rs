@@ -40,7 +40,10 @@ impl Repository {
     /// Whether the registry itself has the tag.
     pub fn has_tag(&self, tag: &str) -> Result<bool> {
         let response = self.origin.send(&Method::HEAD, &format!("manifests/{tag}"), &accepting_manifests)?;
-        Ok(response.status() != StatusCode::NOT_FOUND && self.origin.successful(response).map(|_| true)?)
+        // Some registries deny what they do not have. If the login is at fault, the push will say so.
+        let is_absent =
+            [StatusCode::NOT_FOUND, StatusCode::UNAUTHORIZED, StatusCode::FORBIDDEN].contains(&response.status());
+        Ok(!is_absent && self.origin.successful(response).map(|_| true)?)
     }
 
     /// The stored bytes, unverified.

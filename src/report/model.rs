@@ -258,6 +258,7 @@ impl Report {
         used_waivers: &mut BTreeSet<usize>,
     ) -> Result<()> {
         ensure!(!publish || source.store.repository().is_some(), "--publish needs an image in a registry");
+        self.skipped.extend(source.skipped(name));
         for image in &source.images {
             let judge = |subject: &Subject| {
                 let mut used = BTreeSet::new();

@@ -1,83 +1,115 @@
-//! `docker-daemon:` images, streamed from `docker save` or `podman save`. Contexts, rootless sockets and ssh come free.
+//! Images of a container engine, streamed from `docker save` or `podman save`. Contexts, rootless sockets and ssh come free.
 
-use std::fs::File;
-use std::io::{self, Read, Seek};
-use std::process::{Child, Command, Stdio};
+use std::io::{self, Read};
+use std::process::{Command, Stdio};
+use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, ensure};
 
 use super::archive::Archive;
 use super::{BlobReader, Request};
+use crate::base::child::{Child, is_on_path};
 use crate::base::text::{printable, shortened};
+use crate::image::Engine;
+use crate::registry::Settings;
+
+/// How many idle timeouts an engine may stay silent. Docker copies a whole image before it sends the first byte.
+const PATIENCE: u32 = 15;
 
 #[derive(Debug, thiserror::Error)]
-#[error(
-    "`{engine} save` failed: {said}\n  help: check that the daemon runs and that `{engine} images` lists the image"
-)]
+#[error("`{engine} {verb}` failed: {said}\n  help: {help}")]
 pub struct Failed {
     engine: &'static str,
+    verb: &'static str,
     said: String,
+    help: String,
 }
 
-/// The engines on `PATH`, Docker first.
-pub fn engines() -> Result<Vec<&'static str>> {
-    let folders = std::env::var_os("PATH").unwrap_or_default();
-    let found: Vec<_> = ["docker", "podman"]
-        .into_iter()
-        .filter(|engine| std::env::split_paths(&folders).any(|folder| folder.join(engine).is_file()))
-        .collect();
-    if found.is_empty() {
-        bail!("neither docker nor podman is on PATH\n  help: use a registry reference, or docker-archive:FILE");
-    }
+/// The programs on `PATH` that may stand for `engine`, Docker first.
+pub fn engines(engine: Engine) -> Result<Vec<&'static str>> {
+    let (programs, lack): (&[&str], _) = match engine {
+        Engine::Either => (&["docker", "podman"], "neither docker nor podman is"),
+        Engine::Docker => (&["docker"], "docker is not"),
+        Engine::Podman => (&["podman"], "podman is not"),
+    };
+    let found: Vec<_> = programs.iter().copied().filter(|program| is_on_path(program)).collect();
+    ensure!(!found.is_empty(), "{lack} on PATH\n  help: use a registry reference, or docker-archive:FILE");
     Ok(found)
 }
 
-pub fn save(name: &str, request: &Request) -> Result<Archive> {
-    let mut first_failure = None;
-    for engine in engines()? {
-        request.settings.progress.say(&format!("reading {name} from `{engine} save`"));
-        let name = name.to_owned();
-        match Archive::stream(move || start(engine, &name), request.passing) {
-            Ok(archive) => return Ok(archive),
-            Err(error) => first_failure = first_failure.or(Some(error)),
-        }
-    }
-    Err(first_failure.context("no engine answered")?)
-}
-
-fn start(engine: &'static str, name: &str) -> Result<BlobReader> {
-    // A file, since a full stderr pipe would stall the engine.
-    let messages = tempfile::tempfile()?;
-    let child = Command::new(engine)
-        .args(["save", name])
-        .stdin(Stdio::null())
-        .stdout(Stdio::piped())
-        .stderr(messages.try_clone()?)
-        .spawn();
-    Ok(Box::new(Saving { engine, child: child.with_context(|| format!("cannot run {engine}"))?, messages }))
-}
-
-struct Saving {
+/// One command of an engine.
+pub struct Call {
     engine: &'static str,
-    child: Child,
-    messages: File,
+    verb: &'static str,
+    pub child: Child,
 }
 
-impl Read for Saving {
+impl Call {
+    /// Its input is a pipe for `load`, and its output for any other verb.
+    pub fn start(engine: &'static str, verb: &'static str, words: &[&str], patience: Duration) -> Result<Self> {
+        let piped_if = |is_piped: bool| if is_piped { Stdio::piped() } else { Stdio::null() };
+        let mut command = Command::new(engine);
+        command.arg(verb).args(words).stdin(piped_if(verb == "load")).stdout(piped_if(verb != "load"));
+        let child = Child::start(&mut command, patience).with_context(|| format!("cannot run {engine}"))?;
+        Ok(Self { engine, verb, child })
+    }
+
+    /// For a command that moves an image.
+    pub fn patience(settings: &Settings) -> Duration {
+        settings.idle_timeout * PATIENCE
+    }
+
+    /// Waits for its end, which must be a success.
+    pub fn finish(&mut self) -> Result<(), Failed> {
+        if self.child.succeeds().map_err(|error| self.broke(&error))? {
+            return Ok(());
+        }
+        let said = printable(&shortened(&self.child.messages(), 300));
+        let listed = if self.verb == "save" {
+            format!(" and that `{} images` lists the image", self.engine)
+        } else {
+            String::new()
+        };
+        Err(Failed { engine: self.engine, verb: self.verb, said, help: format!("check that the daemon runs{listed}") })
+    }
+
+    pub fn broke(&self, error: &io::Error) -> Failed {
+        let help = "check that the daemon answers, or allow it more time with --idle-timeout".into();
+        Failed { engine: self.engine, verb: self.verb, said: error.to_string(), help }
+    }
+}
+
+impl Read for Call {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let count = self.child.stdout.as_mut().map_or(Ok(0), |output| output.read(buffer))?;
-        if count == 0 && !buffer.is_empty() && !self.child.wait()?.success() {
-            self.messages.rewind()?;
-            let said = printable(&shortened(io::read_to_string(&self.messages).unwrap_or_default().trim(), 300));
-            return Err(io::Error::other(Failed { engine: self.engine, said }));
+        let count = self.child.read(buffer).map_err(|error| io::Error::other(self.broke(&error)))?;
+        if count == 0 && !buffer.is_empty() {
+            self.finish().map_err(io::Error::other)?;
         }
         Ok(count)
     }
 }
 
-impl Drop for Saving {
-    fn drop(&mut self) {
-        let _ = self.child.kill();
-        let _ = self.child.wait();
+pub fn save(engine: Engine, name: &str, request: &Request) -> Result<Archive> {
+    let patience = Call::patience(request.settings);
+    let mut first_failure = None;
+    for engine in engines(engine)? {
+        for name in spellings(name) {
+            request.settings.progress.say(&format!("reading {name} from `{engine} save`"));
+            let start = move || Ok(Box::new(Call::start(engine, "save", &[&name], patience)?) as BlobReader);
+            match Archive::stream(start, request.passing) {
+                Ok(archive) => return Ok(archive),
+                Err(error) => first_failure = first_failure.or(Some(error)),
+            }
+        }
     }
+    Err(first_failure.context("no engine answered")?)
+}
+
+/// Without a tag Docker would save every tag, where `docker run` takes `latest`. Hex digits may also be an image's ID.
+fn spellings(name: &str) -> Vec<String> {
+    let has_tag = name.rsplit('/').next().is_some_and(|last| last.contains([':', '@']));
+    let is_hex = name.bytes().all(|byte| byte.is_ascii_hexdigit());
+    let is_whole_id = is_hex && name.len() == 64;
+    let latest = (!has_tag && !is_whole_id).then(|| format!("{name}:latest"));
+    latest.into_iter().chain((has_tag || is_hex).then(|| name.to_owned())).collect()
 }

@@ -10,11 +10,17 @@ use crate::image::{Blob, Document};
 pub const INDEX: &str = "index.json";
 pub const NAME_ANNOTATION: &str = ORG_OPENCONTAINERS_IMAGE_REF_NAME;
 
-pub fn choose(store: &dyn Store, name: Option<&str>, request: &Request) -> Result<Chosen> {
+/// `index.json`, and what it lists.
+pub fn entries(store: &dyn Store) -> Result<(Vec<u8>, Vec<ImageIndexEntry>)> {
     let raw = read_member(store, INDEX)?;
-    let Document::Index(mut entries) = Document::parse(&raw).context("cannot read index.json")? else {
+    let Document::Index(entries) = Document::parse(&raw).context("cannot read index.json")? else {
         bail!("index.json lists no manifests")
     };
+    Ok((raw, entries))
+}
+
+pub fn choose(store: &dyn Store, name: Option<&str>, request: &Request) -> Result<Chosen> {
+    let (raw, mut entries) = entries(store)?;
     if name.is_none() && entries.iter().any(select::may_be_image) {
         entries.retain(select::may_be_image);
     }
@@ -36,7 +42,7 @@ pub fn choose(store: &dyn Store, name: Option<&str>, request: &Request) -> Resul
     })
 }
 
-fn names(entry: &ImageIndexEntry) -> Vec<String> {
+pub fn names(entry: &ImageIndexEntry) -> Vec<String> {
     ["io.containerd.image.name", NAME_ANNOTATION]
         .iter()
         .filter_map(|key| entry.annotations.as_ref()?.get(*key).cloned())

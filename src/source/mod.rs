@@ -1,6 +1,7 @@
 //! Each input form, opened to the same thing: its images, and a reader for each blob.
 
 mod archive;
+mod contents;
 mod daemon;
 mod docker_archive;
 mod folder;
@@ -10,6 +11,7 @@ mod remote;
 mod root;
 mod select;
 mod sif;
+mod skopeo_dir;
 mod squashfs;
 
 use std::io::Read;
@@ -18,7 +20,8 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
 
-pub use daemon::engines;
+pub use contents::{Held, held_at, held_under_tag, may_be_image};
+pub use daemon::{Call, engines};
 pub use layout::NAME_ANNOTATION;
 pub use process::Process;
 pub use root::Root;
@@ -26,6 +29,7 @@ pub use root::Root;
 pub use sif::root_partition;
 pub use squashfs::Squashfs;
 
+use crate::base::doubt::{Doubt, Unjudged};
 use crate::image::{Blob, Digest, Image, Location, Platform, PlatformChoice, read_document};
 use crate::registry::{Repository, Settings};
 use archive::Archive;
@@ -80,6 +84,10 @@ pub struct Source {
     pub location: Location,
     /// One for each chosen platform.
     pub images: Vec<Image>,
+    /// The platforms that were asked for and cannot be judged, each with the reason.
+    left_out: Vec<(String, Doubt)>,
+    /// How many platforms it holds, chosen or not.
+    pub platform_count: usize,
     /// The multi-platform index above them.
     pub raw_index: Option<Vec<u8>>,
     /// The name that a layout or archive records for the image.
@@ -90,8 +98,11 @@ pub struct Source {
 }
 
 /// What a form's own metadata gives.
+#[derive(Default)]
 struct Chosen {
     images: Vec<Image>,
+    left_out: Vec<(String, Doubt)>,
+    platform_count: usize,
     raw_index: Option<Vec<u8>>,
     recorded_name: Option<String>,
 }
@@ -103,43 +114,47 @@ impl Source {
         self.raw_index.as_deref().map(Digest::of).or_else(of_image).unwrap_or_else(|| Digest::of(&[]))
     }
 
+    /// The platforms that are passed over. `name` is the image as the user named it.
+    pub fn skipped(&self, name: &str) -> impl Iterator<Item = Unjudged> {
+        self.left_out.iter().map(move |(platform, doubt)| doubt.clone().about(format!("{name} for {platform}")))
+    }
+
     pub fn open(location: Location, request: &Request) -> Result<Self> {
-        if let Location::Path(path) = &location
-            && let Some(root) = Root::at(path)?
-        {
-            let store = Arc::new(Folder(path.clone()));
-            return Ok(Self {
-                location,
-                images: Vec::new(),
-                raw_index: None,
-                recorded_name: None,
-                store,
-                root: Some(root),
-            });
-        }
+        let location = match location {
+            Location::Path(path) if skopeo_dir::is_at(&path) => Location::Dir(path),
+            other => other,
+        };
+        let mut root = None;
+        let open = |path: &Path| open_path(path, request.passing);
         let (store, chosen) = match &location {
             Location::Registry(reference) => remote::open(reference, request)?,
             Location::Layout { folder: path, name } | Location::OciArchive { file: path, name } => {
-                local(open_path(path, request)?, name.as_deref(), false, request)?
+                local(open(path)?, name.as_deref(), false, request)?
             }
-            Location::DockerArchive { file, name } => local(open_path(file, request)?, name.as_deref(), true, request)?,
-            Location::Path(path) => local(open_path(path, request)?, None, path.is_file(), request)?,
-            Location::Daemon(name) => local(Arc::new(daemon::save(name, request)?), None, true, request)?,
+            Location::DockerArchive { file, name } => local(open(file)?, name.as_deref(), true, request)?,
+            Location::Daemon { engine, name } => {
+                local(Arc::new(daemon::save(*engine, name, request)?), None, true, request)?
+            }
+            Location::Dir(folder) => skopeo_dir::open(folder, request)?,
+            Location::Path(path) => {
+                root = Root::at(path)?;
+                match root {
+                    Some(_) => (Arc::new(Folder(path.clone())) as _, Chosen::default()),
+                    None => local(open(path)?, None, path.is_file(), request)?,
+                }
+            }
         };
-        Ok(Self {
-            location,
-            images: chosen.images,
-            raw_index: chosen.raw_index,
-            recorded_name: chosen.recorded_name,
-            store,
-            root: None,
-        })
+        let Chosen { images, left_out, platform_count, raw_index, recorded_name } = chosen;
+        if store.repository().is_none() {
+            images.iter().flat_map(|image| &image.layers).try_for_each(|layer| ensure_held(&*store, &layer.blob))?;
+        }
+        Ok(Self { location, images, left_out, platform_count, raw_index, recorded_name, store, root })
     }
 }
 
-fn open_path(path: &Path, request: &Request) -> Result<Arc<dyn Store>> {
+fn open_path(path: &Path, passing: Passing) -> Result<Arc<dyn Store>> {
     ensure!(path.exists(), "{} does not exist\n  help: check the path", path.display());
-    Ok(if path.is_dir() { Arc::new(Folder(path.to_owned())) } else { Arc::new(Archive::open(path, request.passing)?) })
+    Ok(if path.is_dir() { Arc::new(Folder(path.to_owned())) } else { Arc::new(Archive::open(path, passing)?) })
 }
 
 /// Docker 25 and later write both forms into one archive, and their `index.json` may list what is not there.
@@ -158,17 +173,18 @@ fn local(
              help: make one with `docker save` (not `docker export`) or `skopeo copy`"
             ),
         };
-    for blob in chosen.images.iter().flat_map(|image| &image.layers).map(|layer| &layer.blob) {
-        let help = "help: save or copy the image again";
-        match store.member_size(&blob.member) {
-            None => bail!("layer {} is missing\n  {help}", blob.digest),
-            Some(size) if size < blob.size => {
-                bail!("layer {} is cut short: {size} of {} bytes\n  {help}", blob.digest, blob.size)
-            }
-            Some(_) => {}
-        }
-    }
     Ok((store, chosen))
+}
+
+fn ensure_held(store: &dyn Store, layer: &Blob) -> Result<()> {
+    let help = "help: save or copy the image again";
+    match store.member_size(&layer.member) {
+        None => bail!("layer {} is missing\n  {help}", layer.digest),
+        Some(size) if size < layer.size => {
+            bail!("layer {} is cut short: {size} of {} bytes\n  {help}", layer.digest, layer.size)
+        }
+        Some(_) => Ok(()),
+    }
 }
 
 /// A small file of a layout or archive, by name.

@@ -2,19 +2,18 @@
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
 use super::{BlobReader, Chosen, Request, Store, select};
 use crate::image::{Blob, Reference};
 use crate::registry::Repository;
 
-struct Remote(Arc<Repository>);
+pub struct Remote(pub Arc<Repository>);
 
 pub fn open(reference: &Reference, request: &Request) -> Result<(Arc<dyn Store>, Chosen)> {
     let repository = Repository::for_pull(reference, request.settings)?;
     // The tag is resolved once. All that follows goes by digest.
     let top = repository.manifest(reference.selector())?;
-    reference.digest.iter().try_for_each(|digest| digest.verify(&top)).context("cannot read the manifest")?;
     let store = Arc::new(Remote(Arc::new(repository)));
     let chosen = select::below(&*store, top, request)?;
     Ok((store, chosen))

@@ -4,6 +4,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use oci_client::manifest::{ImageIndexEntry, OciImageManifest};
 
 use super::{Chosen, Request, Store};
+use crate::base::doubt::Doubt;
 use crate::base::text::listed;
 use crate::image::{
     Blob, Document, Image, MANIFEST_TYPES, NoImage, Platform, PlatformChoice, Reference, read_document,
@@ -13,31 +14,112 @@ const NESTING_LIMIT: usize = 4;
 const ENTRY_LIMIT: usize = 256;
 
 /// A platform's image, which is fetched only if it is chosen or its index does not name the platform.
-enum Candidate {
+pub enum Candidate {
     Listed(Blob),
     Read(Box<Image>),
 }
 
+/// What a manifest or an index has.
+#[derive(Default)]
+pub struct Offer {
+    pub candidates: Vec<(Platform, Candidate)>,
+    /// The platforms that it lists and that cannot be read, each with the reason.
+    pub unread: Vec<(String, Doubt)>,
+    pub raw_index: Option<Vec<u8>>,
+}
+
+impl Candidate {
+    pub fn read(self, store: &dyn Store) -> Result<Image> {
+        let blob = match self {
+            Self::Read(image) => return Ok(*image),
+            Self::Listed(blob) => blob,
+        };
+        let raw = manifest(store, &blob)?;
+        match Document::parse(&raw)? {
+            Document::Manifest(parsed) => image(store, raw, &parsed),
+            Document::Index(_) => bail!("{} is listed as an image, and is an index", blob.digest),
+        }
+    }
+}
+
 /// The chosen platforms' images below a manifest or an index.
 pub fn below(store: &dyn Store, top: Vec<u8>, request: &Request) -> Result<Chosen> {
-    let (mut candidates, mut budget) = (Vec::new(), ENTRY_LIMIT);
-    let raw_index = matches!(Document::parse(&top)?, Document::Index(_)).then(|| top.clone());
-    collect(store, top, 0, &mut budget, &mut candidates)?;
-    let read = |candidate| match candidate {
-        Candidate::Read(image) => Ok(*image),
-        Candidate::Listed(blob) => {
-            let raw = manifest(store, &blob)?;
-            match Document::parse(&raw)? {
-                Document::Manifest(parsed) => image(store, raw, &parsed),
-                Document::Index(_) => bail!("{} is listed as an image, and is an index", blob.digest),
+    Offer::below(store, top)?.choose(store, request)
+}
+
+pub fn not_held() -> Doubt {
+    Doubt::new("its index lists this platform, and its files are not there").help("save or copy all its platforms")
+}
+
+impl Offer {
+    pub fn below(store: &dyn Store, top: Vec<u8>) -> Result<Self> {
+        let raw_index = matches!(Document::parse(&top)?, Document::Index(_)).then(|| top.clone());
+        let mut offer = Self { raw_index, ..Self::default() };
+        offer.collect(store, top, 0, &mut { ENTRY_LIMIT })?;
+        Ok(offer)
+    }
+
+    fn collect(&mut self, store: &dyn Store, raw: Vec<u8>, depth: usize, budget: &mut usize) -> Result<()> {
+        let entries = match Document::parse(&raw)? {
+            Document::Index(entries) => entries,
+            Document::Manifest(parsed) => {
+                let image = image(store, raw, &parsed)?;
+                self.candidates.push((image.platform.clone(), Candidate::Read(Box::new(image))));
+                return Ok(());
+            }
+        };
+        ensure!(depth < NESTING_LIMIT, "its indexes nest deeper than the limit of {NESTING_LIMIT}");
+        for entry in &entries {
+            let platform = platform_of(entry);
+            let name = platform.as_ref().map_or_else(|| entry.digest.clone(), Platform::to_string);
+            if !may_be_image(entry) {
+                if !is_artifact(entry) && platform.is_some() {
+                    self.unread
+                        .push((name, Doubt::new(format!("its manifest has the unknown type {:?}", entry.media_type))));
+                }
+                continue;
+            }
+            *budget = budget
+                .checked_sub(1)
+                .with_context(|| format!("its index lists more than the limit of {ENTRY_LIMIT} images"))?;
+            let blob = Blob::described_by(&entry.digest, entry.size)?;
+            // `docker save` lists platforms that it never pulled.
+            if store.repository().is_none() && store.member_size(&blob.member).is_none() && entries.len() > 1 {
+                self.unread.push((name, not_held()));
+                continue;
+            }
+            match platform.filter(|_| !is_index(entry)) {
+                Some(platform) => self.candidates.push((platform, Candidate::Listed(blob))),
+                None => self.collect(store, manifest(store, &blob)?, depth + 1, budget)?,
             }
         }
-    };
-    Ok(Chosen {
-        images: platforms(candidates, request)?.into_iter().map(read).collect::<Result<_>>()?,
-        raw_index,
-        recorded_name: None,
-    })
+        Ok(())
+    }
+
+    pub fn choose(self, store: &dyn Store, request: &Request) -> Result<Chosen> {
+        let why = "its index lists no container image".into();
+        let looks_like_one = !self.unread.is_empty();
+        ensure!(!self.candidates.is_empty(), NoImage { why, media_types: Vec::new(), looks_like_one });
+        let platform_count = self.candidates.len();
+        let (supported, others): (Vec<_>, Vec<_>) = wanted(self.candidates, request.platform)?
+            .into_iter()
+            .partition(|(platform, _)| (request.supported)(platform));
+        let others: Vec<String> = others.iter().map(|(platform, _)| platform.to_string()).collect();
+        ensure!(
+            !supported.is_empty(),
+            "imglint cannot judge the platform {}\n  help: it knows linux/amd64 and linux/arm64",
+            listed(others, 12)
+        );
+        let mut left_out = if matches!(request.platform, PlatformChoice::All) { self.unread } else { Vec::new() };
+        left_out
+            .extend(others.into_iter().map(|platform| (platform, Doubt::new("imglint cannot judge this platform"))));
+        if !left_out.is_empty() {
+            let told = left_out.iter().map(|(platform, doubt)| format!("{platform} ({})", doubt.why));
+            request.settings.progress.warn(&format!("left out: {}", listed(told, 12)));
+        }
+        let images = supported.into_iter().map(|(_, candidate)| candidate.read(store)).collect::<Result<_>>()?;
+        Ok(Chosen { images, left_out, platform_count, raw_index: self.raw_index, recorded_name: None })
+    }
 }
 
 pub fn manifest(store: &dyn Store, blob: &Blob) -> Result<Vec<u8>> {
@@ -49,54 +131,26 @@ pub fn manifest(store: &dyn Store, blob: &Blob) -> Result<Vec<u8>> {
     fetch().with_context(|| format!("cannot read manifest {}", blob.digest.short()))
 }
 
-fn collect(
-    store: &dyn Store,
-    raw: Vec<u8>,
-    depth: usize,
-    budget: &mut usize,
-    found: &mut Vec<(Platform, Candidate)>,
-) -> Result<()> {
-    let entries = match Document::parse(&raw)? {
-        Document::Index(entries) => entries,
-        Document::Manifest(parsed) => {
-            let image = image(store, raw, &parsed)?;
-            found.push((image.platform.clone(), Candidate::Read(Box::new(image))));
-            return Ok(());
-        }
-    };
-    ensure!(depth < NESTING_LIMIT, "its indexes nest deeper than the limit of {NESTING_LIMIT}");
-    for entry in entries.iter().filter(|entry| may_be_image(entry)) {
-        *budget = budget
-            .checked_sub(1)
-            .with_context(|| format!("its index lists more than the limit of {ENTRY_LIMIT} images"))?;
-        let blob = Blob::described_by(&entry.digest, entry.size)?;
-        // `docker save` lists platforms that it never pulled.
-        if store.repository().is_none() && store.member_size(&blob.member).is_none() && entries.len() > 1 {
-            continue;
-        }
-        match platform_of(entry).filter(|_| !entry.media_type.contains("index") && !entry.media_type.contains("list")) {
-            Some(platform) => found.push((platform, Candidate::Listed(blob))),
-            None => collect(store, manifest(store, &blob)?, depth + 1, budget, found)?,
-        }
-    }
-    Ok(())
-}
-
 fn platform_of(entry: &ImageIndexEntry) -> Option<Platform> {
     entry.platform.as_ref().map(|platform| {
         Platform::new(&platform.os.to_string(), &platform.architecture.to_string(), platform.variant.as_deref())
     })
 }
 
-/// Leaves out attestations, signatures and types that we do not know.
+pub fn is_index(entry: &ImageIndexEntry) -> bool {
+    entry.media_type.contains("index") || entry.media_type.contains("list")
+}
+
+/// An attestation, a signature or the like.
+fn is_artifact(entry: &ImageIndexEntry) -> bool {
+    let is_foreign =
+        |kind: &String| !kind.ends_with("image.config.v1+json") && !kind.ends_with("container.image.v1+json");
+    entry.artifact_type.as_ref().is_some_and(is_foreign) || platform_of(entry).is_some_and(|it| it.os == "unknown")
+}
+
+/// Leaves out artifacts, and types that we do not know.
 pub fn may_be_image(entry: &ImageIndexEntry) -> bool {
-    let artifact = entry
-        .artifact_type
-        .as_ref()
-        .is_some_and(|kind| !kind.ends_with("image.config.v1+json") && !kind.ends_with("container.image.v1+json"));
-    MANIFEST_TYPES.contains(&entry.media_type.as_str())
-        && !artifact
-        && platform_of(entry).is_none_or(|platform| platform.os != "unknown")
+    MANIFEST_TYPES.contains(&entry.media_type.as_str()) && !is_artifact(entry)
 }
 
 fn image(store: &dyn Store, raw: Vec<u8>, manifest: &OciImageManifest) -> Result<Image> {
@@ -111,35 +165,19 @@ fn image(store: &dyn Store, raw: Vec<u8>, manifest: &OciImageManifest) -> Result
     )
 }
 
-pub fn platforms<T>(mut offered: Vec<(Platform, T)>, request: &Request) -> Result<Vec<T>> {
-    let why = "its index lists no container image".into();
-    ensure!(!offered.is_empty(), NoImage { why, media_types: Vec::new(), looks_like_one: false });
-    let all = listed(offered.iter().map(|(platform, _)| platform.to_string()), 12);
+fn wanted<T>(mut offered: Vec<(Platform, T)>, choice: &PlatformChoice) -> Result<Vec<(Platform, T)>> {
     let usual = Platform::new("linux", "amd64", None);
-    let wanted = match request.platform {
-        PlatformChoice::One(platform) => Some(platform),
-        PlatformChoice::Usual if offered.len() > 1 => Some(&usual),
-        _ => None,
+    let wanted = match choice {
+        PlatformChoice::One(platform) => platform,
+        PlatformChoice::Usual if offered.len() > 1 => &usual,
+        _ => return Ok(offered),
     };
-    if let Some(wanted) = wanted {
-        let exact = offered.iter().position(|(platform, _)| platform == wanted);
-        let position = exact.or_else(|| offered.iter().position(|(platform, _)| platform.satisfies(wanted)));
-        let position = position.ok_or_else(|| {
-            anyhow!("it has no image for the platform {wanted}\n  help: it has {all}; choose one with --platform")
-        })?;
-        offered = vec![offered.swap_remove(position)];
-    }
-    let (supported, others): (Vec<_>, Vec<_>) =
-        offered.into_iter().partition(|(platform, _)| (request.supported)(platform));
-    let others = listed(others.iter().map(|(platform, _)| platform.to_string()), 12);
-    ensure!(
-        !supported.is_empty(),
-        "imglint cannot judge the platform {others}\n  help: it knows linux/amd64 and linux/arm64"
-    );
-    if !others.is_empty() {
-        request.settings.progress.warn(&format!("left out, since imglint cannot judge them: {others}"));
-    }
-    Ok(supported.into_iter().map(|(_, candidate)| candidate).collect())
+    let exact = offered.iter().position(|(platform, _)| platform == wanted);
+    let Some(position) = exact.or_else(|| offered.iter().position(|(platform, _)| platform.satisfies(wanted))) else {
+        let all = listed(offered.iter().map(|(platform, _)| platform.to_string()), 12);
+        bail!("it has no image for the platform {wanted}\n  help: it has {all}; choose one with --platform");
+    };
+    Ok(vec![offered.swap_remove(position)])
 }
 
 /// Picks the one image that `wanted` names. Each candidate may have several names.

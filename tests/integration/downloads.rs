@@ -83,6 +83,7 @@ fn ranges_go_straight_to_the_signed_url_until_it_expires() {
         _ => Reply::from_layout(layout, request),
     });
     let asks_registry = |request: &&Request| request.header("range").is_some() && !request.path.contains('?');
-    assert!((2..=3).contains(&server.requests().iter().filter(asks_registry).count()));
+    let asked = server.requests().iter().filter(asks_registry).count();
+    assert!((2..=3).contains(&asked), "{asked}");
     assert_eq!(server.blob_bytes_sent(), size);
 }

@@ -1,18 +1,17 @@
 //! Writing an archive, to a file or to `docker load`.
 
-use std::io::{self, BufWriter, Read, Seek, Write};
+use std::io::{self, BufWriter, Read, Write};
 use std::path::Path;
-use std::process::{Command, Stdio};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
 use super::layout::{INDEX, MARKER, with_entry};
-use super::write_whole;
-use crate::base::text::{printable, shortened};
-use crate::image::{Digest, Reference};
+use super::{followed, write_whole};
+use crate::image::{Digest, Engine, Reference};
 use crate::patch::rewrite::{NewImage, OutManifest};
-use crate::source::engines;
+use crate::registry::Settings;
+use crate::source::{Call, engines};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Form {
@@ -22,29 +21,20 @@ pub enum Form {
 }
 
 pub fn to_file(image: &NewImage, top: &OutManifest, path: &Path, form: Form, name: Option<&str>) -> Result<()> {
-    write_whole(path, |file| write(image, top, file, form, name))
+    write_whole(&followed(path)?, |file| write(image, top, file, form, name))
 }
 
-pub fn to_daemon(image: &NewImage, top: &OutManifest, name: &str) -> Result<()> {
-    let (engine, mut messages) = (engines()?[0], tempfile::tempfile()?);
-    let mut child = Command::new(engine)
-        .arg("load")
-        .stdin(Stdio::piped())
-        .stdout(Stdio::null())
-        .stderr(messages.try_clone()?)
-        .spawn()?;
+pub fn to_daemon(image: &NewImage, top: &OutManifest, engine: Engine, name: &str, settings: &Settings) -> Result<()> {
+    let mut load = Call::start(engines(engine)?[0], "load", &[], Call::patience(settings))?;
     // The metadata comes last, so an engine that gets a cut stream loads nothing.
-    let written = write(image, top, child.stdin.take().context("no pipe")?, Form::Docker, Some(name));
-    let status = child.wait()?;
-    messages.rewind()?;
-    let said = printable(&shortened(io::read_to_string(messages).unwrap_or_default().trim(), 300));
-    let pipe_broke = written
-        .as_ref()
-        .err()
-        .and_then(|error| error.downcast_ref::<io::Error>())
-        .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe);
-    ensure!(status.success() || written.is_err() && !pipe_broke, "`{engine} load` failed: {said}");
-    written
+    let Err(error) = write(image, top, &mut load.child, Form::Docker, Some(name)) else { return Ok(load.finish()?) };
+    match error.downcast_ref::<io::Error>() {
+        Some(cause) if cause.kind() == io::ErrorKind::TimedOut => Err(load.broke(cause).into()),
+        Some(cause) if cause.kind() == io::ErrorKind::BrokenPipe => {
+            Err(load.finish().map_or_else(Into::into, |()| error))
+        }
+        _ => Err(error),
+    }
 }
 
 fn write(image: &NewImage, top: &OutManifest, out: impl Write, form: Form, name: Option<&str>) -> Result<()> {

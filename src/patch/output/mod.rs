@@ -2,11 +2,12 @@
 
 mod archive;
 mod layout;
+mod occupant;
 mod registry;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 use super::Plan;
 use super::rewrite::NewImage;
@@ -15,6 +16,7 @@ use crate::registry::Settings;
 use crate::source::Source;
 
 const DEFAULT_TAG: &str = "latest";
+const SYMLINK_LIMIT: usize = 40;
 
 pub struct Destination {
     pub text: String,
@@ -35,7 +37,8 @@ impl Destination {
                     ensure!(reference.digest.is_none(), "the patched image gets a new digest\n  help: name a tag")
                 }
                 Location::Layout { folder, .. } => layout::check(folder)?,
-                Location::DockerArchive { name: Some(name), .. } | Location::Daemon(name) => {
+                Location::Dir(_) => bail!("dir: is only read\n  help: write oci:FOLDER:TAG"),
+                Location::DockerArchive { name: Some(name), .. } | Location::Daemon { name, .. } => {
                     ensure!(name.parse::<Reference>()?.digest.is_none(), "name a tag, not a digest")
                 }
                 _ => {}
@@ -45,14 +48,39 @@ impl Destination {
         Ok(Self { text: text.to_owned(), location: parse().with_context(|| format!("--output {text}"))? })
     }
 
+    /// Fails if writing here would destroy a file, or an image that `overwrite` does not give up.
+    pub fn check(&self, source: &Source, overwrite: bool, settings: &Settings) -> Result<()> {
+        if self.replaces(source) {
+            ensure!(
+                overwrite,
+                "--output {} would replace the image that it reads\n  help: name another tag, or add --overwrite",
+                self.text
+            );
+            ensure!(
+                !self.holds_one_platform() || source.platform_count < 2,
+                "--output {} holds one platform, so the image's others would be lost\n  help: write oci-archive:FILE",
+                self.text
+            );
+        }
+        occupant::Check { source, overwrite, settings }
+            .allows(&self.location)
+            .with_context(|| format!("--output {}", self.text))
+    }
+
+    fn holds_one_platform(&self) -> bool {
+        matches!(self.location, Location::DockerArchive { .. } | Location::Daemon { .. })
+    }
+
     /// Whether writing here would replace the image that `source` names.
-    pub fn replaces(&self, source: &Source) -> bool {
-        let same_file = |a: &Path, b: &Path| a.canonicalize().is_ok_and(|a| b.canonicalize().is_ok_and(|b| a == b));
-        let same_tag =
-            |a: &Reference, b: &Reference| (&a.host, &a.repository, &a.tag) == (&b.host, &b.repository, &b.tag);
+    fn replaces(&self, source: &Source) -> bool {
+        let place = |it: &Reference| {
+            let host = it.host.to_lowercase().replacen("localhost", "127.0.0.1", 1);
+            (host.trim_end_matches(":443").to_owned(), it.repository.clone(), it.tag.clone())
+        };
+        let same_tag = |a: &Reference, b: &Reference| place(a) == place(b);
         match (&self.location, &source.location) {
             (Location::Registry(to), Location::Registry(from)) => same_tag(to, from),
-            (Location::Daemon(to), Location::Daemon(from)) => {
+            (Location::Daemon { name: to, .. }, Location::Daemon { name: from, .. }) => {
                 to.parse().ok().zip(from.parse().ok()).is_some_and(|(to, from)| same_tag(&to, &from))
             }
             (Location::Layout { folder, name }, from) => {
@@ -85,7 +113,7 @@ impl Destination {
                 && matches!(self.location, Location::Layout { .. } | Location::OciArchive { .. }),
             left_out: 0,
         };
-        let holds_one = matches!(self.location, Location::DockerArchive { .. } | Location::Daemon(_));
+        let holds_one = self.holds_one_platform();
         ensure!(
             !holds_one || patched.len() == 1,
             "this form holds one platform\n  help: choose one with --platform, or write oci-archive:FILE"
@@ -111,11 +139,22 @@ impl Destination {
             Location::DockerArchive { file, name } => {
                 archive::to_file(&image, top, file, archive::Form::Docker, name.as_deref())?
             }
-            Location::Daemon(name) => archive::to_daemon(&image, top, name)?,
-            Location::Path(_) => anyhow::bail!("a path needs its form"),
+            Location::Daemon { engine, name } => archive::to_daemon(&image, top, *engine, name, settings)?,
+            Location::Dir(_) | Location::Path(_) => bail!("a path needs its form"),
         }
         Ok(top.digest.clone())
     }
+}
+
+fn same_file(one: &Path, other: &Path) -> bool {
+    one.canonicalize().is_ok_and(|one| other.canonicalize().is_ok_and(|other| one == other))
+}
+
+/// Where its symlinks lead, even if nothing is there yet. A rename onto the link would replace the link.
+fn followed(path: &Path) -> Result<PathBuf> {
+    let next = |path: &PathBuf| Some(folder_of(path).join(path.read_link().ok()?));
+    let last = std::iter::successors(Some(path.to_owned()), next).take(SYMLINK_LIMIT).last();
+    last.filter(|last| !last.is_symlink()).with_context(|| format!("{} is a loop of symlinks", path.display()))
 }
 
 /// Where a temporary file must be for its rename to `path` to be atomic.
@@ -135,6 +174,11 @@ fn write_whole(path: &Path, fill: impl FnOnce(&mut std::fs::File) -> Result<()>)
         .tempfile_in(folder_of(path))
         .map_err(|error| anyhow::anyhow!("cannot write in {}: {}", folder_of(path).display(), error.kind()))?;
     fill(file.as_file_mut())?;
+    if let Ok(old) = path.metadata() {
+        ensure!(old.is_file(), "{} is no regular file", path.display());
+        // Not every file system has modes.
+        let _ = file.as_file().set_permissions(old.permissions());
+    }
     file.as_file().sync_all()?;
     file.persist(path)?;
     Ok(())
