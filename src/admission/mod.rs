@@ -25,6 +25,7 @@ pub use options::ServeOptions;
 
 use crate::base::log::Log;
 use crate::base::progress::Progress;
+use crate::index::Bounds;
 use crate::lint::{LintOptions, Linter};
 use cluster::Cluster;
 use events::Pushes;
@@ -55,7 +56,8 @@ struct Gate {
 pub fn serve(options: ServeOptions, lint: &LintOptions) -> Result<()> {
     let (log, _flusher) = Log::start();
     let mut linter = Linter::new(lint, Progress::Log(log.clone()))?;
-    linter.share_the_process(INDEX_MEMORY, LAYERS_AT_ONCE);
+    let image = usize::from(options.index_size) << 20;
+    linter.limit(Bounds { recent: INDEX_MEMORY, image, layers_at_once: LAYERS_AT_ONCE });
     let room = Arc::default();
     let gate = Gate {
         linter,

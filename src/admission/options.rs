@@ -53,6 +53,9 @@ pub struct ServeOptions {
     /// How many images may be read at once
     #[arg(long, value_name = "N", default_value_t = 2, value_parser = clap::value_parser!(u8).range(1..))]
     pub readers: u8,
+    /// An image whose layer indexes are larger is unknown. The default is enough for about a million files
+    #[arg(long, value_name = "MIB", default_value_t = 128)]
+    pub index_size: u16,
     /// Drop the least recently used indexes beyond this size
     #[arg(long, value_name = "MEGABYTES", default_value_t = 2000)]
     pub cache_size: u32,

@@ -183,3 +183,43 @@ impl Objection {
             .collect()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::base::doubt::{Doubt, Unjudged};
+    use crate::lint::PolicyOptions;
+
+    fn weighed(unjudged: Vec<Unjudged>, fail_on_unknown: bool) -> Outcome {
+        let rules = Rules::load(&PolicyOptions { no_config: true, ..PolicyOptions::default() }, &[]).unwrap();
+        let mut outcome = Outcome::default();
+        outcome.weigh(
+            &[ImageReport { unjudged, ..ImageReport::blank() }],
+            "container c",
+            &Rules { fail_on_unknown, ..rules },
+        );
+        outcome
+    }
+
+    #[test]
+    fn what_was_not_judged_is_unknown_unless_a_finding_tells_of_it() {
+        let gap = Doubt::new("it is too long").help("pass --env").about("/start.sh");
+        let lenient = weighed(vec![gap.clone()], false);
+        assert_eq!((lenient.standing.word(), lenient.blocks()), ("unknown", false));
+        assert_eq!(
+            lenient.warnings(false),
+            ["imglint: unknown: not judged: /start.sh: it is too long, in container c", "imglint: help: pass --env"]
+        );
+        assert!(weighed(vec![gap.clone()], true).message().contains("/start.sh: it is too long"));
+        let told = weighed(vec![Unjudged { finding: Some("f".into()), ..gap }], true);
+        assert_eq!((told.standing.word(), told.blocks()), ("passed", false));
+    }
+
+    #[test]
+    fn objections_that_do_not_fit_are_counted() {
+        let outcome = weighed((0..100).map(|at| Doubt::new("why").about(at.to_string())).collect(), true);
+        let warnings = outcome.warnings(false);
+        assert_eq!((warnings.len(), warnings[14].as_str()), (15, "imglint: and 86 more, which `imglint pod` shows"));
+        assert!(outcome.message().ends_with("and 68 more, which `imglint pod` shows"));
+    }
+}

@@ -110,8 +110,10 @@ impl Location {
 fn without_enroot_marks(text: &str) -> String {
     let digest_at = ["@sha256:", "@sha512:"].iter().find_map(|start| text.find(start));
     let (name, digest) = text.split_at(digest_at.unwrap_or(text.len()));
-    // With no path after it, an @ starts a malformed digest, which must not pass for a name.
-    let user = name.rsplit_once('@').filter(|(_, rest)| rest.contains(['/', '#']));
+    // A malformed digest must not pass for a name.
+    let user = name
+        .rsplit_once('@')
+        .filter(|(user, rest)| rest.contains(['/', '#']) || !user.contains(['/', ':']) && !rest.starts_with("sha"));
     let name = user.map_or(name, |(_, rest)| rest);
     let name = name.trim_start_matches('#').replacen('#', "/", 1).replace(":sha256:", "@sha256:");
     name + digest
@@ -202,6 +204,22 @@ impl fmt::Display for Reference {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn enroots_names_lose_their_user() {
+        let digest = format!("sha256:{}", "a".repeat(64));
+        for (typed, meant) in [
+            ("docker://$oauthtoken@nvcr.io/a/b:1", "nvcr.io/a/b:1"),
+            ("docker://me@corp.test@r.test:5000#a:1", "r.test:5000/a:1"),
+            ("docker://me@ubuntu:24.04", "docker.io/library/ubuntu:24.04"),
+            (&format!("me@r.test/a@{digest}"), &format!("r.test/a@{digest}")),
+            (&format!("r.test#a:{digest}"), &format!("r.test/a@{digest}")),
+        ] {
+            let Location::Registry(reference) = Location::spelled(typed).unwrap() else { panic!("{typed}") };
+            assert_eq!(reference.to_string(), meant);
+        }
+        assert!(Location::spelled("a@sha25:12").is_err() && Location::spelled("r.test/a@latest").is_err());
+    }
 
     #[test]
     fn references_follow_dockers_rules() {

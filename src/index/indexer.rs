@@ -9,7 +9,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use moka::policy::EvictionPolicy;
 
 use super::claim::Claimed;
-use super::scan::{is_over_limit, scan};
+use super::scan::{check_room, is_over_limit, scan, scan_within};
 use super::{Cache, LayerIndex, Wanted};
 use crate::base::parallel;
 use crate::base::progress::Progress;
@@ -22,11 +22,21 @@ use crate::source::Store;
 pub const MEMORY: u64 = 192 << 20;
 const IMAGE_ENTRY_LIMIT: usize = 10_000_000;
 
+/// What an indexer may take.
+#[derive(Clone, Copy)]
+pub struct Bounds {
+    /// The bytes of the indexes that no running job holds.
+    pub recent: u64,
+    /// The bytes of one image's indexes.
+    pub image: usize,
+    pub layers_at_once: usize,
+}
+
 pub struct Indexer {
     pub cache: Cache,
     progress: Progress,
     recent: Recent,
-    layers_at_once: usize,
+    bounds: Bounds,
     cache_warning: Once,
 }
 
@@ -46,12 +56,13 @@ pub fn check_entry_count(count: usize) -> Result<()> {
 
 impl Indexer {
     pub fn new(cache: Cache, progress: Progress) -> Self {
-        Self { cache, progress, recent: recent(MEMORY), layers_at_once: 8, cache_warning: Once::new() }
+        let bounds = Bounds { recent: MEMORY, image: usize::MAX, layers_at_once: 8 };
+        Self { cache, progress, recent: recent(MEMORY), bounds, cache_warning: Once::new() }
     }
 
-    pub fn limit(&mut self, memory: u64, layers_at_once: usize) {
-        self.recent = recent(memory);
-        self.layers_at_once = layers_at_once;
+    pub fn limit(&mut self, bounds: Bounds) {
+        self.recent = recent(bounds.recent);
+        self.bounds = bounds;
     }
 
     /// The indexes that need no reading, in the order of the blobs.
@@ -81,7 +92,11 @@ impl Indexer {
         let index = |(blob, known): (&&Blob, Option<_>)| {
             known.or_else(|| read.get(&blob.digest).cloned()).context("a layer was not indexed")
         };
-        blobs.iter().zip(known).map(index).collect()
+        let all: Vec<Arc<LayerIndex>> = blobs.iter().zip(known).map(index).collect::<Result<_>>()?;
+        if self.bounds.image < usize::MAX {
+            check_room(all.iter().map(|index| index.weight()).sum(), self.bounds.image)?;
+        }
+        Ok(all)
     }
 
     /// Reads layers again, once each, for what their indexes lack.
@@ -128,11 +143,15 @@ impl Indexer {
     }
 
     fn read_all(&self, store: &dyn Store, jobs: &[(&Blob, Wanted)]) -> Result<HashMap<Digest, Arc<LayerIndex>>> {
-        let threads =
-            parallel::cores().clamp(if store.repository().is_some() { 3 } else { 1 }, 8).min(self.layers_at_once);
+        let threads = parallel::cores()
+            .clamp(if store.repository().is_some() { 3 } else { 1 }, 8)
+            .min(self.bounds.layers_at_once);
         let (first_failure, failed) = (OnceLock::new(), AtomicBool::new(false));
         let entries = AtomicUsize::new(0);
+        let weight = AtomicUsize::new(0);
         let counted = |index: Arc<LayerIndex>| {
+            let own = index.weight();
+            check_room(weight.fetch_add(own, Ordering::Relaxed) + own, self.bounds.image)?;
             check_entry_count(entries.fetch_add(index.entries.len(), Ordering::Relaxed) + index.entries.len())
                 .map(|()| index)
         };
@@ -186,12 +205,12 @@ impl Indexer {
     fn read(&self, blob: &Blob, reader: impl Read + Send, wanted: Wanted) -> Result<Arc<LayerIndex>> {
         let index = if blob.digest_is_unpacked {
             let mut hasher = blob.digest.hasher();
-            let index = scan(reader, wanted, Some(&mut hasher)).map_err(damaged)?;
+            let index = scan_within(self.bounds.image, reader, wanted, Some(&mut hasher)).map_err(damaged)?;
             blob.digest.expect(&hasher.digest())?;
             index
         } else {
             let mut verified = Latched { reader: Verified::new(reader, &blob.digest, blob.size), failure: None };
-            match scan(&mut verified, wanted, None) {
+            match scan_within(self.bounds.image, &mut verified, wanted, None) {
                 Ok(index) => index,
                 Err(error) if is_over_limit(&error) => return Err(error),
                 // Altered bytes upset the decoder before the digest is due, and the digest is the better witness.

@@ -19,7 +19,7 @@ use serde::{Deserialize, Serialize};
 
 pub use artifact::{Published, publish};
 pub use cache::{Cache, CachedLayer};
-pub use indexer::{Indexer, check_entry_count};
+pub use indexer::{Bounds, Indexer, check_entry_count};
 pub use keep::CONTENT_LIMIT;
 #[cfg(any(test, fuzzing))]
 pub use scan::scan;

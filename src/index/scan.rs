@@ -23,7 +23,17 @@ const FREE_EXPANSION: u64 = 4 << 30;
 const EXPANSION_RATIO_LIMIT: u64 = 200;
 
 /// `unpacked` is fed the bytes after decompression, for forms that have only a diff ID.
-pub fn scan(stored: impl Read + Send, wanted: Wanted, mut unpacked: Option<&mut Hasher>) -> Result<LayerIndex> {
+pub fn scan(stored: impl Read + Send, wanted: Wanted, unpacked: Option<&mut Hasher>) -> Result<LayerIndex> {
+    scan_within(usize::MAX, stored, wanted, unpacked)
+}
+
+/// Fails once the index would take more than `room` bytes.
+pub fn scan_within(
+    room: usize,
+    stored: impl Read + Send,
+    wanted: Wanted,
+    mut unpacked: Option<&mut Hasher>,
+) -> Result<LayerIndex> {
     let (stored_size, mut unpacked_size) = (AtomicU64::new(0), 0);
     let stored = Tapped(stored, |bytes: &[u8]| {
         stored_size.fetch_add(bytes.len() as u64, Ordering::Relaxed);
@@ -41,8 +51,19 @@ pub fn scan(stored: impl Read + Send, wanted: Wanted, mut unpacked: Option<&mut 
     };
     thread::scope(|scope| {
         let inflated = Tapped(decompress(ReadAhead::new(scope, stored))?, tap);
-        index(TarStream::new(ReadAhead::new(scope, inflated)), wanted)
+        index(TarStream::new(ReadAhead::new(scope, inflated)), wanted, room)
     })
+}
+
+pub fn check_room(weight: usize, room: usize) -> Result<()> {
+    let excess = || {
+        format!(
+            "its index is over the limit of {} MiB\n  help: raise the server's --index-size, and its memory",
+            room >> 20
+        )
+    };
+    ensure!(weight <= room, OverLimit(excess()));
+    Ok(())
 }
 
 pub fn is_over_limit(error: &anyhow::Error) -> bool {
@@ -59,7 +80,7 @@ impl<R: Read, F: FnMut(&[u8]) -> io::Result<()>> Read for Tapped<R, F> {
     }
 }
 
-fn index(mut tar: TarStream<impl BufRead>, wanted: Wanted) -> Result<LayerIndex> {
+fn index(mut tar: TarStream<impl BufRead>, wanted: Wanted, room: usize) -> Result<LayerIndex> {
     let (mut entries, mut metadata, mut summariser) = (Vec::new(), 0, elf::Summariser::default());
     let mut budget = Budget { listed: LISTED_LAYER_BUDGET, scripts: SCRIPT_LAYER_BUDGET };
     while let Some(member) = tar.next()? {
@@ -84,6 +105,7 @@ fn index(mut tar: TarStream<impl BufRead>, wanted: Wanted) -> Result<LayerIndex>
             }
         };
         ensure!(metadata <= METADATA_LIMIT, OverLimit("its names and symbols are over the limit of 1 GiB".into()));
+        check_room(metadata + entries.len() * size_of::<Entry>(), room)?;
         entries.push(Entry { path: member.path, owner: member.owner, kind });
     }
     tar.finish()?;

@@ -24,7 +24,7 @@ pub use table::Column;
 use crate::base::path::clean;
 use crate::base::progress::Progress;
 use crate::image::{Blob, Image, Location, PlatformChoice};
-use crate::index::{Indexer, LayerIndex, Published};
+use crate::index::{Bounds, Indexer, LayerIndex, Published};
 use crate::loader::Bindings;
 use crate::registry::Settings;
 use crate::rootfs::{Files, Merged, User};
@@ -94,9 +94,9 @@ impl Linter {
     }
 
     /// Makes do with less memory, as a server must.
-    pub fn share_the_process(&mut self, index_memory: u64, layers_at_once: usize) {
-        self.indexer.limit(index_memory, layers_at_once);
-        self.published = Published::within(index_memory);
+    pub fn limit(&mut self, bounds: Bounds) {
+        self.indexer.limit(bounds);
+        self.published = Published::within(bounds.recent);
     }
 
     pub fn open(&self, name: &str) -> Result<Source> {

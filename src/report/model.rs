@@ -287,7 +287,7 @@ impl ImageReport {
         Self { traces: Traces::default(), ..self }
     }
 
-    pub(super) fn blank() -> Self {
+    pub(crate) fn blank() -> Self {
         Self {
             reference: String::new(),
             digest: String::new(),

@@ -203,3 +203,23 @@ fn the_actions_script_annotates_summarises_and_names_its_cache() {
     let keys: Vec<&str> = output.lines().filter(|line| line.starts_with("index=")).collect();
     assert!(keys.len() == 2 && keys[0] != keys[1] && sandbox.path("temp/imglint/reports/imglint.sarif").exists());
 }
+
+#[test]
+fn the_action_caches_indexes_in_a_public_repository_only_when_told() {
+    if lacks(&["bash", "shasum"]) {
+        return;
+    }
+    let setup = |cache: &str, is_private: &str| {
+        let sandbox = Sandbox::new();
+        let mut command = Command::new(in_project("deploy/ci/action.sh"));
+        command.arg("setup").env("RUNNER_TEMP", sandbox.path("temp")).env("GITHUB_ACTION_PATH", in_project(""));
+        let run = Run::of(
+            command.env("GITHUB_OUTPUT", sandbox.path("output")).env("CACHE", cache).env("IS_PRIVATE", is_private),
+        );
+        let keeps = fs::read_to_string(sandbox.path("output")).unwrap().contains("keeps-index=true");
+        (run.code, keeps, run.stdout.contains("::warning"))
+    };
+    assert_eq!([setup("auto", "true"), setup("true", "false")], [(0, true, false), (0, true, true)]);
+    assert_eq!([setup("auto", "false"), setup("auto", ""), setup("false", "true")], [(0, false, false); 3]);
+    assert_eq!(setup("yes", "true"), (2, false, false));
+}

@@ -159,12 +159,16 @@ fn a_local_destination_appears_whole_or_not_at_all() {
     let layer = memchr::memmem::find(&archive, b"\x1f\x8b\x08").unwrap();
     archive[layer + 5] ^= 1;
     sandbox.write("source.tar", &archive);
-    sandbox.write("out/kept.tar", "as it was");
+    let kept = aws().old_docker_archive("a:1", <[u8]>::to_vec);
+    sandbox.write("out/kept.tar", &kept);
     let other = Layout::create(sandbox.path("out/layout"));
     other.tag("other", other.manifest(&Image::empty()));
     for destination in ["oci:out/new", "oci-archive:out/kept.tar", "docker-archive:out/new.tar", "oci:out/layout:fixed"]
     {
-        fix(&sandbox, "source.tar", destination).exits(2).says(&["cannot write", "does not match its digest"]);
+        sandbox
+            .run(&["fix", "source.tar", "--output", destination, "--overwrite"])
+            .exits(2)
+            .says(&["cannot write", "does not match its digest"]);
     }
     assert_eq!(
         (
@@ -172,7 +176,7 @@ fn a_local_destination_appears_whole_or_not_at_all() {
             fs::read(sandbox.path("out/kept.tar")).unwrap(),
             other.entries().len()
         ),
-        (2, b"as it was".to_vec(), 1)
+        (2, kept, 1)
     );
 }
 

@@ -385,3 +385,41 @@ fn acs_and_links_are_decoded_as_lspci_decodes_them() {
         }
     }
 }
+
+#[test]
+fn the_card_that_manages_nvswitches_is_no_nic() {
+    let sandbox = Sandbox::new();
+    let node = Node::healthy(sandbox.path("node"));
+    for number in 0..8 {
+        node.port(&format!("mlx5_{number}"), "link_layer", "Ethernet").set(number, 4, "device", "0x2901\n");
+    }
+    for function in 0..4 {
+        let address = format!("0000:f0:00.{function}");
+        node.device(
+            &format!("pci0000:f0/{address}"),
+            ["0x15b3", "0x1021", "0x020700"],
+            0,
+            config_space(0, [5, 16], None),
+        );
+        node.rdma(&format!("mlx5_1{function}"), &address);
+        let mark = if function < 2 { "SMDL=SW_MNG" } else { "" };
+        node.write(&format!("{PCI}/{address}/vpd"), [b"\x82\x09\0ConnectX7\x90", mark.as_bytes()].concat());
+    }
+    let emit = |sysroot: &str| sandbox.run(&["host", "--sysroot", sysroot, "--emit-target"]).exits(0);
+    assert_eq!(emit("node").says(&["implies = [\"roce\", \"b200\"]"]).stderr, "");
+    let run = sandbox.run(&["host", "--sysroot=node", "--capture=node.json", "--format=json"]);
+    assert_eq!(run.json()["hosts"][0]["nics"].as_array().unwrap().len(), 8);
+    sandbox.write("older.json", fs::read_to_string(sandbox.path("node.json")).unwrap().replace("/vpd", "/other"));
+    emit("older.json").says(&["infiniband", "may only manage its NVSwitches"]);
+}
+
+#[test]
+fn what_lies_past_a_limit_is_skipped() {
+    let sandbox = Sandbox::new();
+    let node = Node::healthy(sandbox.path("node"));
+    (0..130)
+        .for_each(|number| _ = node.write(&format!("proc/driver/nvidia/gpus/0001:{number:02x}:00.0/information"), ""));
+    (2..12).for_each(|port| _ = node.write(&format!("sys/class/infiniband/mlx5_0/ports/{port}/state"), "4: ACTIVE"));
+    let skipped = sandbox.run(&["host", "--sysroot=node", "--format=json"]).json()["skipped"].to_string();
+    assert!(skipped.contains("limit of 128 GPUs") && skipped.contains("limit of 8 ports"), "{skipped}");
+}

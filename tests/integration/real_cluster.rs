@@ -9,7 +9,7 @@ use crate::project::in_project;
 use crate::support::cluster::{Cluster, PROGRAMS};
 use crate::support::gate::{Gate, certificate, gpu_pod};
 use crate::support::mock_registry::{Reply, Server};
-use crate::support::tools::{free_address, lacks, wait_for};
+use crate::support::tools::{free_address, lacks, tool, wait_for};
 use crate::support::*;
 
 /// Installs the chart, and runs the server as its Deployment would: with those arguments, files and account.
@@ -112,6 +112,27 @@ fn the_api_server_takes_the_chart_denies_a_bad_pod_and_admits_the_fixed_one() {
     try_in("other", &private).exits(1).says(&["access denied", "cannot use the pull secret pull", "403"]);
     try_in("ml", &gpu_pod(&image("private/a:v2"), Value::Null)).exits(1).says(&["access denied"]);
 
+    // A template has its service account's pull secrets, as its pods will.
+    cluster.create(&json!({ "apiVersion": "v1", "kind": "ServiceAccount", "metadata": { "name": "puller" }, "imagePullSecrets": [{ "name": "pull" }] }), "--namespace ml").exits(0);
+    let job_of = |account: &str| {
+        let mut spec = gpu_pod(&image("private/a:v2"), Value::Null)["spec"].take();
+        spec["restartPolicy"] = "Never".into();
+        spec["serviceAccountName"] = account.into();
+        json!({ "apiVersion": "batch/v1", "kind": "Job", "metadata": { "name": "a" }, "spec": { "template": { "spec": spec } } })
+    };
+    try_in("ml", &job_of("puller")).exits(0);
+    try_in("ml", &job_of("default")).exits(1).says(&["access denied"]);
+    try_in("other", &job_of("puller")).exits(1).says(&["cannot read the service account puller", "403"]);
+
+    // Every login that fits is tried.
+    let auths = json!({ "auths": { image("private"): { "auth": "dXNlcjpvbGQ=" }, format!("https://{}/v2/", registry.host): { "auth": "dXNlcjpodW50ZXIy" } } });
+    cluster.sandbox.write("logins.json", auths.to_string());
+    cluster
+        .run("kubectl create secret docker-registry both --from-file=.dockerconfigjson=logins.json --namespace ml")
+        .exits(0);
+    private["spec"]["imagePullSecrets"] = json!([{ "name": "both" }]);
+    try_in("ml", &private).exits(0);
+
     // envFrom is resolved, and a Secret that sets nothing relevant hides no fault.
     cluster
         .run(&format!("kubectl create configmap paths --from-literal=LD_LIBRARY_PATH={fix} --namespace ml"))
@@ -121,7 +142,7 @@ fn the_api_server_takes_the_chart_denies_a_bad_pod_and_admits_the_fixed_one() {
     try_in("ml", &from(json!([{ "secretRef": { "name": "token" } }]))).exits(1).says(&["nccl-plugin-unreachable"]);
     fixed = from(json!([{ "secretRef": { "name": "token" } }, { "configMapRef": { "name": "paths" } }]));
     assert_eq!(try_in("ml", &fixed).exits(0).stderr, "");
-    try_in("other", &fixed).exits(0).says(&["Warning: imglint: unknown["]);
+    try_in("other", &fixed).exits(0).says(&["Warning: imglint: unknown[", "cannot read the ConfigMap paths", "403"]);
     assert!(!gate.log_text().contains("hunter2"));
 
     cluster.run("kubectl auth can-i list secrets --namespace ml --as system:serviceaccount:gate:imglint").exits(1);
@@ -133,4 +154,20 @@ fn the_api_server_takes_the_chart_denies_a_bad_pod_and_admits_the_fixed_one() {
         in_project("deploy/chart")
     );
     cluster.run(&usual).exits(0);
+}
+
+#[test]
+fn the_charts_port_and_user_can_be_changed_and_openshift_chooses_the_user() {
+    if lacks(&["helm"]) {
+        return;
+    }
+    let render = |options: &[&str]| tool("helm", &[&["template", &in_project("deploy/chart")], options].concat());
+    let changed = render(&["--set=port=10250,user=1000700000"]);
+    let parts = ["--listen=:10250", "containerPort: 10250", "port: \"10250\"", "runAsUser: 1000700000"];
+    assert!(parts.iter().all(|part| changed.contains(part)) && !changed.contains(":8443"), "{changed}");
+    assert!(render(&[]).contains("runAsUser: 65532"));
+    for options in ["--set=user=null", "--api-versions=security.openshift.io/v1"] {
+        let text = render(&[options]);
+        assert!(text.contains("runAsNonRoot: true") && !text.contains("runAsUser") && !text.contains("fsGroup"));
+    }
 }

@@ -9,10 +9,10 @@ use serde_json::json;
 use crate::support::mock_registry::{Reply, Request, Server};
 use crate::support::*;
 
-const PASSWORD: &str = "s3cret:with:colons";
+pub const PASSWORD: &str = "s3cret:with:colons";
 
 /// A sandbox whose layout has the EFA fault as `v1`.
-fn sandbox() -> (Sandbox, Layout) {
+pub fn sandbox() -> (Sandbox, Layout) {
     let sandbox = Sandbox::new();
     let mut random = fastrand::Rng::with_seed(1);
     sandbox.add(
@@ -22,27 +22,27 @@ fn sandbox() -> (Sandbox, Layout) {
     (sandbox, layout)
 }
 
-fn pull(sandbox: &Sandbox, server: &Server, options: &[&str]) -> Run {
+pub fn pull(sandbox: &Sandbox, server: &Server, options: &[&str]) -> Run {
     sandbox.lint(&format!("{}/team/trainer:v1", server.host), options)
 }
 
 #[track_caller]
-fn assert_pulled(run: Run) -> Run {
+pub fn assert_pulled(run: Run) -> Run {
     assert!(!(run.stdout.clone() + &run.stderr).contains("s3cret"), "{}", run.stderr);
     run.exits(1).has_faults(&["nccl-plugin-unreachable"])
 }
 
-fn basic(user: &str) -> String {
+pub fn basic(user: &str) -> String {
     BASE64_STANDARD.encode(format!("{user}:{PASSWORD}"))
 }
 
-fn challenge(request: &Request, rest: &str) -> Reply {
+pub fn challenge(request: &Request, rest: &str) -> Reply {
     let bearer = format!("Bearer realm=\"http://{}/token{rest}", request.header("host").unwrap());
     Reply::new(401, "<html>401</html>").header("WWW-Authenticate", "Negotiate").header("WWW-Authenticate", bearer)
 }
 
 /// Gives a token to requests that `may` accepts.
-fn with_tokens(layout: Layout, may: impl Fn(&Request) -> bool + Send + Sync + 'static) -> Server {
+pub fn with_tokens(layout: Layout, may: impl Fn(&Request) -> bool + Send + Sync + 'static) -> Server {
     Server::start(move |request| match request.header("authorization") {
         _ if request.path.starts_with("/token") && may(request) => {
             Reply::new(200, r#"{"access_token":"s3cret-token"}"#)

@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use serde_json::{Value, json};
 
 use crate::project::in_project;
+use crate::registry;
 use crate::support::mock_registry::{Reply, Server};
 use crate::support::tools::{Registry, lacks, wait_for};
 use crate::support::*;
@@ -213,4 +214,58 @@ fn the_shipped_manifests_scan_a_real_registry() {
     }
     assert_eq!(run(&["-c", &script("merge-job.yaml")], 0).exits(1).stdout, whole);
     assert_eq!(run(&["-c", "imglint merge shards-7/*.json"], 0).exits(1).stdout, whole);
+}
+
+#[test]
+fn a_catalog_that_never_challenges_gets_a_login_or_is_doubted() {
+    let (sandbox, layout) = registry::sandbox();
+    let quay = Server::start(move |request| match (request.path.as_str(), request.header("authorization")) {
+        (path, _) if path.contains("registry%3Acatalog") => Reply::new(400, ""),
+        (path, login) if path.starts_with("/token") => {
+            Reply::new(200, json!({ "token": login.map_or("guest", |_| "member") }).to_string())
+        }
+        ("/v2/_catalog", Some("Bearer member")) => Reply::new(200, r#"{"repositories": ["private", "public"]}"#),
+        ("/v2/_catalog", _) => Reply::new(200, r#"{"repositories": ["public"]}"#),
+        (_, None) => registry::challenge(request, "\""),
+        (path, _) if path.ends_with("/list") => Reply::new(200, r#"{"tags": ["v1"]}"#),
+        _ => Reply::from_layout(&layout, request),
+    });
+    let scan =
+        || sandbox.run(&["scan", "--catalog", &quay.host, "--format=json", "--fail-on=never", "--fail-on-unknown"]);
+    let partial = scan().exits(1).json();
+    assert_eq!(names(&partial["images"], &quay.host), "public:v1");
+    assert!(partial["skipped"][0]["why"].as_str().unwrap().contains("private repositories"));
+    sandbox.write(
+        "home/.docker/config.json",
+        json!({ "auths": { &quay.host: { "auth": registry::basic("me") } } }).to_string(),
+    );
+    let whole = scan().json();
+    assert_eq!((names(&whole["images"], &quay.host).as_str(), &whole["skipped"]), ("private:v1 public:v1", &json!([])));
+}
+
+#[test]
+fn a_list_never_ends_early_in_silence_and_an_image_of_another_form_is_skipped() {
+    let (sandbox, layout) = registry::sandbox();
+    for (tag, kind) in
+        [("sif", "application/vnd.sylabs.sif.config.v1+json"), ("chart", "application/vnd.cncf.helm.config.v1+json")]
+    {
+        let manifest = json!({ "schemaVersion": 2, "config": layout.blob(kind, b"{}"), "layers": [] });
+        layout.tag(tag, layout.blob("application/vnd.oci.image.manifest.v1+json", manifest.to_string().as_bytes()));
+    }
+    let list = |tags: Value| Reply::new(200, json!({ "tags": tags }).to_string());
+    let server = Server::start(move |request| match request.path.as_str() {
+        "/v2/unlinked/tags/list" => list((0..100).map(|number| format!("a{number:02}")).collect()),
+        "/v2/unlinked/tags/list?n=100&last=a99" => list(json!(["chart", "sif", "v1"])),
+        "/v2/broken/tags/list" => list(json!(["v1"])).header("Link", "/next; rel=\"next\""),
+        _ => Reply::from_layout(&layout, request),
+    });
+    let scan = |what: &str| sandbox.run(&["scan", &format!("{}/{what}", server.host), "--format=json"]);
+    let report = scan("unlinked:[csv]*").json();
+    assert_eq!(
+        [&report["images"], &report["fleet"]["skipped"]].map(|it| names(it, &server.host)),
+        ["unlinked:v1", "unlinked:chart unlinked:sif"]
+    );
+    let skipped = report["skipped"].as_array().unwrap();
+    assert!(skipped.len() == 1 && skipped[0]["what"] == format!("{}/unlinked:sif", server.host));
+    scan("broken").exits(2).says(&["next page is malformed"]);
 }

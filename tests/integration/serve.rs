@@ -46,7 +46,7 @@ impl Bench {
     }
 }
 
-fn standing(response: &Value) -> (bool, &str) {
+pub fn standing(response: &Value) -> (bool, &str) {
     (response["allowed"].as_bool().unwrap(), response["auditAnnotations"]["verdict"].as_str().unwrap_or("skipped"))
 }
 
@@ -352,4 +352,40 @@ fn a_push_to_a_real_registry_gets_a_verdict_with_no_further_step() {
     push(&aws(), "team/app:v2");
     let verdicts: Vec<_> = gate.await_log("push", 2).iter().map(|line| line["verdict"].clone()).collect();
     assert!(verdicts == ["failed", "passed"] && gate.logged("refused").is_empty());
+}
+
+#[test]
+fn an_event_that_can_never_be_used_is_taken_and_logged_so_that_the_next_one_comes() {
+    let mut bench = bench();
+    bench.sandbox.set("IMGLINT_EVENTS_SECRET", "sesame");
+    let gate = bench.gate(&format!("--registry {}", free_address()));
+    let event = |host: &str, repository: &str, url: &str| {
+        let mut target = bench.sandbox.layout.entry("v1").unwrap();
+        target["repository"] = repository.into();
+        target["url"] = url.into();
+        json!({ "action": "push", "target": target, "request": { "host": host } })
+    };
+    let listed = &bench.registry.host;
+    let events = [
+        event("inside:5000", "a", ""),
+        event(listed, "../b", ""),
+        event("inside:5000", "c", &format!("http://{listed}/v2/c")),
+    ];
+    let request = gate.client.post(format!("{}/events", gate.url)).header("Authorization", "sesame");
+    assert_eq!(request.body(json!({ "events": events }).to_string()).send().unwrap().status(), 202);
+    let lines = gate.await_log("push", 3);
+    assert_eq!(Vec::from_iter(lines.iter().map(|line| &line["verdict"])), ["unknown", "unknown", "failed"]);
+    assert!(lines[0]["error"].as_str().unwrap().contains("/events?registry=HOST"));
+}
+
+#[test]
+fn a_bare_port_is_served_in_every_address_family() {
+    let bench = bench();
+    let arguments =
+        ["serve", "--listen=:0", "--tls-cert=tls.crt", "--tls-key=tls.key", "--registry", &bench.registry.host];
+    let gate = Gate::start_with(&bench.sandbox, certificate(&bench.sandbox, "tls"), &arguments);
+    let port: u16 = gate.url.rsplit(':').next().unwrap().parse().unwrap();
+    for host in ["127.0.0.1", "::1"].into_iter().filter(|host| std::net::TcpListener::bind((*host, 0)).is_ok()) {
+        std::net::TcpStream::connect((host, port)).unwrap();
+    }
 }

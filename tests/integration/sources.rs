@@ -6,6 +6,7 @@ use serde_json::json;
 
 use crate::support::elf::ARM64;
 use crate::support::image::{Member, OCI, gzip, tar_of};
+use crate::support::tools::{lacks, tool};
 use crate::support::*;
 
 fn zstd(bytes: &[u8]) -> Vec<u8> {
@@ -107,7 +108,8 @@ fn the_platform_is_amd64_or_the_only_one_or_what_is_asked() {
     assert_eq!(platforms(&only, &[]), ["linux/arm64"]);
     assert_eq!(platforms(&both, &["--platform", "linux/aarch64/v8"]), ["linux/arm64"]);
     assert_eq!(platforms(&both, &["--platform", "all"]), ["linux/arm64", "linux/amd64"]);
-    sandbox.lint(&both, &["--platform", "all"]).says(&["left out", "linux/s390x"]);
+    let all = sandbox.lint(&both, &["--platform", "all"]).says(&["left out", "linux/s390x"]).json();
+    assert_eq!(all["skipped"][0]["what"], format!("{both} for linux/s390x"));
     sandbox.lint(&only, &["--platform", "linux/amd64"]).refuses(&[
         &only,
         "no image for the platform linux/amd64",
@@ -196,4 +198,72 @@ fn one_bad_image_does_not_hide_the_others() {
         .exits(2)
         .has_faults(&["nccl-plugin-unreachable"]);
     assert_eq!(run.json()["errors"][0]["reference"], "oci:absent");
+}
+
+#[test]
+fn an_engine_is_asked_for_one_tag_under_each_spelling() {
+    let sandbox = Sandbox::new();
+    let archive = sandbox.write("a.tar", efa_fault().old_docker_archive("a:latest", <[u8]>::to_vec));
+    for engine in ["docker", "podman"] {
+        let known = "a:latest | r.test:5000/a:latest | 3f1c2a";
+        sandbox
+            .script(engine, &format!("echo {engine} $2 > asked; case $2 in {known}) cat {archive};; *) exit 1;; esac"));
+    }
+    for (name, asked) in [
+        ("docker-daemon:a", "docker a:latest"),
+        ("docker-daemon:r.test:5000/a", "docker r.test:5000/a:latest"),
+        ("docker-daemon:3f1c2a", "docker 3f1c2a"),
+        ("dockerd://a", "docker a:latest"),
+        ("podman://a:latest", "podman a:latest"),
+        ("containers-storage:a", "podman a:latest"),
+    ] {
+        sandbox.lint(name, &[]).has_faults(&["nccl-plugin-unreachable"]);
+        assert_eq!(fs::read_to_string(sandbox.path("asked")).unwrap().trim(), asked);
+    }
+}
+
+#[test]
+fn an_archive_of_containerds_store_has_all_its_platforms_and_names_those_that_it_lacks() {
+    let sandbox = Sandbox::new();
+    let layout = &sandbox.layout;
+    let index = layout.index(&[&arm64(), &efa_fault()]);
+    layout.tag("v1", index.clone());
+    let [first, second] = [0, 1].map(|at| layout.read(&layout.read(&index)["manifests"][at]));
+    let member = |blob: &serde_json::Value| format!("blobs/{}", blob["digest"].as_str().unwrap().replace(':', "/"));
+    let saved =
+        json!([{ "Config": member(&first["config"]), "RepoTags": ["a:v1"], "Layers": [member(&first["layers"][0])] }]);
+    let save = || sandbox.write("a.tar", layout.archive(vec![Member::file("manifest.json", saved.to_string())]));
+    assert_eq!(sandbox.lint(&save(), &[]).image()["platform"], "linux/amd64");
+    let all = sandbox.lint("a.tar", &["--platform=all"]).json();
+    assert_eq!((all["images"].as_array().unwrap().len(), &all["skipped"]), (2, &json!([])));
+    sandbox.run(&["fix", "a.tar", "--output=docker-archive:a.tar", "--overwrite"]).refuses(&["others would be lost"]);
+
+    fs::remove_file(layout.path_of(&second["layers"][0])).unwrap();
+    assert_eq!(sandbox.lint(&save(), &[]).exits(0).json()["skipped"], json!([]));
+    let partial = sandbox.lint("a.tar", &["--platform=all", "--fail-on-unknown"]).exits(1).json();
+    assert_eq!(partial["skipped"][0]["what"], "a.tar for linux/amd64");
+}
+
+#[test]
+fn what_skopeo_copies_to_a_folder_is_read_and_mended() {
+    if lacks(&["skopeo"]) {
+        return;
+    }
+    let sandbox = Sandbox::new();
+    let name = sandbox.layout.tag("v1", sandbox.layout.index(&[&arm64(), &efa_fault()]));
+    let expected = sandbox.lint(&name, &[]).verdict();
+    for (folder, option) in [("One", "--override-arch=amd64"), ("All", "--all")] {
+        tool(
+            "skopeo",
+            &["--insecure-policy", "copy", option, &name, &format!("dir:{}", sandbox.path(folder).display())],
+        );
+        for form in [folder.to_owned(), format!("dir:{folder}")] {
+            assert_eq!(sandbox.lint(&form, &["--cache-dir", &format!("cache-{form}")]).verdict(), expected);
+            sandbox.run(&["fix", &form]).says(&[" dir:"]);
+            sandbox.run(&["fix", &form, "--output=oci:out"]).exits(0);
+            sandbox.lint("oci:out", &[]).exits(0);
+        }
+    }
+    sandbox.lint("dir:images", &[]).refuses(&["holds no manifest.json"]);
+    sandbox.run(&["fix", &name, "--output=dir:new"]).refuses(&["only read"]);
 }

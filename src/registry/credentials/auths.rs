@@ -43,9 +43,12 @@ pub fn look_up(
         entries
     };
     let entries = fitting("auths");
-    let own = fitting("credHelpers").into_iter().find_map(|(_, key, helper)| Some((key, helper.as_str()?)));
+    let is_for_host = |fit: &Fit| matches!(fit, Fit::Exact | Fit::Address(_));
+    let own = fitting("credHelpers").into_iter().find(|(fit, ..)| is_for_host(fit));
+    let own = own.and_then(|(_, key, helper)| Some((key, helper.as_str()?)));
     // A store has a login under the key that `auths` lists for it.
-    let stored_as = entries.first().map_or(exact_key(Form::Docker, reference), |(_, key, _)| key);
+    let listed = entries.iter().find(|(fit, ..)| is_for_host(fit));
+    let stored_as = listed.map_or(exact_key(Form::Docker, reference), |(_, key, _)| key);
     let general = text_field(config, "credsStore").map(|helper| (stored_as, helper));
     if let Some((key, helper)) = own.or(general).filter(|(_, helper)| !helper.is_empty())
         && let Some(secret) = program::ask(helper, key, origin, settings)

@@ -91,6 +91,11 @@ impl Gate {
         wait_for(event, || Some(self.logged(event)).filter(|lines| lines.len() >= count))
     }
 
+    pub fn peak_memory_mib(&self) -> u64 {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.process.id())).unwrap();
+        status.split("VmHWM:").nth(1).unwrap().split_whitespace().next().unwrap().parse::<u64>().unwrap() >> 10
+    }
+
     pub fn terminate(&self) {
         tool("sh", &["-c", "kill -TERM $0", &self.process.id().to_string()]);
     }

@@ -43,6 +43,8 @@ pub struct Reply {
     pub cut: Option<usize>,
     /// Then keep the connection open and silent until the client leaves.
     pub stalls: bool,
+    /// Send the body in pieces of this size, five a second.
+    pub drips: Option<usize>,
 }
 
 impl Reply {
@@ -53,6 +55,13 @@ impl Reply {
     pub fn header(mut self, name: &'static str, value: impl ToString) -> Self {
         self.headers.push((name, value.to_string()));
         self
+    }
+
+    /// It is never sent.
+    pub fn never() -> Self {
+        loop {
+            thread::park();
+        }
     }
 
     /// What a well-behaved registry answers to a pull from this layout.
@@ -163,6 +172,11 @@ fn serve(mut stream: impl Read + Write, log: &Log, answer: &dyn Fn(&Request) -> 
         reply.status,
         reply.body.len()
     );
-    stream.write_all(&[head.as_bytes(), &reply.body[..length]].concat()).and_then(|()| stream.flush()).ok()?;
+    let (first, rest) = reply.body[..length].split_at(if reply.drips.is_some() { 0 } else { length });
+    stream.write_all(&[head.as_bytes(), first].concat()).and_then(|()| stream.flush()).ok()?;
+    for piece in rest.chunks(reply.drips.unwrap_or(1)) {
+        thread::sleep(std::time::Duration::from_millis(200));
+        stream.write_all(piece).ok()?;
+    }
     reply.stalls.then(|| stream.read(&mut [0]).ok()).map(drop)
 }
