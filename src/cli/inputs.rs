@@ -6,7 +6,7 @@ use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, bail};
 use regex::bytes::Regex;
 
 use crate::image::Location;
@@ -97,7 +97,6 @@ impl Inputs {
         let Ok(metadata) = output.metadata() else { return Ok(()) };
         let refuse =
             |what: &str| bail!("{} {what}, and would be overwritten\n  help: name another file", output.display());
-        ensure!(!metadata.is_dir(), "{} is a folder\n  help: name a file", output.display());
         if metadata.file_type().is_block_device() {
             return refuse("is a disk");
         } else if !metadata.is_file() {

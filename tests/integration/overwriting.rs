@@ -102,7 +102,7 @@ fn a_report_never_lands_on_an_input_or_an_image() {
     sandbox.write("a.tar", efa_fault().old_docker_archive("a:1", <[u8]>::to_vec));
     fs::hard_link(sandbox.path("a.tar"), sandbox.path("twin")).unwrap();
     sandbox.write("imglint.toml", "rules = ['house']");
-    sandbox.write("house/own.toml", "schema = 1");
+    sandbox.write("house/own.toml", "[[target]]\nname = 'ours'");
     sandbox.write("Dockerfile", "FROM a");
     sandbox.write("env", "A=1");
     sandbox.write("list", "./a.tar");
@@ -138,13 +138,13 @@ fn a_report_never_lands_on_an_input_or_an_image() {
 #[test]
 fn a_command_can_be_run_again_onto_its_own_reports() {
     let sandbox = sandbox();
-    sandbox.write("root/etc/passwd", "");
+    sandbox.write("root/usr/lib/libz.so.1", Lib::new("libz.so.1").bytes());
     sandbox.write("pods/a.json", gpu_pod("oci:images:v1", json!({})).to_string());
     Node::healthy(sandbox.path("node"));
     let formats =
         ["text", "json", "sarif", "junit", "github", "markdown", "html"].map(|it| format!("--format={it}=root/r.{it}"));
     for (line, code) in [
-        (format!("root --platform amd64 {}", formats.join(" ")), 0),
+        (format!("root {}", formats.join(" ")), 0),
         ("oci:images:v1 --format json=images/report.json --format text=/dev/stderr".into(), 1),
         ("pod pods --format json=pods/report.json".into(), 1),
         ("host --sysroot node --capture node/all.json --emit-target node/target.toml".into(), 0),
