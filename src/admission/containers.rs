@@ -14,7 +14,7 @@ use super::memory::{Needs, Share};
 use super::weight::{self, Spread};
 use crate::base::text::shortened;
 use crate::lint::Scheduled;
-use crate::workload::{Container, Spot, Stores, Workload};
+use crate::workload::{Container, Library, Stores, Workload};
 
 const FETCHES_AT_ONCE: usize = 8;
 /// The workload's own limits on containers and on expansion stop it before it takes more.
@@ -81,7 +81,7 @@ impl Gate {
         *submitted = Submitted::of(&object, objects.namespace);
         let spread = Spread::of(&object)?;
         share.at_least(parsed + spread.copies)?;
-        let workload = share.work(|| Workload::of(&object, &Spot::default()))?;
+        let workload = share.work(|| Workload::all_of(&object, &Library::default()))?.remove(0);
         if !self.options.all_pods && !workload.asks_for_gpus() {
             return Ok(());
         }
@@ -155,8 +155,9 @@ fn containers_before(old: &RawValue, stores: &Stores, held: usize, share: &mut S
     let object: Value = share.work(|| serde_json::from_str(old.get())).unwrap_or_default();
     let Ok(spread) = Spread::of(&object) else { return Ok(Vec::new()) };
     share.at_least(held + spread.copies)?;
-    Ok(share
-        .work(|| Workload::of(&object, &Spot::default()).and_then(|old| old.containers(stores)).unwrap_or_default()))
+    Ok(share.work(|| {
+        Workload::all_of(&object, &Library::default()).and_then(|old| old[0].containers(stores)).unwrap_or_default()
+    }))
 }
 
 impl Submitted {

@@ -108,7 +108,7 @@ impl Gate {
             }
             Err(miss) => return Verdict::Unknown([vec![miss.to_string()], logins.troubles].concat().join("; ")),
         };
-        let places: Vec<_> = scheduled.places.iter().map(|place| &place.names).collect();
+        let places: Vec<_> = scheduled.destinations.iter().map(|it| &it.node.names).collect();
         let key = Digest::of_value(&(&digest, scheduled.container.essence(), places, &scheduled.platform));
         let judge = || {
             let task = Task::new(host, &reference, candidate.weight);

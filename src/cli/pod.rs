@@ -9,6 +9,7 @@ use clap::Args;
 
 use super::output::Outputs;
 use super::{Common, Exit};
+use crate::base::doubt::Doubt;
 use crate::report::{Baseline, Report};
 use crate::workload::Manifests;
 
@@ -47,12 +48,15 @@ impl Pod {
         let inputs = self.common.inputs().paths(&self.files, &["yaml", "yml", "json"]).files(&self.baseline);
         self.outputs.check(&inputs.images(self.image.iter().map(|(_, image)| image)))?;
         let mut manifests = Manifests::default();
+        let mut subfolders = Vec::new();
         for path in &self.files {
             if path == Path::new("-") {
                 manifests.read("stdin", io::stdin())?;
                 continue;
             }
-            for file in manifest_files(path)? {
+            let (files, folders) = manifest_files(path)?;
+            subfolders.extend(folders.into_iter().filter(|folder| !self.files.contains(folder)));
+            for file in files {
                 let name = file.display().to_string();
                 manifests.read(&name, File::open(&file).with_context(|| format!("cannot read {name}"))?)?;
             }
@@ -61,18 +65,24 @@ impl Pod {
         if report.pods.is_empty() && report.errors.is_empty() {
             linter.settings.progress.warn("no object in the input has a pod template, so nothing was judged");
         }
+        let in_subfolder = Doubt::new("of a folder, only the files directly in it are read").help("name it too");
+        report.skipped.extend(subfolders.iter().map(|folder| in_subfolder.clone().about(folder.display().to_string())));
         baseline.iter().for_each(|baseline| baseline.apply(&mut report));
         self.outputs.deliver(&report, &linter.rules, "")
     }
 }
 
-/// A folder stands for the manifests directly in it, as for `kubectl apply -f`.
-fn manifest_files(path: &Path) -> Result<Vec<PathBuf>> {
-    let Ok(entries) = path.read_dir() else { return Ok(vec![path.to_owned()]) };
-    let is_manifest =
-        |file: &PathBuf| file.extension().is_some_and(|end| ["yaml", "yml", "json"].iter().any(|it| end == *it));
-    let mut files: Vec<PathBuf> = entries.flatten().map(|entry| entry.path()).filter(is_manifest).collect();
+/// A folder stands for the manifests directly in it, as for `kubectl apply -f`. Its subfolders are returned too.
+fn manifest_files(path: &Path) -> Result<(Vec<PathBuf>, Vec<PathBuf>)> {
+    if !path.is_dir() {
+        return Ok((vec![path.to_owned()], Vec::new()));
+    }
+    let entries = path.read_dir().and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
+    let mut entries: Vec<PathBuf> = entries.with_context(|| format!("cannot read {}", path.display()))?;
+    entries.sort();
+    let (mut folders, mut files): (Vec<_>, Vec<_>) = entries.into_iter().partition(|entry| entry.is_dir());
+    files.retain(|file| file.extension().is_some_and(|end| ["yaml", "yml", "json"].iter().any(|it| end == *it)));
+    folders.retain(|folder| folder.file_name().is_some_and(|name| !name.as_encoded_bytes().starts_with(b".")));
     ensure!(!files.is_empty(), "{} holds no .yaml, .yml or .json file", path.display());
-    files.sort();
-    Ok(files)
+    Ok((files, folders))
 }

@@ -1,29 +1,33 @@
 //! Judging a container as its pod will start it.
 
 use super::Linter;
+use crate::base::path;
 use crate::image::{Image, Platform, PlatformChoice};
 use crate::policy::{Finding, PodContext, Subject};
 use crate::stack::{Invocation, Mount};
-use crate::target::Place;
+use crate::target::Destination;
 use crate::workload::Container;
 
 /// A container with the run's settings on top.
 #[derive(Clone)]
 pub struct Scheduled {
     pub container: Container,
-    pub places: Vec<Place>,
+    pub destinations: Vec<Destination>,
     pub platform: PlatformChoice,
 }
 
 impl Linter {
     pub fn schedule(&self, mut container: Container) -> Scheduled {
-        let (targets, options) = (&self.rules.policy.targets, &self.invocation);
-        let places = targets.places_for(&container.placement, &self.rules.places);
-        let architecture = targets.architecture_for(&container.placement, &places);
+        let targets = &self.rules.policy.targets;
+        let options = &self.invocation;
+        container.placement.variables.extend(options.env.iter().cloned());
+        let destinations = targets.destinations(&container.placement, &self.rules.places);
+        let architecture = targets.architecture_for(&container.placement, &destinations);
         let mut own = container.invocation;
         // A target knows what the node has there.
         let is_known = |at: &String| {
-            container.placement.host_mounts.contains(at) && places.iter().all(|place| place.mounts.contains(at))
+            let has_it = |it: &Destination| it.place.mounts.iter().any(|mount| path::is_within(at, mount));
+            container.placement.host_mounts.contains_key(at) && destinations.iter().all(has_it)
         };
         let is_given = |at: &String| options.mounts.iter().any(|(given, _)| given == at);
         own.mounts.retain(|(at, mount)| !(matches!(mount, Mount::Unknown(_)) && (is_known(at) || is_given(at))));
@@ -38,15 +42,20 @@ impl Linter {
         };
         let platform = architecture
             .map_or_else(|| self.platform.clone(), |it| PlatformChoice::One(Platform::new("linux", &it, None)));
-        Scheduled { container, places, platform }
+        Scheduled { container, destinations, platform }
     }
 
     /// By the rules whose subject is `pod`. Those need no image.
-    pub fn pod_findings(&self, container: &Container, place: &Place, image: Option<&Image>) -> Vec<Finding> {
+    pub fn pod_findings(
+        &self,
+        container: &Container,
+        destination: &Destination,
+        image: Option<&Image>,
+    ) -> Vec<Finding> {
         let image_env = image.iter().flat_map(|image| image.config.env.clone()).collect();
         let context = PodContext {
             container,
-            place,
+            destination,
             image: image.map(|image| (image.platform.architecture.as_str(), &image_env)),
         };
         self.rules.policy.findings(Subject::Pod, &|check| context.verdict(check))

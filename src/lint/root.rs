@@ -174,7 +174,8 @@ impl Linter {
             .collect();
         let reason =
             fabric.map(|fabric| format!("judged for {fabric}, since no fabric was named and this node has such a NIC"));
-        (self.as_found(subject, targets.place(&names).unwrap_or_else(|_| named.clone())), reason)
+        let place = targets.place(&names).ok().filter(|_| names != named.names);
+        (self.as_found(subject, place.unwrap_or_else(|| named.clone())), reason)
     }
 
     /// On a running system the runtime and the node have done their part, so none of it is supposed.

@@ -9,13 +9,14 @@ use super::baseline::repository;
 use super::model::{Line, Proposal, Unread};
 use super::section::Section;
 use super::{Finding, ImageReport, Report};
+use crate::base::doubt::{Doubt, Unjudged};
 use crate::base::text::UNKNOWN;
 use crate::image::Location;
 use crate::lint::{Judgement, Linter, Scheduled, Subject};
 use crate::loader::Environment;
 use crate::policy::{self, Action, Evidence, Severity, as_meant};
 use crate::source::Source;
-use crate::target::Place;
+use crate::target::Destination;
 use crate::workload::{Container, Manifests, Workload};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -40,12 +41,23 @@ impl Report {
         for workload in manifests.workloads() {
             match workload {
                 Ok((workload, containers)) => {
+                    for (at, part) in &workload.skipped {
+                        let (file, line) = manifests.line(at);
+                        report
+                            .skipped
+                            .push(Unjudged { what: format!("{} ({file}:{line})", part.what), ..part.clone() });
+                    }
                     containers.into_iter().for_each(|it| {
                         report.add_container(linter, manifests, &workload, &linter.schedule(it), images)
                     });
                 }
                 Err(error) => report.errors.push(Unread::new("manifest", &error)),
             }
+        }
+        if report.pods.is_empty() && report.skipped.is_empty() && report.errors.is_empty() {
+            report
+                .skipped
+                .push(Doubt::new("no object in it runs a container, so nothing was judged").about("the input"));
         }
         report
     }
@@ -59,7 +71,8 @@ impl Report {
         scheduled: &Scheduled,
         stand_ins: &[(String, String)],
     ) {
-        let (container, name) = (&scheduled.container, &scheduled.container.image);
+        let container = &scheduled.container;
+        let name = &container.image;
         let line = |spot| {
             let (file, line) = manifests.line(spot);
             Line { file: file.to_owned(), line }
@@ -128,12 +141,13 @@ impl ImageReport {
         source: &Source,
         may_read: bool,
     ) -> Result<Vec<Self>> {
-        let (container, mut reports) = (&scheduled.container, Vec::new());
+        let container = &scheduled.container;
+        let mut reports = Vec::new();
         for image in &source.images {
             let mut indexes = linter.indexes(source, image);
             indexes.may_read = may_read;
             let judge = |subject: &Subject| {
-                Ok(scheduled.places.iter().map(|place| at_place(linter, container, subject, place)).collect::<Vec<_>>())
+                Ok(scheduled.destinations.iter().map(|it| at_place(linter, container, subject, it)).collect::<Vec<_>>())
             };
             reports.extend(linter.examine_with(&mut indexes, &container.invocation, judge)?);
         }
@@ -142,24 +156,25 @@ impl ImageReport {
 
     pub(crate) fn without_image(linter: &Linter, scheduled: &Scheduled) -> Vec<Self> {
         let container = &scheduled.container;
-        let report = |place: &Place| {
-            let mut findings = linter.pod_findings(container, place, None);
+        let report = |destination: &Destination| {
+            let mut findings = linter.pod_findings(container, destination, None);
             let waived = linter.rules.waivers.apply(&container.image, &mut findings, &mut BTreeSet::new());
             Self {
                 reference: container.image.clone(),
                 platform: scheduled.platform.to_string(),
-                target: place.label(),
+                target: destination.place.label(),
+                unjudged: destination.unjudged.clone(),
                 findings: findings.iter().map(Finding::from).collect(),
                 waived: waived.into_iter().map(Finding::waived).collect(),
                 ..Self::blank()
             }
         };
-        scheduled.places.iter().map(report).collect()
+        scheduled.destinations.iter().map(report).collect()
     }
 }
 
-fn at_place(linter: &Linter, container: &Container, subject: &Subject, place: &Place) -> ImageReport {
-    let mut judgement = linter.judge(subject, place, 1);
+fn at_place(linter: &Linter, container: &Container, subject: &Subject, destination: &Destination) -> ImageReport {
+    let mut judgement = linter.judge(subject, &destination.place, 1);
     if container.is_helper {
         for finding in
             judgement.findings.iter_mut().filter(|finding| finding.severity > Severity::Note || finding.unknown)
@@ -168,9 +183,13 @@ fn at_place(linter: &Linter, container: &Container, subject: &Subject, place: &P
             finding.evidence.push(Evidence::line("only a note, since this container asks for no GPU and others do"));
         }
     }
-    judgement.findings.extend(linter.pod_findings(container, place, Some(subject.image)));
+    judgement.findings.extend(linter.pod_findings(container, destination, Some(subject.image)));
     judgement.findings.sort_by_key(|finding| (std::cmp::Reverse(finding.severity), finding.unknown));
     let mut report = ImageReport::new(linter, &container.image, subject, &judgement, &mut BTreeSet::new());
+    report.target_reason = destination.reason.clone().or(report.target_reason);
+    if !container.is_helper {
+        report.unjudged.extend(destination.unjudged.iter().cloned());
+    }
     for finding in report.findings.iter_mut().filter(|finding| finding.fix.is_some()) {
         let judged = judgement
             .findings

@@ -4,15 +4,18 @@ mod kubernetes;
 mod machine;
 mod pin;
 mod place;
+mod placement;
+mod signs;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use toml::Spanned;
 
-pub use kubernetes::Placement;
+pub use kubernetes::Destination;
 pub use machine::{Machine, PLATFORMS};
 pub use pin::Pin;
 pub use place::{Place, Targets};
+pub use placement::{Devices, Gap, Link, Matters, NodeLabels, Placement, Span};
 
 use crate::base::version::Version;
 
@@ -42,7 +45,7 @@ pub struct Target {
     pub library: Vec<HostLibrary>,
     /// How `pod` and `serve` recognise it.
     #[serde(default)]
-    kubernetes: kubernetes::Signs,
+    kubernetes: signs::Signs,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]

@@ -1,27 +1,25 @@
-//! YAML or JSON manifests as people and `helm template` write them, with the line of every value.
+//! The objects in manifests as people and `helm template` write them.
 
-use std::fmt;
+use std::collections::BTreeMap;
 use std::io::Read;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use serde::de::{MapAccess, SeqAccess, Visitor};
-use serde::{Deserialize, Deserializer};
 use serde_json::Value;
-use serde_saphyr::{DuplicateKeyPolicy, Spanned};
+use serde_saphyr::Spanned;
 
-use super::{Container, Malformed, Spot, Store, StoreKind, Stores, Workload};
+use super::yaml::{self, SIZE_LIMIT, Yaml};
+use super::{Container, Library, Malformed, Spot, Store, StoreKind, Stores, Workload, kinds};
 
-const SIZE_LIMIT: usize = 64 << 20;
-const NODE_LIMIT: usize = 4_000_000;
+/// Those of one kind and name, each with its namespace.
+type Namesakes = Vec<(Option<String>, Arc<Store>)>;
 
 #[derive(Default)]
 pub struct Manifests {
     /// Each with its file's name.
     documents: Vec<(String, Spanned<Yaml>)>,
-    objects: Vec<(Spot, Value)>,
-    /// Each with its name and namespace.
-    stores: Vec<(StoreKind, String, Option<String>, Arc<Store>)>,
+    library: Library,
+    stores: BTreeMap<(StoreKind, String), Namesakes>,
 }
 
 impl Manifests {
@@ -29,30 +27,15 @@ impl Manifests {
         let text = std::io::read_to_string(input.take(SIZE_LIMIT as u64 + 1))
             .with_context(|| format!("cannot read {name}"))?;
         ensure!(text.len() <= SIZE_LIMIT, "{name} is over the limit of {} MiB", SIZE_LIMIT >> 20);
-        let options = serde_saphyr::options! {
-            // Charts repeat keys, and Kubernetes takes the last.
-            duplicate_keys: DuplicateKeyPolicy::LastWins,
-            strict_booleans: true,
-            with_snippet: false,
-            budget: serde_saphyr::budget! {
-                max_documents: NODE_LIMIT, max_nodes: NODE_LIMIT, max_events: 2 * NODE_LIMIT, max_total_scalar_bytes: SIZE_LIMIT,
-                enforce_alias_anchor_ratio: false,
-            },
-        };
-        let documents: Vec<Spanned<Yaml>> =
-            serde_saphyr::from_multiple_with_options(&text, options).map_err(|error| {
-                let help = if text.contains("{{") {
-                    "\n  help: render a chart first: helm template CHART | imglint pod"
-                } else {
-                    ""
-                };
-                anyhow!("{name} is not valid YAML: {error}{help}")
-            })?;
+        let documents = yaml::documents(&text).map_err(|error| {
+            let help = "\n  help: render a chart first: helm template CHART | imglint pod";
+            anyhow!("{name} is not valid YAML: {error}{}", if text.contains("{{") { help } else { "" })
+        })?;
         // An empty input is what a failed `helm template` leaves in a pipe.
         ensure!(!documents.is_empty(), "{name} holds no Kubernetes object");
         for document in documents {
-            let (at, object) =
-                (Spot { document: self.documents.len(), pointer: String::new() }, document.value.to_json());
+            let at = Spot { document: self.documents.len(), pointer: String::new() };
+            let object = document.value.to_json();
             self.documents.push((name.to_owned(), document));
             self.add(at, object)?;
         }
@@ -65,8 +48,6 @@ impl Manifests {
             let (file, line) = self.line(&at);
             return Err(anyhow!("{file}:{line}: this is no Kubernetes object, since it has no kind"));
         };
-        let (name, namespace) =
-            (text(&object["metadata"]["name"]).unwrap_or_default(), text(&object["metadata"]["namespace"]));
         match (kind.as_str(), object.get_mut("items").filter(|_| kind.ends_with("List")).map(Value::take)) {
             (_, Some(Value::Array(items))) => {
                 for (number, mut item) in items.into_iter().enumerate() {
@@ -77,22 +58,30 @@ impl Manifests {
             }
             ("ConfigMap" | "Secret", _) => {
                 let kind = if kind == "Secret" { StoreKind::Secret } else { StoreKind::ConfigMap };
-                self.stores.push((kind, name, namespace, Arc::new(Store::of(kind, &object, Some(at)))));
+                let name = text(&object["metadata"]["name"]).unwrap_or_default();
+                let store = Arc::new(Store::of(kind, &object, Some(at)));
+                self.stores.entry((kind, name)).or_default().push((text(&object["metadata"]["namespace"]), store));
             }
-            _ => self.objects.push((at, object)),
+            _ => self.library.add(Arc::new(object), at),
         }
         Ok(())
     }
 
-    /// Each object's containers, or why it has none that can be judged.
+    /// Each workload's containers, or why it has none that can be judged. Runtimes and templates come last, since
+    /// those that another object uses are judged as a part of that.
     pub fn workloads(&self) -> impl Iterator<Item = Result<(Workload, Vec<Container>)>> {
-        let read = |(at, object): &(Spot, Value)| {
-            let workload = Workload::of(object, at)?;
-            let containers = workload.containers(&self.stores_for(&workload))?;
-            Ok((workload, containers))
-        };
-        self.objects.iter().map(read).map(|result| {
-            result.map_err(|error: Malformed| {
+        let (shared, others): (Vec<_>, Vec<_>) = self.library.objects().partition(|it| kinds::is_shared(it));
+        let workloads =
+            others.into_iter().chain(shared).flat_map(|object| match Workload::read(object, &self.library) {
+                Ok(workloads) => workloads.into_iter().map(Ok).collect(),
+                Err(error) => vec![Err(error)],
+            });
+        workloads.map(|workload| {
+            let with_containers = |workload: Workload| {
+                let containers = workload.containers(&self.stores_for(&workload))?;
+                Ok((workload, containers))
+            };
+            workload.and_then(with_containers).map_err(|error: Malformed| {
                 let (file, line) = self.line(&error.spot);
                 anyhow!("{file}:{line}: {error}")
             })
@@ -101,12 +90,13 @@ impl Manifests {
 
     /// An object that names no namespace may be applied to any.
     fn stores_for(&self, workload: &Workload) -> Stores {
-        let find = |(kind, name): (StoreKind, String)| {
-            let named = self.stores.iter().filter(|store| (store.0, &store.1) == (kind, &name));
-            let near = named
-                .filter(|store| store.2.is_none() || workload.namespace.is_none() || store.2 == workload.namespace);
-            let store = Arc::clone(&near.max_by_key(|store| store.2 == workload.namespace)?.3);
-            Some(((kind, name), Some(store)))
+        let find = |key: (StoreKind, String)| {
+            let is_near = |(namespace, _): &&(Option<String>, _)| {
+                namespace.is_none() || workload.namespace.is_none() || *namespace == workload.namespace
+            };
+            let near = self.stores.get(&key)?.iter().filter(is_near);
+            let (_, store) = near.max_by_key(|(namespace, _)| *namespace == workload.namespace)?;
+            Some((key, Some(Arc::clone(store))))
         };
         workload.references().into_iter().filter_map(find).collect()
     }
@@ -125,59 +115,5 @@ impl Manifests {
             node = inner;
         }
         (file, node.defined.line().max(1) as usize)
-    }
-}
-
-enum Yaml {
-    Scalar(Value),
-    List(Vec<Spanned<Yaml>>),
-    Map(Vec<(String, Spanned<Yaml>)>),
-}
-
-impl Yaml {
-    fn to_json(&self) -> Value {
-        match self {
-            Self::Scalar(value) => value.clone(),
-            Self::List(items) => items.iter().map(|item| item.value.to_json()).collect(),
-            Self::Map(fields) => fields.iter().map(|(key, value)| (key, value.value.to_json())).collect(),
-        }
-    }
-}
-
-impl<'de> Deserialize<'de> for Yaml {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(AnyYaml)
-    }
-}
-
-struct AnyYaml;
-
-macro_rules! scalars {
-    ($($method:ident: $type:ty),*) => {
-        $(fn $method<E>(self, value: $type) -> Result<Yaml, E> {
-            Ok(Yaml::Scalar(value.into()))
-        })*
-    };
-}
-
-impl<'de> Visitor<'de> for AnyYaml {
-    type Value = Yaml;
-
-    fn expecting(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        out.write_str("a value")
-    }
-
-    scalars!(visit_bool: bool, visit_i64: i64, visit_u64: u64, visit_f64: f64, visit_str: &str);
-
-    fn visit_unit<E>(self) -> Result<Yaml, E> {
-        Ok(Yaml::Scalar(Value::Null))
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Yaml, A::Error> {
-        std::iter::from_fn(|| items.next_element().transpose()).collect::<Result<_, _>>().map(Yaml::List)
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut fields: A) -> Result<Yaml, A::Error> {
-        std::iter::from_fn(|| fields.next_entry().transpose()).collect::<Result<_, _>>().map(Yaml::Map)
     }
 }

@@ -1,6 +1,6 @@
 //! The parts of a `PodSpec` that decide how a container starts.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use serde::de::{Error, IgnoredAny};
 use serde::{Deserialize, Deserializer};
@@ -32,8 +32,10 @@ pub struct PodSpec {
     pub volumes: Vec<Volume>,
     pub security_context: Security,
     pub image_pull_secrets: Vec<Named>,
-    node_selector: BTreeMap<String, Text>,
-    affinity: Value,
+    pub host_network: bool,
+    /// Read here only so that a malformed one is refused.
+    #[serde(rename = "nodeSelector")]
+    _node_selector: BTreeMap<String, Text>,
 }
 
 #[derive(Default, Deserialize)]
@@ -95,7 +97,15 @@ pub struct KeyToPath {
 pub struct Resources {
     limits: BTreeMap<String, Text>,
     requests: BTreeMap<String, Text>,
-    pub claims: Vec<IgnoredAny>,
+    pub claims: Vec<UsedClaim>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, expecting = "the name of a claim")]
+pub struct UsedClaim {
+    pub name: Text,
+    /// `None` takes all of the claim's requests.
+    pub request: Option<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -126,8 +136,15 @@ pub struct VolumeMount {
 pub struct Volume {
     pub name: Text,
     pub config_map: Option<Named>,
+    pub host_path: Option<HostPath>,
     #[serde(flatten)]
     others: BTreeMap<String, IgnoredAny>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, expecting = "an object with a path")]
+pub struct HostPath {
+    pub path: Text,
 }
 
 impl Volume {
@@ -135,6 +152,8 @@ impl Volume {
     pub fn kind(&self) -> &str {
         if self.config_map.is_some() {
             "configMap"
+        } else if self.host_path.is_some() {
+            "hostPath"
         } else {
             self.others.keys().next().map_or("emptyDir", String::as_str)
         }
@@ -142,30 +161,10 @@ impl Volume {
 }
 
 impl Resources {
-    /// Those of which it asks for more than none.
+    /// Those of which it asks for more than none. A placeholder such as `${GPUS}` stands for some.
     pub fn names(&self) -> impl Iterator<Item = &str> {
         let amounts = self.limits.iter().chain(&self.requests);
-        amounts.filter(|(_, amount)| amount.0.contains(|c| matches!(c, '1'..='9'))).map(|(name, _)| name.as_str())
-    }
-}
-
-impl PodSpec {
-    /// The values that each label of its node may have.
-    pub fn node_labels(&self) -> BTreeMap<String, BTreeSet<String>> {
-        let items = |list: &'_ Value| list.as_array().cloned().unwrap_or_default();
-        let terms =
-            &self.affinity["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"]["nodeSelectorTerms"];
-        let mut labels = BTreeMap::<String, BTreeSet<String>>::new();
-        for test in items(terms).iter().flat_map(|term| items(&term["matchExpressions"])) {
-            if let (Some(key), Some("In")) = (test["key"].as_str(), test["operator"].as_str()) {
-                let values = items(&test["values"]);
-                labels
-                    .entry(key.to_owned())
-                    .or_default()
-                    .extend(values.iter().filter_map(Value::as_str).map(str::to_owned));
-            }
-        }
-        labels.extend(self.node_selector.iter().map(|(key, value)| (key.clone(), [value.0.clone()].into())));
-        labels
+        let is_some = |amount: &str| amount.trim_start_matches(['0', '.']).contains(|c: char| !c.is_ascii_alphabetic());
+        amounts.filter(move |(_, amount)| is_some(&amount.0)).map(|(name, _)| name.as_str())
     }
 }

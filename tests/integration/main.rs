@@ -16,6 +16,8 @@ mod logins;
 mod mirrors;
 mod oddities;
 mod overwriting;
+mod pod_kinds;
+mod pod_places;
 mod pods;
 mod policy;
 mod project;

@@ -8,12 +8,12 @@ use crate::ci_formats::assert_valid_sarif;
 use crate::support::gate::gpu_pod;
 use crate::support::*;
 
-const GOOD_PATH: &str = "/opt/amazon/ofi-nccl/lib:/opt/amazon/efa/lib";
-const UNREACHABLE: &str = "error nccl-plugin-unreachable";
+pub const GOOD_PATH: &str = "/opt/amazon/ofi-nccl/lib:/opt/amazon/efa/lib";
+pub const UNREACHABLE: &str = "error nccl-plugin-unreachable";
 const EFA_LIMITS: &str = "resources: {limits: {nvidia.com/gpu: 8, vpc.amazonaws.com/efa: 32}}";
 
 /// The manifests name the image `app`.
-fn run(image: &Image, manifests: &str, options: &[&str]) -> Run {
+pub fn run(image: &Image, manifests: &str, options: &[&str]) -> Run {
     let sandbox = Sandbox::new();
     sandbox.write("pod.yaml", manifests);
     sandbox.run(&[&["pod", "pod.yaml", "--image", &format!("app={}", sandbox.add(image))], options].concat())
@@ -24,7 +24,7 @@ fn pods(image: &Image, manifests: &str, options: &[&str]) -> Vec<Value> {
 }
 
 /// Its errors and warnings, or else whether anything is unknown.
-fn verdict(pod: &Value) -> String {
+pub fn verdict(pod: &Value) -> String {
     let findings = pod["findings"].as_array().unwrap();
     let faults = findings.iter().filter(|it| it["severity"] != "note");
     let faults: Vec<_> =
@@ -346,6 +346,7 @@ fn stdin_baselines_and_house_rules_work_for_pods() {
     let sandbox = Sandbox::new();
     let mut pod = gpu_pod(&sandbox.add(&efa_fault()), json!({ "resources": { "limits": { "nvidia.com/gpu": 8 } } }));
     pod["spec"]["nodeSelector"] = json!({ "node.kubernetes.io/instance-type": "p5.48xlarge" });
+    pod["spec"]["containers"][0]["command"] = json!(["torchrun", "--nnodes=2", "a.py"]);
     let file = sandbox.write("manifests/pod.json", pod.to_string());
     let first = Run::of(sandbox.command(&["pod", "--format=json"]).stdin(File::open(file).unwrap()))
         .exits(1)

@@ -464,6 +464,7 @@ fn every_rule_has_a_fixture_an_explanation_a_remedy_and_a_source() {
             "waiver-stale",
             "pod-variable-unexpanded",
             "pod-efa-not-requested",
+            "pod-fabric-not-requested",
             "process-differs",
             "driver-too-old",
         ])

@@ -10,12 +10,15 @@ use crate::base::text::shortened;
 use crate::loader::Environment;
 use crate::policy::{Action, Cure, Detail, Fix, Severity};
 use crate::stack::variables::is_relevant;
-use crate::target::Place;
+use crate::target::{Destination, Span};
 use crate::workload::Container;
+
+/// Baselines know the finding by this.
+const EFA_SUBJECT: &str = "vpc.amazonaws.com/efa";
 
 pub struct PodContext<'a> {
     pub container: &'a Container,
-    pub place: &'a Place,
+    pub destination: &'a Destination,
     /// Its architecture and ENV, if the image could be read.
     pub image: Option<(&'a str, &'a Environment)>,
 }
@@ -26,21 +29,47 @@ pub enum Pod {
     /// No path that the pod sets holds a reference which nothing will expand.
     VariablesExpanded,
     Privileged,
+    /// A container with GPUs has, or may have, the device of its node's fabric. Lacking it is a note unless its job
+    /// spans nodes.
+    FabricDevice,
+    /// Its job runs on more than one node.
+    SpansNodes,
 }
 
 impl PodContext<'_> {
     pub fn verdict(&self, check: &Check) -> Verdict {
-        let (container, env) = (self.container, &self.container.invocation.env);
+        let container = self.container;
+        let env = &container.invocation.env;
         match check {
-            Check::Target(check) => check.verdict(self.place, self.image.map(|(architecture, _)| architecture)),
+            Check::Target(check) => {
+                check.verdict(&self.destination.node, self.image.map(|(architecture, _)| architecture))
+            }
             Check::PodEnv(check) => check.on_list(env, "the pod"),
             Check::PodResource(glob) => self.asks_for(glob),
-            Check::Pod(Pod::Privileged) => Verdict::holds(container.is_privileged, Detail::default()),
+            Check::Pod(Pod::Privileged) => Verdict::holds(container.placement.is_privileged, Detail::default()),
+            Check::Pod(Pod::SpansNodes) => Verdict::holds(container.placement.span == Span::Many, Detail::default()),
+            Check::Pod(Pod::FabricDevice) => self.fabric_device(),
             Check::Pod(Pod::VariablesExpanded) => {
                 Verdict::all(env.iter().filter_map(|(name, value)| self.unexpanded(name, value)))
             }
             _ => check.combined(&|inner| self.verdict(inner)),
         }
+    }
+
+    fn fabric_device(&self) -> Verdict {
+        let placement = &self.container.placement;
+        let runs_job = placement.has_gpus && !self.container.is_helper;
+        let Some(fabric) = self.destination.node.fabric.as_ref().filter(|_| runs_job) else {
+            return Verdict::NotApplicable;
+        };
+        if !self.destination.lacks_device {
+            return Verdict::Pass(Vec::new());
+        }
+        let stays = placement.span != Span::Many;
+        let span = if stays { "nothing shows that its job spans nodes" } else { "its job spans nodes" };
+        let subject = if fabric.name == "efa" { EFA_SUBJECT } else { &fabric.name };
+        let detail = Detail::fact(subject, format!("it shows no {} device, and is not privileged", fabric.title));
+        Verdict::Fail(vec![detail.line(span).at_most(Severity::Note, stays)])
     }
 
     fn asks_for(&self, glob: &Glob) -> Verdict {
@@ -50,7 +79,8 @@ impl PodContext<'_> {
     }
 
     fn unexpanded(&self, name: &str, value: &str) -> Option<Verdict> {
-        let (word, invocation) = (unexpanded_name(name, value)?, &self.container.invocation);
+        let word = unexpanded_name(name, value)?;
+        let invocation = &self.container.invocation;
         let has_parentheses = value.contains(&format!("$({word})"));
         let message = if has_parentheses {
             format!("{name} holds $({word}), which Kubernetes does not expand from the image")

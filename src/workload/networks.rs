@@ -1,0 +1,179 @@
+//! Extended resources and second networks: which of them are RDMA devices, by the objects that define them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::node::Node;
+use super::reader::{Reader, Template, not_given};
+use super::{DATA, Library, Malformed, yaml};
+use crate::base::doubt::Doubt;
+use crate::base::pattern::Glob;
+use crate::base::text::shortened;
+use crate::target::{Devices, Gap, Link, Matters};
+
+const MULTUS_ANNOTATIONS: [&str; 2] = ["k8s.v1.cni.cncf.io/networks", "v1.multus-cni.io/default-network"];
+const RESOURCE_ANNOTATION: &str = "k8s.v1.cni.cncf.io/resourceName";
+const GKE_ANNOTATION: &str = "networking.gke.io/interfaces";
+const GKE_RESOURCE: &str = "networking.gke.io.networks/";
+/// Operators make a NetworkAttachmentDefinition of the same name from each of these.
+const NETWORK_KINDS: [(&str, Option<Link>); 6] = [
+    ("SriovNetwork", None),
+    ("SriovIBNetwork", Some(Link::Infiniband)),
+    ("OVSNetwork", None),
+    ("HostDeviceNetwork", None),
+    ("IPoIBNetwork", Some(Link::Infiniband)),
+    ("MacvlanNetwork", None),
+];
+
+/// The resources that device plugins offer, by their names without the domain, which is the operator's setting.
+/// `None` is one without RDMA.
+pub struct Pools(BTreeMap<String, Option<Link>>);
+
+impl Pools {
+    pub fn of(library: &Library) -> Self {
+        let mut pools = Self(BTreeMap::new());
+        for policy in library.all("SriovNetworkNodePolicy", None) {
+            let spec = policy.get("spec");
+            pools.add(&spec, spec.is("isRdma", "true").then(|| link_of(&spec.get("linkType"))));
+        }
+        for policy in library.all("NicClusterPolicy", None) {
+            for pool in json_in(&policy.get("spec.rdmaSharedDevicePlugin.config")).get("configList").items() {
+                pools.add(&pool, Some(link_of(&pool.get("selectors.linkTypes"))));
+            }
+            for pool in json_in(&policy.get("spec.sriovDevicePlugin.config")).get("resourceList").items() {
+                let with_rdma = pool.get("selectors").items().into_iter().find(|it| it.is("isRdma", "true"));
+                pools.add(&pool, with_rdma.map(|selector| link_of(&selector.get("linkTypes"))));
+            }
+        }
+        pools
+    }
+
+    /// Several policies may fill one pool, each on its own nodes.
+    fn add(&mut self, pool: &Node, link: Option<Link>) {
+        if let Some(name) = pool.text_at("resourceName") {
+            let known = self.0.entry(name).or_default();
+            *known = link.max(*known);
+        }
+    }
+}
+
+/// With no type given it may be either, and the checks for Ethernet accept the NICs of both.
+fn link_of(types: &Node) -> Link {
+    let is_infiniband = |it: &Node| it.text().is_some_and(|text| ["ib", "infiniband"].contains(&&*text.to_lowercase()));
+    if types.items().iter().any(is_infiniband) { Link::Infiniband } else { Link::Ethernet }
+}
+
+/// A config that does not parse defines nothing, so the resource counts as one that no object describes.
+fn json_in(text: &Node) -> Node<'static> {
+    Node::made(text.text().and_then(|text| yaml::embedded(&text).ok()), None)
+}
+
+pub(super) fn resolve<'a>(
+    reader: &mut Reader<'a>,
+    template: &mut Template,
+    metadata: &Node<'a>,
+) -> Result<(), Malformed> {
+    let names: BTreeSet<&str> = template.containers().flat_map(|(_, it)| it.resources.names()).collect();
+    let mut gaps = Vec::new();
+    let described = |name: &str| (name.to_owned(), resource(reader, name, &mut gaps));
+    template.resources = names.into_iter().filter(|name| name.contains('/')).map(described).collect();
+    let annotations = metadata.get("annotations");
+    for key in MULTUS_ANNOTATIONS {
+        for (namespace, name) in multus_networks(reader, &annotations.key(key))? {
+            let devices = network(reader, namespace.as_deref(), &name, &mut gaps)?;
+            template.attached.extend(&devices);
+        }
+    }
+    // GKE's own webhook turns each of these into a resource.
+    for interface in reader.parse(&annotations.key(GKE_ANNOTATION))?.items() {
+        if let Some(name) = interface.text_at("network").filter(|name| name != "default") {
+            template.attached.extend(&resource(reader, &format!("{GKE_RESOURCE}{name}"), &mut gaps));
+            template.attached.networks.insert(name);
+        }
+    }
+    template.gaps.extend(gaps);
+    Ok(())
+}
+
+/// The annotation is JSON, or a list such as `a, other/b@net1`.
+fn multus_networks<'a>(
+    reader: &mut Reader<'a>,
+    annotation: &Node<'a>,
+) -> Result<BTreeSet<(Option<String>, String)>, Malformed> {
+    if let Some(list) = annotation.text().filter(|text| !text.trim_start().starts_with('[')) {
+        let names = list.split(',').filter_map(|entry| entry.split('@').next()).map(str::trim);
+        let split = |name: &str| match name.split_once('/') {
+            Some((namespace, name)) => (Some(namespace.to_owned()), name.to_owned()),
+            None => (None, name.to_owned()),
+        };
+        return Ok(names.filter(|name| !name.is_empty()).map(split).collect());
+    }
+    let entries = reader.parse(annotation)?.items();
+    Ok(entries.iter().filter_map(|entry| Some((entry.text_at("namespace"), entry.text_at("name")?))).collect())
+}
+
+fn resource(reader: &Reader, name: &str, gaps: &mut Vec<Gap>) -> Devices {
+    let mut devices = Devices { resources: [name.to_owned()].into(), ..Devices::default() };
+    let pool = name.rsplit('/').next().unwrap_or(name);
+    if Glob::any(&DATA.gpu_resources, name) || Glob::any(&DATA.plain_resources, name) {
+        return devices;
+    }
+    if name.starts_with(GKE_RESOURCE) {
+        let network = reader.library.find("Network", pool.trim_end_matches(".IP"), None);
+        let parameters = network.and_then(|network| network.text_at("spec.parametersRef.name"));
+        let parameters = parameters.and_then(|name| reader.library.find("GKENetworkParamSet", &name, None));
+        devices.links.extend(parameters.is_some_and(|it| it.is("spec.deviceMode", "RDMA")).then_some(Link::Gke));
+        devices.has_others = true;
+    } else if let Some(link) = reader.library.pools().0.get(pool) {
+        devices.links.extend(link);
+    } else {
+        devices.descriptions.insert(name.to_owned());
+        devices.has_others = true;
+        if Glob::any(&DATA.nic_resources, name) {
+            let doubt = Doubt::new(format!("nothing in the input says whether {} has RDMA", shortened(name, 253)));
+            let help =
+                "add its SriovNetworkNodePolicy or NicClusterPolicy to the input, or name the fabric with --target";
+            gaps.push(Gap { unjudged: doubt.help(help).about("the fabric"), matters: Matters::WithoutFabric });
+        }
+    }
+    devices
+}
+
+fn network(
+    reader: &mut Reader,
+    namespace: Option<&str>,
+    name: &str,
+    gaps: &mut Vec<Gap>,
+) -> Result<Devices, Malformed> {
+    let library = reader.library;
+    let mut devices = Devices { networks: [name.to_owned()].into(), ..Devices::default() };
+    let namespace = namespace.or(reader.workload.namespace.as_deref());
+    let made_by_operator =
+        || NETWORK_KINDS.iter().find_map(|(kind, link)| Some((library.find(kind, name, None)?, link)));
+    let resource_name = if let Some(definition) = library.find("NetworkAttachmentDefinition", name, namespace) {
+        reader.spend(&definition)?;
+        let config = json_in(&definition.get("spec.config"));
+        let plugins = [config.get("plugins").items(), vec![config]].concat();
+        let has = |kind: &str| plugins.iter().any(|plugin| plugin.is("type", kind));
+        if has("ib-sriov") || has("ipoib") {
+            devices.links.insert(Link::Infiniband);
+        } else if has("rdma") {
+            devices.links.insert(Link::Ethernet);
+        }
+        definition.get("metadata.annotations").key(RESOURCE_ANNOTATION).text().map(String::from)
+    } else if let Some((network, link)) = made_by_operator() {
+        reader.spend(&network)?;
+        devices.links.extend(link);
+        let has_rdma_plugin = network.text_at("spec.metaPlugins").is_some_and(|it| it.contains("\"rdma\""));
+        devices.links.extend((has_rdma_plugin && link.is_none()).then_some(Link::Ethernet));
+        network.text_at("spec.resourceName").map(|it| if it.contains('/') { it } else { format!("openshift.io/{it}") })
+    } else {
+        devices.descriptions.insert(name.to_owned());
+        devices.has_others = true;
+        let unjudged = not_given("NetworkAttachmentDefinition", name).about("the fabric");
+        gaps.push(Gap { unjudged, matters: Matters::WithoutFabric });
+        None
+    };
+    // An admission controller adds a network's resource to the pod.
+    resource_name.inspect(|name| devices.extend(&resource(reader, name, gaps)));
+    Ok(devices)
+}
