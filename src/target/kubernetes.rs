@@ -77,6 +77,11 @@ impl Targets {
         Some(self.place(&[name.to_owned()]).ok()?.fabric?.name)
     }
 
+    fn implied_by<'a>(&self, names: impl IntoIterator<Item = &'a String>) -> Vec<&String> {
+        let targets = names.into_iter().filter_map(|name| self.get(name).ok());
+        targets.flat_map(|target| target.implies.iter().map(|name| name.get_ref())).collect()
+    }
+
     /// It is a fabric and no more, and NCCL drives that by itself.
     fn is_generic(&self, name: &str) -> bool {
         self.get(name).is_ok_and(|target| target.fabric.as_ref().is_some_and(|fabric| fabric.built_in))
@@ -88,7 +93,9 @@ impl Targets {
         let by_device = names(&|signs| signs.are_in_devices(pod));
         let has_device = !by_file.is_empty() || by_device.iter().any(|name| self.fabric_of(name).is_some());
         let shown = names(&|signs| signs.are_in_devices(pod) || signs.are_in_mounts(pod));
-        let (generic, firm) = shown.into_iter().partition(|name| self.is_generic(name));
+        let (generic, mut firm): (Vec<_>, Vec<_>) = shown.into_iter().partition(|name| self.is_generic(name));
+        let implied = self.implied_by(&firm);
+        firm.retain(|name| self.fabric_of(name).is_some() || !implied.contains(&name));
         let mut hinted = names(&|signs| signs.are_in_variables(pod));
         hinted.sort_by_key(|name| self.is_generic(name));
         hinted.extend(by_file);
@@ -151,11 +158,7 @@ impl Targets {
     fn shown_by(&self, label: &Label) -> Shown {
         let essential = |target: &Target| (name_of(target), Presence::Essential);
         let mut shown: Shown = self.showing(|signs| signs.are_in_label(label)).map(essential).collect();
-        let implied: Vec<&String> = shown
-            .iter()
-            .filter_map(|(name, _)| self.get(name).ok())
-            .flat_map(|target| target.implies.iter().map(|name| name.get_ref()))
-            .collect();
+        let implied = self.implied_by(shown.iter().map(|(name, _)| name));
         let gpus = self.showing(|signs| signs.name_gpu_in(label)).map(essential);
         shown.extend(gpus.filter(|(name, _)| !implied.contains(&name)));
         for kind in NODES.node.iter().filter(|kind| kind.shown_by.are_in_label(label)) {

@@ -10,12 +10,7 @@ use crate::base::pattern::Glob;
 use crate::base::text::shortened;
 use crate::target::{Devices, Gap, Matters};
 
-#[derive(Default)]
-pub struct Claim {
-    pub requests: Vec<Request>,
-    pub gaps: Vec<Gap>,
-}
-
+/// One of the things that a claim asks for.
 #[derive(Default)]
 pub struct Request {
     /// `None` when the claim cannot be seen.
@@ -24,24 +19,24 @@ pub struct Request {
     pub is_for_gpus: bool,
     /// The products that its conditions choose from.
     pub gpu_models: BTreeSet<String>,
+    pub gaps: Vec<Gap>,
 }
 
 pub(super) fn resolve<'a>(reader: &mut Reader<'a>, template: &mut Template, spec: &Node<'a>) -> Result<(), Malformed> {
     for entry in spec.get("resourceClaims").items() {
         let name = entry.text_at("name").unwrap_or_default();
-        let mut claim = Claim::default();
+        let mut claim = Vec::new();
         match requests(reader, &entry) {
             Ok(requests) => {
                 reader.spend(&requests)?;
                 for written in requests.items() {
-                    let request = request(reader, &written, &mut claim.gaps)?;
-                    claim.requests.push(request);
+                    claim.push(request(reader, &written)?);
                 }
             }
             Err(unjudged) => {
                 let devices = Devices { has_unseen: true, ..Devices::default() };
-                claim.requests.push(Request { devices, is_for_gpus: true, ..Request::default() });
-                claim.gaps.push(Gap { unjudged, matters: Matters::Always });
+                let gaps = vec![Gap { unjudged, matters: Matters::Always }];
+                claim.push(Request { devices, is_for_gpus: true, gaps, ..Request::default() });
             }
         }
         template.claims.insert(name, claim);
@@ -70,7 +65,7 @@ fn requests<'a>(reader: &Reader<'a>, entry: &Node<'a>) -> Result<Node<'a>, Unjud
     Err(not_given(kind, &name).about(format!("the devices of the claim {own_name}")))
 }
 
-fn request<'a>(reader: &mut Reader<'a>, written: &Node<'a>, gaps: &mut Vec<Gap>) -> Result<Request, Malformed> {
+fn request<'a>(reader: &mut Reader<'a>, written: &Node<'a>) -> Result<Request, Malformed> {
     let mut request = Request { name: Some(written.text_at("name").unwrap_or_default()), ..Request::default() };
     // Up to v1beta1 a request names its class itself.
     for choice in written.get("firstAvailable").or(written.get("exactly")).or(written.clone()).items() {
@@ -83,7 +78,7 @@ fn request<'a>(reader: &mut Reader<'a>, written: &Node<'a>, gaps: &mut Vec<Gap>)
             conditions.extend(conditions_of(&class.get("spec")));
         } else if !is_plain {
             let unjudged = not_given("DeviceClass", &name).about("the fabric");
-            gaps.push(Gap { unjudged, matters: Matters::WithoutFabric });
+            request.gaps.push(Gap { unjudged, matters: Matters::WithoutFabric });
         }
         let is_gpu_class = |text: &str| Glob::any(&DATA.gpu_device_classes, text);
         if is_gpu_class(&name) || conditions.iter().flat_map(|it| quoted(it)).any(is_gpu_class) {

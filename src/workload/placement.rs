@@ -33,12 +33,14 @@ pub fn of(
     let lasting = || pod.init_containers.iter().chain(&pod.containers);
     // One that asks for no GPU itself, such as a debugging container, is there for the pod's.
     let asking: Vec<&ContainerSpec> = if spec.asks_for_gpus() { vec![spec] } else { lasting().collect() };
+    // The steps of a workflow are jobs of their own.
+    let launched = if template.span == Span::One { BTreeMap::new() } else { launched.clone() };
     let mut placement = Placement {
         nodes: template.nodes.clone(),
         devices: template.attached.clone(),
         host_mounts: volumes::host_mounts(pod, spec),
         sidecars: lasting().filter(|other| !std::ptr::eq(*other, spec)).flat_map(names).collect(),
-        variables: launched.clone().into_iter().chain(variables(invocation)).collect(),
+        variables: launched.into_iter().chain(variables(invocation)).collect(),
         span: span(template, spec, invocation),
         gpu_models: BTreeSet::new(),
         has_gpus: false,
@@ -66,12 +68,12 @@ pub fn of(
         };
         let is_chosen =
             |it: &&Request| it.name.is_none() || chosen.contains(&None) || chosen.contains(&it.name.as_deref());
-        for request in claim.requests.iter().filter(is_chosen) {
+        for request in claim.iter().filter(is_chosen) {
             placement.devices.extend(&request.devices);
             placement.has_gpus |= request.is_for_gpus;
             placement.gpu_models.extend(request.gpu_models.iter().cloned());
+            placement.gaps.extend(request.gaps.iter().cloned());
         }
-        placement.gaps.extend(claim.gaps.iter().cloned());
     }
     placement
 }

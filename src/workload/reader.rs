@@ -37,7 +37,7 @@ pub struct Template {
     pub attached: Devices,
     /// What each resource gives, and each claim, by its name in the pod.
     pub resources: BTreeMap<String, Devices>,
-    pub claims: BTreeMap<String, claims::Claim>,
+    pub claims: BTreeMap<String, Vec<claims::Request>>,
     pub gaps: Vec<Gap>,
     /// Files that the operator writes into its containers.
     pub files: Vec<(String, String)>,

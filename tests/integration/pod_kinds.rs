@@ -359,7 +359,7 @@ spec:
     steps:
     - - {template: fit, arguments: &more {parameters: [{name: n, value: "{{inputs.parameters.n}}x"}]}}
       - {template: again, arguments: *more}
-  - {name: fit, container: {image: app, args: ["{{inputs.parameters.n}}"], resources: EFA}}"#,
+  - {name: fit, container: {image: app, command: [torchrun], args: ["{{inputs.parameters.n}}"], resources: EFA}}"#,
     );
     let pods = report["pods"].as_array().unwrap();
     assert_eq!(pods.len(), 17);

@@ -185,14 +185,14 @@ fn devices_mounts_sidecars_and_variables_give_the_fabric() {
             (mounting("/home/kubernetes/bin/nvidia/lib64", "/usr/local/nvidia/lib64"), "gke"),
             (mounting("/run/tcpx", "/tmp"), "gke-tcpx"),
             (daemon, "gke-tcpx"),
-            (gke("additional-rdma-0"), "gke,gke-gib"),
-            (gke("fast"), "gke,gke-gib"),
+            (gke("additional-rdma-0"), "gke-gib"),
+            (gke("fast"), "gke-gib"),
             (gke("storage"), "gke"),
             (env("NCCL_FASTRAK_CTRL_DEV", "eth0"), "gke-tcpxo"),
             (env("NCCL_IB_HCA", "=mlx5_0,mlx5_1"), "infiniband"),
             (env("NCCL_IB_HCA", "^docker0,lo"), "nvidia"),
             (env("NCCL_IB_HCA", ""), "nvidia"),
-            (running("export NCCL_IB_HCA=\"bnxt_re0\"; torchrun a.py"), "roce,infiniband"),
+            (running("export NCCL_IB_HCA=\"bnxt_re0\"; torchrun a.py"), "roce"),
             (running("mpirun -genv NCCL_IB_HCA ibp a"), "infiniband"),
             (running("# NCCL_IB_HCA=mlx5\ntorchrun a.py"), "nvidia"),
             (running("NCCL_IB_HCA=mlx5 NCCL_IB_DISABLE=1 torchrun a.py"), "nvidia"),
@@ -332,7 +332,7 @@ fn a_fabric_is_judged_only_for_a_pod_that_can_cross_nodes() {
 
     let aks = json!({ "nodeSelector": { TYPE: "Standard_ND96isr_H100_v5" } });
     let on_verbs =
-        |object: Value, options: &[&str]| verdict(&main_containers(&base().nccl("2.27.5"), &[object], options)[0]);
+        |object: Value, options: &[&str]| verdict(&main_containers(&base(), &[object], options)[0]);
     assert_eq!(on_verbs(bare(aks.clone()), &[]), "clean");
     assert_eq!(on_verbs(job(0, &aks), &[]), "error verbs-missing, warning pod-fabric-not-requested");
     assert_eq!(on_verbs(job(0, &both(aks, running("NCCL_IB_HCA=mlx5 torchrun a.py"))), &[]), "error verbs-missing");
@@ -353,7 +353,7 @@ fn a_users_target_has_the_same_signs_and_comes_first() {
         on(json!({ TYPE: "Big.8" })),
         running("SITE=ours torchrun a.py"),
     ];
-    let pods = main_containers(&aws(), &jobs.map(|more| job(0, &more)), &["--rules", &rules.display().to_string()]);
+    let pods = main_containers(&aws(), &jobs.map(|more| job(0, &more)), &["--rules", &rules]);
     assert_eq!(pods.iter().map(|pod| pod["target"].clone()).collect::<Vec<_>>(), ["ours"; 3]);
 }
 
@@ -363,7 +363,7 @@ fn more_kinds_of_node_than_the_limit_are_owned_up_to() {
         .map(|n| format!("[[target]]\nname = 't{n}'\ninstance.name = 't{n}'\nkubernetes.instance-types = ['t{n}']\n"))
         .collect();
     let sandbox = Sandbox::new();
-    let rules = sandbox.write("many.toml", types).display().to_string();
+    let rules = sandbox.write("many.toml", types);
     let test = json!({ "key": TYPE, "operator": "In", "values": (0..40).map(|n| format!("t{n}")).collect::<Vec<_>>() });
     let required = json!({ "requiredDuringSchedulingIgnoredDuringExecution": { "nodeSelectorTerms": [{ "matchExpressions": [test] }] } });
     let pods =
