@@ -104,8 +104,11 @@ impl Baseline {
         }
         for pod in &mut report.pods {
             let is_it = |it: &&KnownPod| {
-                (&it.kind, &it.name, &it.namespace, &it.role, &it.container, &it.image.target)
-                    == (&pod.kind, &pod.name, &pod.namespace, &pod.role, &pod.container, &pod.image.target)
+                // A later release may read more of the place from the same pod.
+                let is_there = |old: &str| old == "nvidia" || pod.image.target.split(',').any(|name| name == old);
+                (&it.kind, &it.name, &it.namespace, &it.role, &it.container)
+                    == (&pod.kind, &pod.name, &pod.namespace, &pod.role, &pod.container)
+                    && it.image.target.split(',').all(is_there)
             };
             let known: Vec<_> = self.pods.iter().filter(is_it).map(|known| &known.image.had).collect();
             pod.image.baselined = set_aside(&known, &mut pod.image.findings);
