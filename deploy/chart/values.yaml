@@ -27,6 +27,10 @@ extraEnv: []
 access:
   namespaces: []
   allNamespaces: false
+  # In those namespaces it may also read the claims, queues, networks, runtimes and templates that a workload names.
+  # This lets it read those that have no namespace, or stand in their operator's: device classes, Kueue's flavors,
+  # node pools, SR-IOV policies and cluster runtimes.
+  clusterObjects: true
 
 serviceAccount:
   # Such as eks.amazonaws.com/role-arn or iam.gke.io/gcp-service-account.
@@ -60,6 +64,13 @@ webhook:
     - {apiGroups: [ray.io], resources: [rayclusters, rayjobs, rayservices]}
     - {apiGroups: [jobset.x-k8s.io], resources: [jobsets]}
     - {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets]}
+    - {apiGroups: [trainer.kubeflow.org], resources: [trainjobs]}
+    - {apiGroups: [nvidia.com], resources: [dynamographdeployments, dynamocomponentdeployments]}
+    - {apiGroups: [apps.nvidia.com], resources: [nimservices, nimpipelines]}
+    - {apiGroups: [serving.kserve.io], resources: [inferenceservices, llminferenceservices]}
+    - {apiGroups: [argoproj.io], resources: [cronworkflows]}
+    # Argo's controller updates a running workflow at every step.
+    - {apiGroups: [argoproj.io], resources: [workflows], operations: [CREATE]}
 
 cache:
   megabytes: 2000

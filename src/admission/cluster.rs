@@ -1,4 +1,4 @@
-//! Reading the ConfigMaps, Secrets and service accounts that a pod names, from the API server.
+//! Reading the ConfigMaps, Secrets, service accounts and other objects that a pod names, from the API server.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -12,13 +12,14 @@ use serde_json::Value;
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
+use super::lookups::{self, Found};
 use super::memo::{Limits, Memo, Miss, Patience};
 use super::memory::Room;
 use super::turns::Task;
 use super::weight;
 use crate::base::log::Log;
 use crate::registry::Keyring;
-use crate::workload::{Store, StoreKind};
+use crate::workload::{Query, Store, StoreKind};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 const AT_ONCE: usize = 8;
@@ -47,6 +48,7 @@ pub struct Cluster {
     objects: Memo<Key, Option<Arc<Object>>>,
     /// The names of each service account's pull secrets.
     accounts: Memo<Key, Option<Arc<[String]>>>,
+    others: Memo<Query, Arc<Found>>,
 }
 
 struct Api {
@@ -80,6 +82,7 @@ impl Cluster {
             api: Arc::new(Api { client, root, token_file, requests: Semaphore::new(AT_ONCE), room: Arc::clone(room) }),
             objects: Memo::new(Limits { memory: MEMORY, ..limits }, log, |it| it.as_ref().map_or(0, |it| it.weight)),
             accounts: Memo::new(limits, log, |names| names.iter().flat_map(|it| &**it).map(|it| it.len() + 64).sum()),
+            others: Memo::new(Limits { memory: MEMORY, ..limits }, log, |found| found.weight),
         }))
     }
 
@@ -109,6 +112,25 @@ impl Cluster {
         Ok(self.accounts.get(key.clone(), patience, || self.fetch(key, names)).await?.unwrap_or_default())
     }
 
+    pub async fn look_up(&self, query: &Query, patience: Patience) -> Result<Arc<Found>, Miss> {
+        let paths = lookups::paths(query, is_name);
+        let Some(name) = paths.first().cloned() else { return Ok(Arc::default()) };
+        let api = Arc::clone(&self.api);
+        let asked = query.clone();
+        let work = async move {
+            let _permit = api.requests.acquire().await?;
+            for path in paths {
+                let Some(body) = api.body(&path).await? else { continue };
+                let weight = weight::parsed(&body);
+                let share = api.room.take(weight, Instant::now() + TIMEOUT).await?;
+                return share.work(|| Ok(Arc::new(Found::of(&asked, serde_json::from_slice(&body)?, weight / 2))));
+            }
+            Ok(Arc::default())
+        };
+        let task = Task::new(query.namespace.as_deref().unwrap_or_default(), name, 0);
+        self.others.get(query.clone(), patience, || (task, work)).await
+    }
+
     /// `digest` gets the object and its name, and gives what is kept of it.
     fn fetch<T, F: FnOnce(&Value, &str) -> T>(
         &self,
@@ -119,7 +141,8 @@ impl Cluster {
         let task = Task::new(&key.1, format!("{} {}/{}", key.0, key.1, key.2), 0);
         let work = async move {
             let _permit = api.requests.acquire().await?;
-            let Some(body) = api.body(&key).await? else { return Ok(None) };
+            let path = format!("api/v1/namespaces/{}/{}/{}", key.1, key.0, key.2);
+            let Some(body) = api.body(&path).await? else { return Ok(None) };
             let share = api.room.take(weight::parsed(&body), Instant::now() + TIMEOUT).await?;
             share.work(|| Ok(Some(digest(&serde_json::from_slice(&body)?, &key.2))))
         };
@@ -127,12 +150,13 @@ impl Cluster {
     }
 }
 
+fn is_name(name: &str) -> bool {
+    name.len() <= NAME_LIMIT
+        && name.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || "-.".contains(c))
+}
+
 fn key(resource: &'static str, namespace: &str, name: &str) -> Result<Key, Miss> {
-    let is_name = |name: &str| {
-        name.len() <= NAME_LIMIT
-            && name.starts_with(|c: char| c.is_ascii_alphanumeric())
-            && name.chars().all(|c| c.is_ascii_alphanumeric() || "-.".contains(c))
-    };
     if !is_name(namespace) || !is_name(name) {
         return Err(Miss::Failed("that is no valid name".into()));
     }
@@ -159,8 +183,8 @@ fn object(kind: StoreKind, json: &Value, name: &str) -> Arc<Object> {
 }
 
 impl Api {
-    async fn body(&self, (resource, namespace, name): &Key) -> Result<Option<Vec<u8>>> {
-        let url = self.root.join(&format!("api/v1/namespaces/{namespace}/{resource}/{name}"))?;
+    async fn body(&self, path: &str) -> Result<Option<Vec<u8>>> {
+        let url = self.root.join(path)?;
         // The kubelet renews the token.
         let token = fs::read_to_string(&self.token_file).context("cannot read the service account's token")?;
         let mut response = self.client.get(url).bearer_auth(token.trim()).send().await?;

@@ -1,17 +1,20 @@
 //! From a review's object to the containers that must be judged, within the room that there is for it.
 
+use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use futures_util::StreamExt;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::Gate;
 use super::logins::PullSecrets;
+use super::lookups::{Reading, read_within};
 use super::memo::Patience;
 use super::memory::{Needs, Share};
 use super::weight::{self, Spread};
+use crate::base::doubt::Unjudged;
 use crate::base::text::shortened;
 use crate::lint::Scheduled;
 use crate::workload::{Container, Library, Stores, Workload};
@@ -32,7 +35,9 @@ pub struct Submitted {
     pub name: Option<String>,
     pub namespace: String,
     pub candidates: Vec<Candidate>,
-    /// The ConfigMaps and Secrets that could not be read, each with the cause.
+    /// The parts of it that cannot be judged.
+    pub skipped: Vec<Unjudged>,
+    /// The objects that could not be read, each with the cause.
     pub unread: Vec<String>,
 }
 
@@ -81,25 +86,27 @@ impl Gate {
         *submitted = Submitted::of(&object, objects.namespace);
         let spread = Spread::of(&object)?;
         share.at_least(parsed + spread.copies)?;
-        let workload = share.work(|| Workload::all_of(&object, &Library::default()))?.remove(0);
-        if !self.options.all_pods && !workload.asks_for_gpus() {
+        let held = parsed + spread.copies;
+        let Reading { workloads, library, weight: read } = self.read(&object, held, share, patience, submitted).await?;
+        if workloads.is_empty() {
             return Ok(());
         }
-        let (stores, stored) = self.stores(&workload, parsed + spread.copies, share, patience, submitted).await?;
-        let expansion = (stored * spread.containers.min(MOST_CONTAINERS)).min(MOST_EXPANSION);
-        share.at_least(parsed + spread.copies + stored + expansion)?;
-        let mut containers = share.work(|| workload.containers(&stores))?;
+        let (stores, stored) = self.stores(&workloads, held + read, share, patience, submitted).await?;
+        let count: usize = workloads.iter().map(Workload::container_count).sum();
+        let expansion = (stored * count.min(MOST_CONTAINERS)).min(MOST_EXPANSION);
+        share.at_least(held + read + stored + expansion)?;
+        let (mut containers, mut skipped) = share.work(|| parts(&workloads, &stores))?;
         containers.retain(|it| !it.is_helper && !it.image.is_empty());
         let mut changed: Vec<_> = containers.into_iter().map(|it| (PullSecrets::of(&it, &object), it)).collect();
-        drop((workload, object));
+        drop((workloads, object));
         let copies = spread.copies / spread.containers.max(1);
         let weight = |container: &Container| weight::of_container(container) + 2 * copies + WAITING;
         if let Some(old) = objects.old {
             let held: usize = changed.iter().map(|(_, container)| weight(container)).sum();
-            let before = containers_before(old, &stores, held + stored + expansion, share)?;
-            changed.retain(|(_, new)| {
-                !before.iter().any(|old| old.essence() == new.essence() && old.placement == new.placement)
-            });
+            let (before, known) = parts_before(old, &library, &stores, held + read + stored + expansion, share)?;
+            let known: HashSet<Unjudged> = known.into_iter().collect();
+            skipped.retain(|part| !known.contains(part));
+            changed.retain(|(_, new)| !before.iter().any(|old| old.essence() == new.essence()));
         }
         drop(stores);
         let candidate = |(pull_secrets, container): (PullSecrets, Container)| Candidate {
@@ -110,13 +117,14 @@ impl Gate {
         let candidates: Vec<Candidate> = share.work(|| changed.into_iter().map(candidate).collect());
         share.resize(candidates.iter().map(|candidate| candidate.weight).sum())?;
         submitted.candidates = candidates;
+        submitted.skipped = skipped;
         Ok(())
     }
 
     /// The ConfigMaps and Secrets that it names, and their weight. The share grows by that, beyond `held`.
     async fn stores(
         &self,
-        workload: &Workload,
+        workloads: &[Workload],
         held: usize,
         share: &mut Share<'_>,
         patience: Patience,
@@ -128,7 +136,8 @@ impl Gate {
         let namespace = submitted.namespace.clone();
         let fetch =
             async |(kind, name): (_, String)| (cluster.get(kind, &namespace, &name, patience).await, kind, name);
-        let mut fetched = futures_util::stream::iter(workload.references()).map(&fetch).buffered(FETCHES_AT_ONCE);
+        let references: BTreeSet<_> = workloads.iter().flat_map(Workload::references).collect();
+        let mut fetched = futures_util::stream::iter(references).map(&fetch).buffered(FETCHES_AT_ONCE);
         let mut failures = 0;
         while let Some((result, kind, name)) = fetched.next().await {
             match result {
@@ -137,7 +146,7 @@ impl Gate {
                     share.at_least(held + weight)?;
                     stores.insert((kind, name), object.map(|object| Arc::clone(&object.store)));
                 }
-                Err(_) if submitted.unread.len() == NOTE_LIMIT => failures += 1,
+                Err(_) if submitted.unread.len() >= NOTE_LIMIT => failures += 1,
                 Err(miss) => {
                     submitted.unread.push(format!("cannot read the {kind:?} {}: {miss}", shortened(&name, NAME_LENGTH)))
                 }
@@ -148,16 +157,32 @@ impl Gate {
     }
 }
 
+/// The containers, and what cannot be judged.
+fn parts(workloads: &[Workload], stores: &Stores) -> Result<(Vec<Container>, Vec<Unjudged>)> {
+    let count: usize = workloads.iter().map(Workload::container_count).sum();
+    ensure!(count <= MOST_CONTAINERS, "there are more than the limit of {MOST_CONTAINERS} containers");
+    let containers: Vec<_> = workloads.iter().map(|it| it.containers(stores)).collect::<Result<_, _>>()?;
+    let skipped = workloads.iter().flat_map(|it| &it.skipped).map(|(_, part)| part.clone());
+    Ok((containers.into_iter().flatten().collect(), skipped.collect()))
+}
+
 /// An old object that cannot be read has none, so that all of the new one is judged.
-fn containers_before(old: &RawValue, stores: &Stores, held: usize, share: &mut Share) -> Result<Vec<Container>, Needs> {
+fn parts_before(
+    old: &RawValue,
+    library: &Library,
+    stores: &Stores,
+    held: usize,
+    share: &mut Share,
+) -> Result<(Vec<Container>, Vec<Unjudged>), Needs> {
     let held = held + weight::parsed(old.get().as_bytes());
     share.at_least(held)?;
     let object: Value = share.work(|| serde_json::from_str(old.get())).unwrap_or_default();
-    let Ok(spread) = Spread::of(&object) else { return Ok(Vec::new()) };
-    share.at_least(held + spread.copies)?;
-    Ok(share.work(|| {
-        Workload::all_of(&object, &Library::default()).and_then(|old| old[0].containers(stores)).unwrap_or_default()
-    }))
+    let Ok(spread) = Spread::of(&object) else { return Ok(Default::default()) };
+    let held = held + spread.copies;
+    let workloads = read_within(&object, library, held, share)
+        .or_else(|error| error.downcast().map_or(Ok(Vec::new()), Err::<_, Needs>))?;
+    share.at_least(held + workloads.iter().map(Workload::weight).sum::<usize>())?;
+    Ok(share.work(|| parts(&workloads, stores).unwrap_or_default()))
 }
 
 impl Submitted {

@@ -28,10 +28,7 @@ impl PullSecrets {
         if !container.pull_secrets.is_empty() || object["kind"] == "Pod" {
             return Self::Listed(container.pull_secrets.clone());
         }
-        // The path ends in /containers/N/image.
-        let spec = container.image_at.pointer.rsplitn(4, '/').nth(3).and_then(|path| object.pointer(path));
-        let named = |field: &str| spec?[field].as_str().filter(|name| !name.is_empty());
-        Self::OfAccount(named("serviceAccountName").or(named("serviceAccount")).unwrap_or("default").to_owned())
+        Self::OfAccount(container.service_account.clone().unwrap_or_else(|| "default".into()))
     }
 }
 

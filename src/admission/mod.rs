@@ -5,6 +5,7 @@ mod containers;
 mod events;
 mod images;
 mod logins;
+mod lookups;
 mod memo;
 mod memory;
 mod metrics;

@@ -146,6 +146,9 @@ impl Gate {
             outcome.weigh(&reports, &about, &self.linter.rules);
             images.push(image);
         }
+        for part in &submitted.skipped {
+            outcome.lacks_verdict(Standing::Unknown, self.linter.rules.fail_on_unknown, &part.what, &part.doubt.why);
+        }
         if outcome.standing == Standing::Unknown {
             submitted.unread.iter().for_each(|cause| outcome.explain(cause));
         }

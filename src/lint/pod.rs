@@ -5,7 +5,7 @@ use crate::base::path;
 use crate::image::{Image, Platform, PlatformChoice};
 use crate::policy::{Finding, PodContext, Subject};
 use crate::stack::{Invocation, Mount};
-use crate::target::Destination;
+use crate::target::{Destination, Placement};
 use crate::workload::Container;
 
 /// A container with the run's settings on top.
@@ -20,7 +20,7 @@ impl Linter {
     pub fn schedule(&self, mut container: Container) -> Scheduled {
         let targets = &self.rules.policy.targets;
         let options = &self.invocation;
-        container.placement.variables.extend(options.env.iter().cloned());
+        container.placement.variables.extend(options.env.iter().map(|(name, value)| Placement::setting(name, value)));
         let destinations = targets.destinations(&container.placement, &self.rules.places);
         let architecture = targets.architecture_for(&container.placement, &destinations);
         let mut own = container.invocation;

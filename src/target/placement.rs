@@ -21,8 +21,8 @@ pub struct Placement {
     pub host_mounts: BTreeMap<String, String>,
     /// The names and repositories of the containers beside it.
     pub sidecars: BTreeSet<String>,
-    /// Those that the manifest sets anywhere for its job: in `env`, a command or a mounted file.
-    pub variables: BTreeMap<String, String>,
+    /// A line `NAME=value` for each that the manifest sets for its job: in `env`, a mounted file or a command.
+    pub variables: String,
     pub span: Span,
     pub has_gpus: bool,
     pub is_privileged: bool,
@@ -92,7 +92,12 @@ pub enum Matters {
 }
 
 impl Placement {
-    /// The bytes of its texts.
+    /// One line of `variables`. A value is no path, so a glob's `*` must not stop at a slash in it.
+    pub fn setting(name: &str, value: &str) -> String {
+        format!("{name}={value}").replace(['/', '\n'], "_") + "\n"
+    }
+
+    /// About the memory that it takes.
     pub fn size(&self) -> usize {
         let devices = &self.devices;
         let labels = self.nodes.iter().flatten().flat_map(|(label, values)| values.iter().chain([label]));
@@ -104,8 +109,14 @@ impl Placement {
             &self.sidecars,
             &self.gpu_models,
         ];
-        let pairs = self.host_mounts.iter().chain(&self.variables).flat_map(|(key, value)| [key, value]);
+        let pairs = self.host_mounts.iter().flat_map(|(key, value)| [key, value]);
         let gaps = self.gaps.iter().flat_map(|gap| [&gap.unjudged.what, &gap.unjudged.doubt.why]);
-        labels.chain(sets.into_iter().flatten()).chain(pairs).chain(gaps).map(|text| text.len() + 1).sum()
+        labels
+            .chain(sets.into_iter().flatten())
+            .chain(pairs)
+            .chain(gaps)
+            .chain([&self.variables])
+            .map(|text| text.len() + 64)
+            .sum()
     }
 }

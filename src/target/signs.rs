@@ -182,12 +182,12 @@ impl Signs {
     }
 
     pub fn are_in_variables(&self, pod: &Placement) -> bool {
-        let has = |globs: &[Glob]| {
-            // A value is no path, so `*` must not stop at a slash.
-            let setting = |(name, value): (&String, &String)| format!("{name}={}", value.replace('/', "_"));
-            !globs.is_empty() && pod.variables.iter().any(|variable| Glob::any(globs, &setting(variable)))
+        let is_set = |glob: &Glob| match glob.literal_start().split_inclusive('=').next().filter(|it| it.ends_with('='))
+        {
+            Some(name) => pod.variables.lines().rfind(|line| line.starts_with(name)).is_some_and(|it| glob.matches(it)),
+            None => pod.variables.lines().any(|line| glob.matches(line)),
         };
-        has(&self.variables) && !has(&self.unless_variables)
+        self.variables.iter().any(is_set) && !self.unless_variables.iter().any(is_set)
     }
 }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::node::Node;
-use super::reader::{Reader, Template, not_given};
+use super::reader::{Reader, Template};
 use super::{DATA, Malformed};
 use crate::base::doubt::Unjudged;
 use crate::base::pattern::Glob;
@@ -62,7 +62,7 @@ fn requests<'a>(reader: &Reader<'a>, entry: &Node<'a>) -> Result<Node<'a>, Unjud
         return Ok(Node::Absent);
     }
     let own_name = shortened(&entry.text_at("name").unwrap_or_default(), 253);
-    Err(not_given(kind, &name).about(format!("the devices of the claim {own_name}")))
+    Err(reader.library.missing(kind, &name).about(format!("the devices of the claim {own_name}")))
 }
 
 fn request<'a>(reader: &mut Reader<'a>, written: &Node<'a>) -> Result<Request, Malformed> {
@@ -77,7 +77,7 @@ fn request<'a>(reader: &mut Reader<'a>, written: &Node<'a>) -> Result<Request, M
             reader.spend(class)?;
             conditions.extend(conditions_of(&class.get("spec")));
         } else if !is_plain {
-            let unjudged = not_given("DeviceClass", &name).about("the fabric");
+            let unjudged = reader.library.missing("DeviceClass", &name).about("the fabric");
             request.gaps.push(Gap { unjudged, matters: Matters::WithoutFabric });
         }
         let is_gpu_class = |text: &str| Glob::any(&DATA.gpu_device_classes, text);

@@ -8,9 +8,13 @@ use serde_json::Value;
 use super::Spot;
 use super::networks::Pools;
 use super::node::Node;
+use crate::base::doubt::Doubt;
+use crate::base::text::shortened;
 
 #[derive(Default)]
 pub struct Library {
+    /// Set when its objects come from a cluster: the namespace of the workload that is read.
+    pub(super) namespace: Option<String>,
     objects: Vec<(Arc<Value>, Spot)>,
     /// Places in `objects`, by kind and name.
     index: BTreeMap<String, BTreeMap<String, Vec<usize>>>,
@@ -30,6 +34,10 @@ pub struct Query {
 }
 
 impl Library {
+    pub fn of_cluster(namespace: &str) -> Self {
+        Self { namespace: Some(namespace.to_owned()), ..Self::default() }
+    }
+
     pub fn add(&mut self, object: Arc<Value>, at: Spot) {
         let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
         let of_kind = self.index.entry(text(&object["kind"])).or_default();
@@ -51,7 +59,7 @@ impl Library {
     pub(super) fn find(&self, kind: &'static str, name: &str, namespace: Option<&str>) -> Option<Node<'_>> {
         self.ask(kind, Some(name), namespace);
         let near = self.index.get(kind)?.get(name)?.iter().filter(|number| self.is_near(**number, namespace));
-        near.max_by_key(|number| self.namespace(**number) == namespace).map(|number| self.node(*number))
+        near.max_by_key(|number| self.namespace_of(**number) == namespace).map(|number| self.node(*number))
     }
 
     pub(super) fn all(&self, kind: &'static str, namespace: Option<&str>) -> Vec<Node<'_>> {
@@ -60,12 +68,36 @@ impl Library {
         of_kind.filter(|number| self.is_near(**number, namespace)).map(|number| self.node(*number)).collect()
     }
 
+    /// For an object that another refers to, and that is not here.
+    pub(super) fn missing(&self, kind: &str, name: &str) -> Doubt {
+        let name = shortened(name, 253);
+        let doubt =
+            Doubt::new(format!("the {} {name} is not {}", kind.split(',').next().unwrap_or(kind), self.place()));
+        doubt.help(self.help(&format!("{kind} {name}")))
+    }
+
+    pub(super) fn place(&self) -> &'static str {
+        if self.namespace.is_some() { "among the objects that imglint can read" } else { "in the input" }
+    }
+
+    /// `objects` are as `kubectl get` takes them.
+    pub(super) fn help(&self, objects: &str) -> String {
+        match self.namespace {
+            Some(_) => "create it first, and let imglint read it with the chart's `access`".into(),
+            None => format!("add the output of `kubectl get {objects} -o yaml` to the input"),
+        }
+    }
+
     pub(super) fn pools(&self) -> &Pools {
         self.pools.get_or_init(|| Pools::of(self))
     }
 
     pub(super) fn mark_used(&self, part: &Node) {
         locked(&self.used).extend(part.spot().cloned());
+    }
+
+    pub(super) fn forget_uses(&self) {
+        locked(&self.used).clear();
     }
 
     pub(super) fn is_used(&self, part: &Node) -> bool {
@@ -82,12 +114,12 @@ impl Library {
         Node::written(object, at.clone())
     }
 
-    fn namespace(&self, number: usize) -> Option<&str> {
+    fn namespace_of(&self, number: usize) -> Option<&str> {
         self.objects[number].0["metadata"]["namespace"].as_str()
     }
 
     fn is_near(&self, number: usize, namespace: Option<&str>) -> bool {
-        self.namespace(number).zip(namespace).is_none_or(|(own, wanted)| own == wanted)
+        self.namespace_of(number).zip(namespace).is_none_or(|(own, wanted)| own == wanted)
     }
 }
 

@@ -9,7 +9,7 @@ use serde_json::Value;
 use serde_saphyr::Spanned;
 
 use super::yaml::{self, SIZE_LIMIT, Yaml};
-use super::{Container, Library, Malformed, Spot, Store, StoreKind, Stores, Workload, kinds};
+use super::{Container, Library, Malformed, Spot, Store, StoreKind, Stores, TEMPLATES_LIMIT, Workload, kinds};
 
 /// Those of one kind and name, each with its namespace.
 type Namesakes = Vec<(Option<String>, Arc<Store>)>;
@@ -71,11 +71,12 @@ impl Manifests {
     /// those that another object uses are judged as a part of that.
     pub fn workloads(&self) -> impl Iterator<Item = Result<(Workload, Vec<Container>)>> {
         let (shared, others): (Vec<_>, Vec<_>) = self.library.objects().partition(|it| kinds::is_shared(it));
-        let workloads =
-            others.into_iter().chain(shared).flat_map(|object| match Workload::read(object, &self.library) {
+        let workloads = others.into_iter().chain(shared).flat_map(|object| {
+            match Workload::read(object, &self.library, TEMPLATES_LIMIT) {
                 Ok(workloads) => workloads.into_iter().map(Ok).collect(),
                 Err(error) => vec![Err(error)],
-            });
+            }
+        });
         workloads.map(|workload| {
             let with_containers = |workload: Workload| {
                 let containers = workload.containers(&self.stores_for(&workload))?;

@@ -22,9 +22,9 @@ use std::sync::LazyLock;
 use serde::Deserialize;
 use serde_json::Value;
 
-pub use library::Library;
+pub use library::{Library, Query};
 pub use manifests::Manifests;
-pub use reader::Workload;
+pub use reader::{TEMPLATES_LIMIT, Workload};
 pub use store::{Store, StoreKind, Stores};
 
 use crate::base::path;
@@ -41,7 +41,7 @@ const CONTAINER_LIMIT: usize = 256;
 /// For the variables, commands and mounted files of one object, once expanded. The kernel takes 2 MiB for a process.
 const EXPANSION_LIMIT: usize = 4 << 20;
 /// For what the containers of one object show of their places.
-const PLACEMENT_LIMIT: usize = 8 << 20;
+const PLACEMENT_LIMIT: usize = 16 << 20;
 
 static DATA: LazyLock<Data> = LazyLock::new(|| built_in(include_str!("../../rules/kubernetes.toml")));
 
@@ -76,7 +76,7 @@ impl Spot {
     }
 
     fn refuse(&self, cause: impl Into<String>) -> Malformed {
-        Malformed { spot: self.clone(), cause: cause.into() }
+        Malformed { spot: self.clone(), cause: cause.into(), is_over_limit: false }
     }
 }
 
@@ -85,6 +85,7 @@ impl Spot {
 pub struct Malformed {
     pub spot: Spot,
     cause: String,
+    pub is_over_limit: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -100,6 +101,7 @@ pub struct Container {
     /// Others in its workload ask for GPUs, and it asks for no device. So it does not run NCCL.
     pub is_helper: bool,
     pub pull_secrets: Vec<String>,
+    pub service_account: Option<String>,
     pub image_at: Spot,
     pub variables_at: BTreeMap<String, Spot>,
 }
@@ -120,8 +122,18 @@ impl ContainerSpec {
 
 impl Workload {
     /// An object by itself, and those that it holds or creates. Its spots are in document 0.
-    pub fn all_of(object: &Value, library: &Library) -> Result<Vec<Self>, Malformed> {
-        Self::read(Node::written(object, Spot::default()), library)
+    pub fn all_of(object: &Value, library: &Library, limit: usize) -> Result<Vec<Self>, Malformed> {
+        library.forget_uses();
+        Self::read(Node::written(object, Spot::default()), library, limit)
+    }
+
+    /// About the memory that it and its containers take. Each container gets a copy of much of its pod.
+    pub fn weight(&self) -> usize {
+        2 * self.size + PLACEMENT_LIMIT.min(self.container_count() * self.size)
+    }
+
+    pub fn container_count(&self) -> usize {
+        self.templates.iter().flat_map(Template::containers).count()
     }
 
     pub fn asks_for_gpus(&self) -> bool {
@@ -180,6 +192,7 @@ fn container(
     let shared = &pod.security_context;
     let user = spec.security_context.run_as_user.or(shared.run_as_user);
     let group = spec.security_context.run_as_group.or(shared.run_as_group);
+    let accounts = [&pod.service_account_name.0, &pod.service_account.0];
     let mut mounts = volumes::mounts(pod, spec, at, stores, budget)?;
     for (file, text) in &template.files {
         budget.spend(text.len(), at)?;
@@ -205,6 +218,7 @@ fn container(
         },
         is_helper: false,
         pull_secrets: pod.image_pull_secrets.iter().map(|secret| secret.name.0.clone()).collect(),
+        service_account: accounts.into_iter().find(|name| !name.is_empty()).cloned(),
         image_at: template.locate(&at.below("image")),
         variables_at: variables.set_at.into_iter().map(|(name, at)| (name, template.locate(&at))).collect(),
     })
@@ -224,7 +238,7 @@ impl Budget {
 
     fn spend(&mut self, bytes: usize, at: &Spot) -> Result<(), Malformed> {
         let over = || at.refuse(format!("{} expand past the limit of {} MiB", self.what, self.limit >> 20));
-        self.left = self.left.checked_sub(bytes).ok_or_else(over)?;
+        self.left = self.left.checked_sub(bytes).ok_or_else(|| Malformed { is_over_limit: true, ..over() })?;
         Ok(())
     }
 }

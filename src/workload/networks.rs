@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::node::Node;
-use super::reader::{Reader, Template, not_given};
+use super::reader::{Reader, Template};
 use super::{DATA, Library, Malformed, yaml};
 use crate::base::doubt::Doubt;
 use crate::base::pattern::Glob;
@@ -129,9 +129,10 @@ fn resource(reader: &Reader, name: &str, gaps: &mut Vec<Gap>) -> Devices {
         devices.descriptions.insert(name.to_owned());
         devices.has_others = true;
         if Glob::any(&DATA.nic_resources, name) {
-            let doubt = Doubt::new(format!("nothing in the input says whether {} has RDMA", shortened(name, 253)));
+            let place = reader.library.place();
+            let doubt = Doubt::new(format!("no policy {place} says whether {} has RDMA", shortened(name, 253)));
             let help =
-                "add its SriovNetworkNodePolicy or NicClusterPolicy to the input, or name the fabric with --target";
+                "name the fabric with --target, or let imglint read its SriovNetworkNodePolicy or NicClusterPolicy";
             gaps.push(Gap { unjudged: doubt.help(help).about("the fabric"), matters: Matters::WithoutFabric });
         }
     }
@@ -169,7 +170,7 @@ fn network(
     } else {
         devices.descriptions.insert(name.to_owned());
         devices.has_others = true;
-        let unjudged = not_given("NetworkAttachmentDefinition", name).about("the fabric");
+        let unjudged = reader.library.missing("NetworkAttachmentDefinition", name).about("the fabric");
         gaps.push(Gap { unjudged, matters: Matters::WithoutFabric });
         None
     };

@@ -9,6 +9,8 @@ use serde_json::Value;
 
 use super::Spot;
 
+/// What a value costs beside its text.
+const VALUE_SIZE: usize = 150;
 /// The lists that a strategic merge patch merges by `name`. It replaces any other, but for `volumeMounts`.
 const NAMED_LISTS: [&str; 13] = [
     "containers",
@@ -257,14 +259,14 @@ impl<'a> Node<'a> {
         }
     }
 
-    /// About the bytes of its JSON.
+    /// About the memory that a copy of it takes.
     pub fn size(&self) -> usize {
         match self {
             Self::Absent => 0,
             Self::Written(value, _) => size(value),
             Self::Made(value, _) => size(value),
-            Self::List(items) => items.iter().map(Self::size).sum::<usize>() + 2,
-            Self::Map(fields) => fields.iter().map(|(key, value)| key.len() + value.size()).sum::<usize>() + 2,
+            Self::List(items) => items.iter().map(Self::size).sum::<usize>() + VALUE_SIZE,
+            Self::Map(fields) => fields.iter().map(|(key, value)| key.len() + value.size()).sum::<usize>() + VALUE_SIZE,
         }
     }
 
@@ -317,10 +319,11 @@ fn without_nulls(value: &Value) -> Value {
 }
 
 fn size(value: &Value) -> usize {
-    2 + match value {
-        Value::Object(fields) => fields.iter().map(|(key, inner)| key.len() + size(inner)).sum(),
-        Value::Array(items) => items.iter().map(size).sum(),
-        Value::String(text) => text.len(),
-        _ => 0,
-    }
+    VALUE_SIZE
+        + match value {
+            Value::Object(fields) => fields.iter().map(|(key, inner)| key.len() + size(inner)).sum(),
+            Value::Array(items) => items.iter().map(size).sum(),
+            Value::String(text) => text.len(),
+            _ => 0,
+        }
 }

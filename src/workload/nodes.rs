@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::node::Node;
-use super::reader::{Reader, Template, not_given};
+use super::reader::{Reader, Template};
 use super::{DATA, Malformed};
 use crate::base::doubt::Doubt;
 use crate::base::pattern::Glob;
@@ -109,12 +109,12 @@ fn flavors(
 ) -> Result<Vec<Vec<NodeLabels>>, Malformed> {
     let library = reader.library;
     let Some(local) = reader.find("LocalQueue", queue) else {
-        missing.push(not_given("LocalQueue", queue));
+        missing.push(reader.library.missing("LocalQueue", queue));
         return Ok(Vec::new());
     };
     let name = local.text_at("spec.clusterQueue").unwrap_or_default();
     let Some(spec) = library.find("ClusterQueue", &name, None).map(|queue| queue.get("spec")) else {
-        missing.push(not_given("ClusterQueue", &name));
+        missing.push(reader.library.missing("ClusterQueue", &name));
         return Ok(Vec::new());
     };
     reader.spend(&spec)?;
@@ -136,7 +136,7 @@ fn flavors(
             }
             let name = flavor.text_at("name").unwrap_or_default();
             let object = library.find("ResourceFlavor", &name, None);
-            missing.extend(object.is_none().then(|| not_given("ResourceFlavor", &name)));
+            missing.extend(object.is_none().then(|| reader.library.missing("ResourceFlavor", &name)));
             let labels = object.unwrap_or_default().get("spec.nodeLabels");
             reader.spend(&labels)?;
             choices.push(equal_to(&labels));

@@ -23,24 +23,19 @@ static NODE_COUNT: LazyLock<Regex> = LazyLock::new(|| {
 });
 
 /// `launched` are the variables that an MPI launcher of the same workload sets.
-pub fn of(
-    template: &Template,
-    spec: &ContainerSpec,
-    invocation: &Invocation,
-    launched: &BTreeMap<String, String>,
-) -> Placement {
+pub fn of(template: &Template, spec: &ContainerSpec, invocation: &Invocation, launched: &str) -> Placement {
     let pod = &template.spec;
     let lasting = || pod.init_containers.iter().chain(&pod.containers);
     // One that asks for no GPU itself, such as a debugging container, is there for the pod's.
     let asking: Vec<&ContainerSpec> = if spec.asks_for_gpus() { vec![spec] } else { lasting().collect() };
     // The steps of a workflow are jobs of their own.
-    let launched = if template.span == Span::One { BTreeMap::new() } else { launched.clone() };
+    let launched = if template.span == Span::One { "" } else { launched };
     let mut placement = Placement {
         nodes: template.nodes.clone(),
         devices: template.attached.clone(),
         host_mounts: volumes::host_mounts(pod, spec),
         sidecars: lasting().filter(|other| !std::ptr::eq(*other, spec)).flat_map(names).collect(),
-        variables: launched.into_iter().chain(variables(invocation)).collect(),
+        variables: launched.to_owned() + &variables(invocation),
         span: span(template, spec, invocation),
         gpu_models: BTreeSet::new(),
         has_gpus: false,
@@ -90,30 +85,30 @@ fn command_text(invocation: &Invocation) -> String {
 }
 
 /// Its mounted files and its command, without their comments.
-fn scripts(invocation: &Invocation) -> Vec<String> {
+fn scripts(invocation: &Invocation) -> String {
     let files = invocation.mounts.iter().filter_map(|(_, mount)| match mount {
         Mount::File(bytes) => std::str::from_utf8(bytes).ok().map(str::to_owned),
         _ => None,
     });
     let code = |line: &str| {
         let is_comment = |at: &usize| line[..*at].chars().next_back().is_none_or(char::is_whitespace);
-        line[..line.match_indices('#').map(|(at, _)| at).find(is_comment).unwrap_or(line.len())].to_owned()
+        line[..line.match_indices('#').map(|(at, _)| at).find(is_comment).unwrap_or(line.len())].to_owned() + "\n"
     };
-    files.chain([command_text(invocation)]).flat_map(|text| text.lines().map(code).collect::<Vec<_>>()).collect()
+    files.chain([command_text(invocation)]).map(|text| text.lines().map(code).collect::<String>()).collect()
 }
 
 /// They are read as text, whatever way a script goes, since they only hint at the place.
-pub fn variables(invocation: &Invocation) -> BTreeMap<String, String> {
-    let mut variables: BTreeMap<String, String> = invocation.env.iter().cloned().collect();
-    for line in scripts(invocation) {
-        let settings = SETTING.captures_iter(&line).map(|found| found.extract().1);
-        variables.extend(settings.map(|[name, value]| (name.to_owned(), value.to_owned())));
+pub fn variables(invocation: &Invocation) -> String {
+    let mut variables: String = invocation.env.iter().map(|(name, value)| Placement::setting(name, value)).collect();
+    for line in scripts(invocation).lines() {
+        let settings = SETTING.captures_iter(line).map(|found| found.extract().1);
+        variables.extend(settings.map(|[name, value]| Placement::setting(name, value)));
     }
     variables
 }
 
 pub fn is_launcher(invocation: &Invocation) -> bool {
-    scripts(invocation).iter().any(|line| line.split([' ', '\t', '"', '\'', ';']).any(is_mpi))
+    scripts(invocation).split([' ', '\t', '\n', '"', '\'', ';']).any(is_mpi)
 }
 
 /// The kind may not tell, as of a bare Pod, and the container's own settings may.

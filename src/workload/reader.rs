@@ -9,8 +9,8 @@ use crate::base::doubt::{Doubt, Unjudged};
 use crate::base::text::{UNKNOWN, shortened};
 use crate::target::{Devices, Gap, Matters, NodeLabels, Span};
 
-/// For the pod templates of one object, with all that it refers to.
-const TEMPLATES_LIMIT: usize = 16 << 20;
+/// The memory for the pod templates of one object, with all that it refers to.
+pub const TEMPLATES_LIMIT: usize = 32 << 20;
 /// For objects inside objects, such as a job that a workflow's step creates.
 const NESTING_LIMIT: usize = 4;
 /// The document of a spot in a template as it was put together, and not in the input.
@@ -26,6 +26,8 @@ pub struct Workload {
     /// The kinds of the objects that made it.
     pub(super) owners: Vec<String>,
     pub(super) templates: Vec<Template>,
+    /// What reading it has spent.
+    pub(super) size: usize,
 }
 
 pub struct Template {
@@ -97,11 +99,12 @@ fn locate(origins: &BTreeMap<String, Spot>, spot: &Spot) -> Spot {
 
 impl Workload {
     /// The object itself comes first, then those that it holds or creates.
-    pub(super) fn read<'a>(object: Node<'a>, library: &'a Library) -> Result<Vec<Self>, Malformed> {
-        let mut budget = Budget::new(TEMPLATES_LIMIT, "pod templates");
+    pub(super) fn read<'a>(object: Node<'a>, library: &'a Library, limit: usize) -> Result<Vec<Self>, Malformed> {
+        let mut budget = Budget::new(limit, "pod templates");
         let mut workloads = Vec::new();
-        let mut waiting = vec![(object, 0, None)];
+        let mut waiting = vec![(object, 0, library.namespace.clone())];
         while let Some((object, depth, namespace)) = waiting.pop() {
+            let before = budget.left;
             let mut reader = Reader::new(object, namespace, library, budget);
             if depth > NESTING_LIMIT {
                 reader.skip("", Doubt::new(format!("objects nest deeper than the limit of {NESTING_LIMIT}")));
@@ -111,7 +114,7 @@ impl Workload {
             let namespace = &reader.workload.namespace;
             waiting.extend(reader.inner.into_iter().rev().map(|inner| (inner, depth + 1, namespace.clone())));
             budget = reader.budget;
-            workloads.push(reader.workload);
+            workloads.push(Self { size: before - budget.left, ..reader.workload });
         }
         Ok(workloads)
     }
@@ -150,6 +153,7 @@ impl<'a> Reader<'a> {
             skipped: Vec::new(),
             owners: metadata.get("ownerReferences").items().iter().filter_map(|it| it.text_at("kind")).collect(),
             templates: Vec::new(),
+            size: 0,
         };
         Self { library, object, workload, inner: Vec::new(), budget }
     }
@@ -186,6 +190,9 @@ impl<'a> Reader<'a> {
     /// The YAML or JSON in a string.
     pub fn parse(&mut self, text: &Node<'a>) -> Result<Node<'a>, Malformed> {
         let Some(written) = text.text() else { return Ok(text.clone()) };
+        // Each of these marks may start a value.
+        let marks = written.bytes().filter(|byte| b",:-[{*".contains(byte)).count();
+        self.budget.spend(marks * size_of::<Node>(), &self.spot(&Node::Absent))?;
         let value = yaml::embedded(&written).map_err(|why| self.spot(text).refuse(format!("not valid YAML: {why}")))?;
         let parsed = Node::made(value, text.spot());
         self.spend(&parsed)?;
@@ -211,10 +218,15 @@ impl<'a> Reader<'a> {
                 Node::Absent
             });
         }
-        self.add(pod)
+        self.add_spent(pod)
     }
 
     pub fn add(&mut self, pod: Pod<'a>) -> Result<(), Malformed> {
+        self.spend(&pod.spec)?;
+        self.add_spent(pod)
+    }
+
+    fn add_spent(&mut self, pod: Pod<'a>) -> Result<(), Malformed> {
         self.spend(&pod.metadata)?;
         let mut origins = BTreeMap::from([(String::new(), self.spot(&pod.spec))]);
         pod.spec.origins(&assembled(), &mut origins);
@@ -257,11 +269,4 @@ impl<'a> Reader<'a> {
 
 pub(super) fn span_of(nodes: u64) -> Span {
     if nodes > 1 { Span::Many } else { Span::One }
-}
-
-/// For an object that another refers to, and that cannot be seen.
-pub(super) fn not_given(kind: &str, name: &str) -> Doubt {
-    let name = shortened(name, 253);
-    Doubt::new(format!("the {kind} {name} is not in the input"))
-        .help(format!("add the output of `kubectl get {kind} {name} -o yaml` to the input"))
 }

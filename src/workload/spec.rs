@@ -32,6 +32,9 @@ pub struct PodSpec {
     pub volumes: Vec<Volume>,
     pub security_context: Security,
     pub image_pull_secrets: Vec<Named>,
+    pub service_account_name: Text,
+    /// The older spelling.
+    pub service_account: Text,
     pub host_network: bool,
     /// Read here only so that a malformed one is refused.
     #[serde(rename = "nodeSelector")]

@@ -16,6 +16,7 @@ mod logins;
 mod mirrors;
 mod oddities;
 mod overwriting;
+mod pod_gate;
 mod pod_kinds;
 mod pod_places;
 mod pods;

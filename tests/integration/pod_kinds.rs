@@ -375,7 +375,7 @@ spec: {entrypoint: a, templates: [{name: a, resource: {manifest: '{kind: Workflo
         "kind: DynamoGraphDeployment\nspec:\n  envs: [{{name: A, value: {}}}]\n  services:\n{services}",
         "a".repeat(1 << 20)
     );
-    run(&aws(), &wide, &[]).refuses(&["pod templates expand past the limit of 16 MiB"]);
+    run(&aws(), &wide, &[]).refuses(&["pod templates expand past the limit of 32 MiB"]);
 }
 
 #[test]

@@ -331,8 +331,7 @@ fn a_fabric_is_judged_only_for_a_pod_that_can_cross_nodes() {
     );
 
     let aks = json!({ "nodeSelector": { TYPE: "Standard_ND96isr_H100_v5" } });
-    let on_verbs =
-        |object: Value, options: &[&str]| verdict(&main_containers(&base(), &[object], options)[0]);
+    let on_verbs = |object: Value, options: &[&str]| verdict(&main_containers(&base(), &[object], options)[0]);
     assert_eq!(on_verbs(bare(aks.clone()), &[]), "clean");
     assert_eq!(on_verbs(job(0, &aks), &[]), "error verbs-missing, warning pod-fabric-not-requested");
     assert_eq!(on_verbs(job(0, &both(aks, running("NCCL_IB_HCA=mlx5 torchrun a.py"))), &[]), "error verbs-missing");

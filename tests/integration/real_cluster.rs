@@ -13,7 +13,7 @@ use crate::support::tools::{free_address, lacks, tool, wait_for};
 use crate::support::*;
 
 /// Installs the chart, and runs the server as its Deployment would: with those arguments, files and account.
-fn install(sandbox: &mut Sandbox, cluster: &Cluster, registry: &str) -> Gate {
+pub fn install(sandbox: &mut Sandbox, cluster: &Cluster, registry: &str) -> Gate {
     let (address, chart) = (free_address(), in_project("deploy/chart"));
     let url = format!("https://{}/validate", address.replace("127.0.0.1", "localhost"));
     let values = json!({

@@ -78,6 +78,6 @@ webhooks:
       - apiGroups: {{ toJson .apiGroups }}
         apiVersions: ["*"]
         resources: {{ toJson .resources }}
-        operations: [CREATE, UPDATE]
+        operations: {{ .operations | default (list "CREATE" "UPDATE") | toJson }}
         scope: Namespaced
       {{- end }}

@@ -10,7 +10,7 @@ use crate::base::doubt::Doubt;
 use crate::base::text::UNKNOWN;
 use crate::target::Span;
 use crate::workload::node::Node;
-use crate::workload::reader::{Pod, Reader, not_given};
+use crate::workload::reader::{Pod, Reader};
 use crate::workload::{Malformed, Spot};
 
 /// A template that is called in more ways is judged once more, with what differs between the calls unknown.
@@ -18,8 +18,15 @@ const CALL_LIMIT: usize = 16;
 const SCRIPT_FILE: &str = "/argo/staging/script";
 const BODIES: [&str; 4] = ["container", "script", "containerSet", "resource"];
 /// A template's own replaces the workflow's whole.
-const POD_FIELDS: [&str; 6] =
-    ["nodeSelector", "affinity", "securityContext", "hostNetwork", "imagePullSecrets", "resourceClaims"];
+const POD_FIELDS: [&str; 7] = [
+    "nodeSelector",
+    "affinity",
+    "securityContext",
+    "hostNetwork",
+    "imagePullSecrets",
+    "serviceAccountName",
+    "resourceClaims",
+];
 
 /// By the tag that stands for each, such as `inputs.parameters.size`.
 type Values = BTreeMap<String, String>;
@@ -90,7 +97,7 @@ fn referred<'a>(reader: &mut Reader<'a>, reference: &Node<'a>) -> Option<Node<'a
     let found =
         if kind == "WorkflowTemplate" { reader.find(kind, &name) } else { reader.library.find(kind, &name, None) };
     if found.is_none() {
-        reader.skip_at(reference, "", not_given(kind, &name));
+        reader.skip_at(reference, "", reader.library.missing(kind, &name));
     }
     found
 }
@@ -262,7 +269,7 @@ impl<'a> Run<'a, '_> {
             let is_open = patch.text().is_some_and(|text| text.contains(UNKNOWN));
             match self.reader.parse(&patch) {
                 Ok(parsed) if parsed.is_map() || !is_open => spec = spec.patched(without_argos_own(parsed)),
-                Err(error) if !is_open => return Err(error),
+                Err(error) if !is_open || error.is_over_limit => return Err(error),
                 _ => gaps
                     .push(Doubt::new("it is made from a parameter when the workflow runs").about("its podSpecPatch")),
             }
@@ -280,7 +287,7 @@ impl<'a> Run<'a, '_> {
         let is_open = manifest.text().is_none_or(|text| text.contains(UNKNOWN));
         match self.reader.parse(&manifest) {
             Ok(object) if object.get("kind").exists() => self.reader.inner.push(object),
-            Err(error) if !is_open => return Err(error),
+            Err(error) if !is_open || error.is_over_limit => return Err(error),
             _ => {
                 let doubt = Doubt::new("the object that it creates is known only when the workflow runs");
                 self.reader.skip_at(resource, role, doubt.help("give that object to imglint by itself"));

@@ -6,7 +6,7 @@ use crate::base::doubt::Doubt;
 use crate::target::Span;
 use crate::workload::Malformed;
 use crate::workload::node::Node;
-use crate::workload::reader::{Pod, Reader, not_given};
+use crate::workload::reader::{Pod, Reader};
 
 const SERVER: &str = "kserve-container";
 const WORKER: &str = "worker-container";
@@ -15,7 +15,8 @@ const FORMAT_FIELDS: [&str; 10] =
     ["huggingface", "triton", "pytorch", "tensorflow", "onnx", "sklearn", "xgboost", "lightgbm", "paddle", "pmml"];
 const CONTAINER_FIELDS: [&str; 9] =
     ["image", "command", "args", "workingDir", "env", "envFrom", "resources", "volumeMounts", "securityContext"];
-const POD_FIELDS: [&str; 9] = [
+const POD_FIELDS: [&str; 10] = [
+    "serviceAccountName",
     "containers",
     "initContainers",
     "volumes",
@@ -26,6 +27,7 @@ const POD_FIELDS: [&str; 9] = [
     "hostNetwork",
     "resourceClaims",
 ];
+const RUNTIME_KINDS: &str = "ServingRuntime,ClusterServingRuntime";
 const CONFIG: &str = "LLMInferenceServiceConfig";
 
 pub fn inference_service(reader: &mut Reader) -> Result<(), Malformed> {
@@ -119,7 +121,7 @@ fn runtime<'a>(reader: &Reader<'a>, model: &Node<'a>, has_workers: bool) -> Resu
     let library = reader.library;
     if let Some(name) = model.text_at("runtime") {
         let found = reader.find("ServingRuntime", &name).or_else(|| library.find("ClusterServingRuntime", &name, None));
-        return found.ok_or_else(|| not_given("ServingRuntime,ClusterServingRuntime", &name));
+        return found.ok_or_else(|| reader.library.missing(RUNTIME_KINDS, &name));
     }
     let format = model.text_at("modelFormat.name").unwrap_or_default();
     let version = model.text_at("modelFormat.version");
@@ -148,8 +150,8 @@ fn runtime<'a>(reader: &Reader<'a>, model: &Node<'a>, has_workers: bool) -> Resu
     best(library.all("ServingRuntime", reader.workload.namespace.as_deref()))
         .or_else(|| best(library.all("ClusterServingRuntime", None)))
         .ok_or_else(|| {
-            Doubt::new(format!("no ServingRuntime in the input is chosen for the model format {format}"))
-                .help("add the output of `kubectl get ServingRuntime,ClusterServingRuntime -o yaml` to the input")
+            Doubt::new(format!("no ServingRuntime {} is chosen for the model format {format}", library.place()))
+                .help(library.help(RUNTIME_KINDS))
         })
 }
 
@@ -160,7 +162,7 @@ pub fn llm_service(reader: &mut Reader) -> Result<(), Malformed> {
     for name in own.get("baseRefs").items().iter().filter_map(|it| it.text_at("name")) {
         match config(reader, &name)? {
             Some(config) => spec = spec.patched(config),
-            None => missing.push(not_given(CONFIG, &name)),
+            None => missing.push(reader.library.missing(CONFIG, &name)),
         }
     }
     let spec = spec.patched(own);
@@ -173,7 +175,7 @@ pub fn llm_service(reader: &mut Reader) -> Result<(), Malformed> {
         let end = if has_workers { format!("worker-{parallel}-parallel") } else { "template".to_owned() };
         let preset_name = format!("kserve-config-llm-{side}{end}");
         let preset = config(reader, &preset_name)?;
-        let no_preset = preset.is_none().then(|| not_given(CONFIG, &preset_name));
+        let no_preset = preset.is_none().then(|| reader.library.missing(CONFIG, &preset_name));
         let preset = preset.unwrap_or_default();
         for field in ["template", "worker"].into_iter().take(1 + usize::from(has_workers)) {
             let role = format!("{path}{field}");

@@ -9,7 +9,7 @@ use crate::base::pattern::Glob;
 use crate::base::text::{UNKNOWN, shortened};
 use crate::target::Span;
 use crate::workload::node::Node;
-use crate::workload::reader::{Pod, Reader, not_given};
+use crate::workload::reader::{Pod, Reader};
 use crate::workload::{DATA, Malformed};
 
 const CLUSTER_LABEL: &str = "ray.io/cluster";
@@ -23,7 +23,7 @@ pub fn read(reader: &mut Reader) -> Result<(), Malformed> {
     let cluster = match spec.get("clusterSelector").key(CLUSTER_LABEL).text() {
         None => spec.get("rayClusterSpec").or(spec.get("rayClusterConfig")).or(spec.clone()),
         Some(name) => reader.find("RayCluster", &name).map(|cluster| cluster.get("spec")).unwrap_or_else(|| {
-            reader.skip("", not_given("RayCluster", &name));
+            reader.skip("", reader.library.missing("RayCluster", &name));
             Node::Absent
         }),
     };

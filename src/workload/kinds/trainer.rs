@@ -6,7 +6,7 @@ use serde_json::json;
 use super::no_image;
 use crate::workload::Malformed;
 use crate::workload::node::Node;
-use crate::workload::reader::{Pod, Reader, not_given};
+use crate::workload::reader::{Pod, Reader};
 
 const STEP_LABEL: &str = "trainer.kubeflow.org/trainjob-ancestor-step";
 /// The job and the container that train. Early releases called them `trainer-node` and `trainer`.
@@ -28,11 +28,11 @@ pub fn job(reader: &mut Reader) -> Result<(), Malformed> {
         None if spec.get("trainer.image").exists() => {
             let job = json!({ "name": "node", "template": { "spec": { "template": { "spec": { "containers": [{ "name": "node" }] } } } } });
             let runtime = Node::made(json!({ "template": { "spec": { "replicatedJobs": [job] } } }), None);
-            let gaps = vec![not_given(kind, &name).about("what its runtime adds to the pod")];
+            let gaps = vec![reader.library.missing(kind, &name).about("what its runtime adds to the pod")];
             add(reader, &runtime, &spec, Pod { gaps, ..Pod::default() })
         }
         None => {
-            reader.skip("", not_given(kind, &name));
+            reader.skip("", reader.library.missing(kind, &name));
             Ok(())
         }
     }
