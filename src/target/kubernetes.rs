@@ -199,6 +199,7 @@ impl Targets {
         let matters = |matters: Matters| match matters {
             Matters::Always => true,
             Matters::WithoutFabric => node.fabric.is_none(),
+            Matters::WithoutGpu => node.gpu.is_none(),
             Matters::WithoutFabricOrGpu => node.fabric.is_none() && node.gpu.is_none(),
         };
         let unjudged = pod.gaps.iter().filter(|gap| matters(gap.matters)).map(|gap| gap.unjudged.clone()).collect();

@@ -88,6 +88,7 @@ pub struct Gap {
 pub enum Matters {
     Always,
     WithoutFabric,
+    WithoutGpu,
     WithoutFabricOrGpu,
 }
 

@@ -5,7 +5,6 @@ use std::collections::BTreeSet;
 use super::node::Node;
 use super::reader::{Reader, Template};
 use super::{DATA, Malformed};
-use crate::base::doubt::Doubt;
 use crate::base::pattern::Glob;
 use crate::target::{Gap, Matters, NodeLabels};
 
@@ -45,9 +44,7 @@ pub(super) fn resolve<'a>(
         }
         nodes = in_pools;
     }
-    let gap =
-        |doubt: Doubt| Gap { unjudged: doubt.about("the GPU and the fabric"), matters: Matters::WithoutFabricOrGpu };
-    template.gaps.extend(missing.into_iter().map(gap));
+    template.gaps.extend(missing);
     template.nodes = nodes;
     Ok(())
 }
@@ -105,16 +102,17 @@ fn flavors(
     reader: &mut Reader,
     queue: &str,
     template: &Template,
-    missing: &mut Vec<Doubt>,
+    missing: &mut Vec<Gap>,
 ) -> Result<Vec<Vec<NodeLabels>>, Malformed> {
     let library = reader.library;
+    let gap = |kind, name: &str, matters| Gap { unjudged: library.missing(kind, name).about("its nodes"), matters };
     let Some(local) = reader.find("LocalQueue", queue) else {
-        missing.push(reader.library.missing("LocalQueue", queue));
+        missing.push(gap("LocalQueue", queue, Matters::WithoutFabricOrGpu));
         return Ok(Vec::new());
     };
     let name = local.text_at("spec.clusterQueue").unwrap_or_default();
     let Some(spec) = library.find("ClusterQueue", &name, None).map(|queue| queue.get("spec")) else {
-        missing.push(reader.library.missing("ClusterQueue", &name));
+        missing.push(gap("ClusterQueue", &name, Matters::WithoutGpu));
         return Ok(Vec::new());
     };
     reader.spend(&spec)?;
@@ -136,7 +134,7 @@ fn flavors(
             }
             let name = flavor.text_at("name").unwrap_or_default();
             let object = library.find("ResourceFlavor", &name, None);
-            missing.extend(object.is_none().then(|| reader.library.missing("ResourceFlavor", &name)));
+            missing.extend(object.is_none().then(|| gap("ResourceFlavor", &name, Matters::WithoutGpu)));
             let labels = object.unwrap_or_default().get("spec.nodeLabels");
             reader.spend(&labels)?;
             choices.push(equal_to(&labels));
