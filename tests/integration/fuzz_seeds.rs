@@ -54,6 +54,30 @@ const CONFIGS: [(&str, &str); 12] = [
     ),
 ];
 
+const OPERATORS: &str = r#"kind: Workflow
+spec:
+  entrypoint: a
+  templates:
+  - {name: a, steps: [[{template: b, withItems: [1, {x: 2}], arguments: {parameters: [{name: n, value: "{{item}}"}]}}]]}
+  - {name: b, script: {image: "a:{{inputs.parameters.n}}", source: NCCL_IB_HCA=mlx5}, podSpecPatch: "{hostNetwork: true}"}
+---
+{kind: TrainJob, spec: {runtimeRef: {name: r}, trainer: {image: a, numNodes: 2, resourcesPerNode: {limits: {rdma/ib: 1}}}}}
+---
+{kind: ResourceClaimTemplate, metadata: {name: t}, spec: {spec: {devices: {requests: [{deviceClassName: efa}]}}}}
+---
+kind: RayJob
+spec:
+  runtimeEnvYAML: "env_vars: {A: $B}"
+  rayClusterSpec:
+    headGroupSpec:
+      template:
+        metadata: {annotations: {k8s.v1.cni.cncf.io/networks: "a/b@c"}}
+        spec:
+          nodeSelector: {node.kubernetes.io/instance-type: gd-8xh100ib-i128}
+          resourceClaims: [{name: c, resourceClaimTemplateName: t}]
+          containers: [{image: a}]
+"#;
+
 const PODS: &str = "\
 kind: ConfigMap
 metadata: {name: settings}
@@ -116,7 +140,7 @@ fn the_seeds_are_what_their_code_builds() {
         ("image_config", CONFIGS.map(|(path, text)| format!("{path}\n{text}").into_bytes()).into()),
         ("shell", SCRIPTS.map(Vec::from).into()),
         ("policy", vec![stored("rules.toml"), stored("imglint.toml"), stored("cluster.toml")]),
-        ("pod", vec![PODS.into()]),
+        ("pod", vec![PODS.into(), OPERATORS.into()]),
     ];
     for (target, inputs) in seeds {
         for (number, input) in inputs.iter().enumerate() {

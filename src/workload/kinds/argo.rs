@@ -77,8 +77,8 @@ pub fn read(reader: &mut Reader) -> Result<(), Malformed> {
     run.finish()?;
     // Any template can be submitted as the entrypoint.
     for template in templates.into_values() {
-        let is_read = run.seen.contains_key(&run.key(&template));
-        if !is_read && !(is_shared && run.reader.library.is_used(&template)) && !base.exists() {
+        let is_read = run.seen.contains_key(&run.key(&template)) || is_shared && run.reader.library.is_used(&template);
+        if !is_read && !base.exists() {
             run.waiting.push_back(Call { template, scope: 0, arguments: Values::new() });
             run.finish()?;
         }
