@@ -4,6 +4,10 @@ image:
   tag: "" # the chart's appVersion
   pullSecrets: []
 replicas: 2
+# The pod's port. On a private GKE cluster take 10250: its firewall keeps the API server from this one.
+port: 8443
+# The pod's user and group. With null the cluster or the image chooses them, as OpenShift always does.
+user: 65532
 
 # The only registries that are contacted. An image from any other is unknown.
 registries: [nvcr.io]
@@ -18,11 +22,15 @@ config: {}
 extraArgs: []
 extraEnv: []
 
-# Where imglint may get the pull secrets, and the ConfigMaps and Secrets of envFrom, that a pod names. It can never
+# Where imglint may get the pull secrets, service accounts, ConfigMaps and Secrets that a pod names. It can never
 # list or watch them. Elsewhere, private images need workload identity, and envFrom makes a pod unknown.
 access:
   namespaces: []
   allNamespaces: false
+  # In those namespaces it may also read the claims, queues, networks, runtimes and templates that a workload names.
+  # This lets it read those that have no namespace, or stand in their operator's: device classes, Kueue's flavors,
+  # node pools, SR-IOV policies and cluster runtimes.
+  clusterObjects: true
 
 serviceAccount:
   # Such as eks.amazonaws.com/role-arn or iam.gke.io/gcp-service-account.
@@ -56,6 +64,13 @@ webhook:
     - {apiGroups: [ray.io], resources: [rayclusters, rayjobs, rayservices]}
     - {apiGroups: [jobset.x-k8s.io], resources: [jobsets]}
     - {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets]}
+    - {apiGroups: [trainer.kubeflow.org], resources: [trainjobs]}
+    - {apiGroups: [nvidia.com], resources: [dynamographdeployments, dynamocomponentdeployments]}
+    - {apiGroups: [apps.nvidia.com], resources: [nimservices, nimpipelines]}
+    - {apiGroups: [serving.kserve.io], resources: [inferenceservices, llminferenceservices]}
+    - {apiGroups: [argoproj.io], resources: [cronworkflows]}
+    # Argo's controller updates a running workflow at every step.
+    - {apiGroups: [argoproj.io], resources: [workflows], operations: [CREATE]}
 
 cache:
   megabytes: 2000

@@ -1,5 +1,6 @@
 //! Small pieces that every stage shares.
 
+pub mod child;
 pub mod compression;
 pub mod doubt;
 pub mod log;

@@ -8,31 +8,44 @@ use std::sync::{Arc, Once, OnceLock};
 use anyhow::{Context, Result, anyhow, ensure};
 use moka::policy::EvictionPolicy;
 
-use super::scan::{is_over_limit, scan};
+use super::claim::Claimed;
+use super::scan::{check_room, is_over_limit, scan, scan_within};
 use super::{Cache, LayerIndex, Wanted};
 use crate::base::parallel;
 use crate::base::progress::Progress;
 use crate::base::text::{byte_size, counted};
 use crate::image::{Blob, Digest, Hasher, Verified};
+use crate::registry::{Pace, STRIDE};
 use crate::source::Store;
 
 /// Indexes that no running job holds are dropped beyond this many bytes. The disk still has them.
-const MEMORY: u64 = 192 << 20;
+pub const MEMORY: u64 = 192 << 20;
 const IMAGE_ENTRY_LIMIT: usize = 10_000_000;
+
+/// What an indexer may take.
+#[derive(Clone, Copy)]
+pub struct Bounds {
+    /// The bytes of the indexes that no running job holds.
+    pub recent: u64,
+    /// The bytes of one image's indexes.
+    pub image: usize,
+    pub layers_at_once: usize,
+}
 
 pub struct Indexer {
     pub cache: Cache,
     progress: Progress,
     recent: Recent,
+    bounds: Bounds,
     cache_warning: Once,
 }
 
 /// The indexes that were used last, by digest.
 pub type Recent = moka::sync::Cache<Digest, Arc<LayerIndex>>;
 
-pub fn recent() -> Recent {
+pub fn recent(memory: u64) -> Recent {
     let weight = |_: &Digest, index: &Arc<LayerIndex>| index.weight().try_into().unwrap_or(u32::MAX);
-    Recent::builder().max_capacity(MEMORY).weigher(weight).eviction_policy(EvictionPolicy::lru()).build()
+    Recent::builder().max_capacity(memory).weigher(weight).eviction_policy(EvictionPolicy::lru()).build()
 }
 
 /// Of all the layers of one image.
@@ -43,7 +56,13 @@ pub fn check_entry_count(count: usize) -> Result<()> {
 
 impl Indexer {
     pub fn new(cache: Cache, progress: Progress) -> Self {
-        Self { cache, progress, recent: recent(), cache_warning: Once::new() }
+        let bounds = Bounds { recent: MEMORY, image: usize::MAX, layers_at_once: 8 };
+        Self { cache, progress, recent: recent(MEMORY), bounds, cache_warning: Once::new() }
+    }
+
+    pub fn limit(&mut self, bounds: Bounds) {
+        self.recent = recent(bounds.recent);
+        self.bounds = bounds;
     }
 
     /// The indexes that need no reading, in the order of the blobs.
@@ -73,7 +92,11 @@ impl Indexer {
         let index = |(blob, known): (&&Blob, Option<_>)| {
             known.or_else(|| read.get(&blob.digest).cloned()).context("a layer was not indexed")
         };
-        blobs.iter().zip(known).map(index).collect()
+        let all: Vec<Arc<LayerIndex>> = blobs.iter().zip(known).map(index).collect::<Result<_>>()?;
+        if self.bounds.image < usize::MAX {
+            check_room(all.iter().map(|index| index.weight()).sum(), self.bounds.image)?;
+        }
+        Ok(all)
     }
 
     /// Reads layers again, once each, for what their indexes lack.
@@ -120,10 +143,15 @@ impl Indexer {
     }
 
     fn read_all(&self, store: &dyn Store, jobs: &[(&Blob, Wanted)]) -> Result<HashMap<Digest, Arc<LayerIndex>>> {
-        let threads = parallel::cores().clamp(if store.repository().is_some() { 3 } else { 1 }, 8);
+        let threads = parallel::cores()
+            .clamp(if store.repository().is_some() { 3 } else { 1 }, 8)
+            .min(self.bounds.layers_at_once);
         let (first_failure, failed) = (OnceLock::new(), AtomicBool::new(false));
         let entries = AtomicUsize::new(0);
+        let weight = AtomicUsize::new(0);
         let counted = |index: Arc<LayerIndex>| {
+            let own = index.weight();
+            check_room(weight.fetch_add(own, Ordering::Relaxed) + own, self.bounds.image)?;
             check_entry_count(entries.fetch_add(index.entries.len(), Ordering::Relaxed) + index.entries.len())
                 .map(|()| index)
         };
@@ -149,9 +177,19 @@ impl Indexer {
         cancelled: &AtomicBool,
     ) -> Result<Arc<LayerIndex>> {
         ensure!(!cancelled.load(Ordering::Relaxed), "cancelled");
-        let _claim = self.cache.claim(&blob.digest, || {
-            self.progress.say(&format!("  {}: waiting for another job that is reading it", blob.digest.short()));
+        let repository = store.repository();
+        let origin = repository.map(|it| format!("{}/{}", it.reference.host, it.reference.repository));
+        let mut waiting = None;
+        let claim = self.cache.claim(&blob.digest, &origin.unwrap_or_default(), |has_advanced| {
+            if waiting.is_none() {
+                self.progress.say(&format!("  {}: waiting for another job that is reading it", blob.digest.short()));
+            }
+            let pace = repository.map(|it| it.pace());
+            waiting.get_or_insert_with(|| pace.map(Pace::waiting));
+            pace.filter(|_| has_advanced).into_iter().for_each(|pace| pace.count(STRIDE));
+            !cancelled.load(Ordering::Relaxed) && !pace.is_some_and(Pace::is_stopped)
         });
+        drop(waiting);
         if let Some(index) = self.cache.get(&blob.digest).map(Arc::new).or_else(|| self.recent.get(&blob.digest)) {
             if index.wanted.covers(&wanted) {
                 self.recent.insert(blob.digest.clone(), Arc::clone(&index));
@@ -160,19 +198,19 @@ impl Indexer {
             wanted.add(&index.wanted);
         }
         let reader = self.progress.watch(store.open(blob)?, blob.digest.short(), blob.size);
-        self.read(blob, Cancellable { reader, cancelled }, wanted)
+        self.read(blob, Cancellable { reader: Claimed::new(reader, claim.as_ref()), cancelled }, wanted)
     }
 
     /// Nothing is remembered until the digest has been checked at the blob's true end.
     fn read(&self, blob: &Blob, reader: impl Read + Send, wanted: Wanted) -> Result<Arc<LayerIndex>> {
         let index = if blob.digest_is_unpacked {
             let mut hasher = blob.digest.hasher();
-            let index = scan(reader, wanted, Some(&mut hasher)).map_err(damaged)?;
+            let index = scan_within(self.bounds.image, reader, wanted, Some(&mut hasher)).map_err(damaged)?;
             blob.digest.expect(&hasher.digest())?;
             index
         } else {
             let mut verified = Latched { reader: Verified::new(reader, &blob.digest, blob.size), failure: None };
-            match scan(&mut verified, wanted, None) {
+            match scan_within(self.bounds.image, &mut verified, wanted, None) {
                 Ok(index) => index,
                 Err(error) if is_over_limit(&error) => return Err(error),
                 // Altered bytes upset the decoder before the digest is due, and the digest is the better witness.

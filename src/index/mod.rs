@@ -2,6 +2,7 @@
 
 mod artifact;
 mod cache;
+mod claim;
 pub mod elf;
 mod indexer;
 mod keep;
@@ -18,7 +19,7 @@ use serde::{Deserialize, Serialize};
 
 pub use artifact::{Published, publish};
 pub use cache::{Cache, CachedLayer};
-pub use indexer::{Indexer, check_entry_count};
+pub use indexer::{Bounds, Indexer, check_entry_count};
 pub use keep::CONTENT_LIMIT;
 #[cfg(any(test, fuzzing))]
 pub use scan::scan;

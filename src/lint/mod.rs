@@ -27,7 +27,7 @@ pub use table::Column;
 use crate::base::path::clean;
 use crate::base::progress::Progress;
 use crate::image::{Blob, Image, Location, PlatformChoice};
-use crate::index::{Indexer, LayerIndex, Published};
+use crate::index::{Bounds, Indexer, LayerIndex, Published};
 use crate::loader::Bindings;
 use crate::registry::Settings;
 use crate::rootfs::{Files, Merged, User};
@@ -94,6 +94,12 @@ impl Linter {
             trusted: options.trust_index.clone(),
             published: Published::default(),
         })
+    }
+
+    /// Makes do with less memory, as a server must.
+    pub fn limit(&mut self, bounds: Bounds) {
+        self.indexer.limit(bounds);
+        self.published = Published::within(bounds.recent);
     }
 
     pub fn open(&self, name: &str) -> Result<Source> {

@@ -263,6 +263,7 @@ impl Report {
         used_waivers: &mut BTreeSet<usize>,
     ) -> Result<()> {
         ensure!(!publish || source.store.repository().is_some(), "--publish needs an image in a registry");
+        self.skipped.extend(source.skipped(name));
         for image in &source.images {
             let judge = |subject: &Subject| {
                 let mut used = BTreeSet::new();
@@ -291,7 +292,7 @@ impl ImageReport {
         Self { traces: Traces::default(), ..self }
     }
 
-    pub(super) fn blank() -> Self {
+    pub(crate) fn blank() -> Self {
         Self {
             reference: String::new(),
             digest: String::new(),
