@@ -2,45 +2,56 @@
 
 use std::fs::{self, File, TryLockError};
 use std::io::{self, Read};
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, UNIX_EPOCH};
+
+use xxhash_rust::xxh3::xxh3_64;
 
 use crate::registry::STRIDE;
 
 /// How long a holder that reads from elsewhere is waited for without a stride. Its registry may hang while ours works.
 const PATIENCE: Duration = Duration::from_secs(5);
 const GLANCE: Duration = Duration::from_millis(25);
+/// A claim's file stays empty, so that a full disk does not matter. The file's time, in seconds, is the holder's sign: the
+/// upper bits stand for its origin, and these lower ones count its strides.
+const STRIDE_BITS: u32 = 14;
 
-/// Its file has a line with the holder's origin, and then a byte for each stride that the holder has read.
 pub struct Claim {
     path: PathBuf,
     locked: File,
+    origin: u64,
 }
 
 impl Claim {
     /// `origin` says where the caller would read the layer. `keeps_waiting` is asked again and again, and is told
     /// whether the holder has made a stride.
     pub(super) fn await_turn(path: PathBuf, origin: &str, mut keeps_waiting: impl FnMut(bool) -> bool) -> Option<Self> {
-        let file = File::options().read(true).write(true).create(true).truncate(false).open(&path).ok()?;
-        let line = format!("{origin}\n");
-        let mut length = 0;
+        let file = File::options().append(true).create(true).open(&path).ok()?;
+        let origin = u64::from(xxh3_64(origin.as_bytes()) as u16);
+        let mut last_sign = None;
         let mut advanced_at = Instant::now();
         while let Err(error) = file.try_lock() {
             let TryLockError::WouldBlock = error else { return None };
-            let has_advanced = std::mem::replace(&mut length, file.metadata().ok()?.len()) != length;
+            let sign = file.metadata().ok()?.mtime() as u64;
+            let has_advanced = last_sign.replace(sign).is_some_and(|last| last != sign);
             if has_advanced {
                 advanced_at = Instant::now();
             }
-            let mut holder = vec![0; line.len()];
-            let is_elsewhere = file.read_exact_at(&mut holder, 0).is_err() || holder != line.as_bytes();
+            let is_elsewhere = sign >> STRIDE_BITS != origin;
             if !keeps_waiting(has_advanced) || is_elsewhere && advanced_at.elapsed() > PATIENCE {
                 return None;
             }
             std::thread::sleep(GLANCE);
         }
-        let _ = file.write_all_at(line.as_bytes(), 0);
-        Some(Self { path, locked: file })
+        let claim = Self { path, locked: file, origin };
+        claim.show(0);
+        Some(claim)
+    }
+
+    fn show(&self, strides: u64) {
+        let sign = (self.origin << STRIDE_BITS) + strides % (1 << STRIDE_BITS);
+        let _ = self.locked.set_modified(UNIX_EPOCH + Duration::from_secs(sign));
     }
 }
 
@@ -54,22 +65,22 @@ impl Drop for Claim {
 pub struct Claimed<'a, R> {
     reader: R,
     claim: Option<&'a Claim>,
-    since_stride: u64,
+    position: u64,
 }
 
 impl<'a, R> Claimed<'a, R> {
     pub fn new(reader: R, claim: Option<&'a Claim>) -> Self {
-        Self { reader, claim, since_stride: 0 }
+        Self { reader, claim, position: 0 }
     }
 }
 
 impl<R: Read> Read for Claimed<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.reader.read(buffer)?;
-        self.since_stride += count as u64;
-        if let Some(Claim { locked, .. }) = self.claim.filter(|_| self.since_stride >= STRIDE) {
-            self.since_stride = 0;
-            let _ = locked.metadata().and_then(|file| locked.set_len(file.len() + 1));
+        let strides = self.position / STRIDE;
+        self.position += count as u64;
+        if let Some(claim) = self.claim.filter(|_| self.position / STRIDE > strides) {
+            claim.show(self.position / STRIDE);
         }
         Ok(count)
     }

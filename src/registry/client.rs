@@ -17,6 +17,8 @@ use crate::image::Reference;
 const REDIRECT_LIMIT: usize = 10;
 /// Two, because a token that another thread just fetched may have expired on the way.
 const LOGIN_TRIES: usize = 2;
+/// More than there are places for logins.
+const LOGIN_LIMIT: usize = 32;
 
 /// Adds what is particular to a request.
 pub type Fill<'a> = &'a dyn Fn(RequestBuilder) -> RequestBuilder;
@@ -119,7 +121,10 @@ impl Client {
                     locked(&session).answer(&client, &response, header.as_ref(), &self.settings)?;
                 }
                 Some(session) if !(at_home && may_be_signed) => {
-                    if !locked(&session).try_another(&client, header.as_ref(), &self.settings)? {
+                    logins += 1;
+                    if logins > LOGIN_LIMIT
+                        || !locked(&session).try_another(&client, header.as_ref(), &self.settings)?
+                    {
                         return if at_home { Ok(response) } else { Err(locked(&session).denied(response).into()) };
                     }
                 }

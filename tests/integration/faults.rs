@@ -152,17 +152,19 @@ fn a_full_disk_fails_a_fix_with_that_cause_and_loses_nothing() {
     let sandbox = Sandbox::new();
     let name = sandbox.add(&needs_a_layer());
     let digest = fixed_digest(&sandbox, &name);
+    // An archive that holds no image, on one page.
+    let earlier = image::tar_of(&[image::Member::file("manifest.json", "[]")]);
     for (to, room) in
         [("oci:disk/new:fixed", [1, 10]), ("oci:disk/old:fixed", [6, 16]), ("oci-archive:disk/kept", [2, 3])]
     {
         for pages in room {
             let disk = Disk::new(&sandbox, "disk", 100);
-            let (old, kept) = (Layout::create(sandbox.path("disk/old")), sandbox.write("disk/kept", "as it was"));
+            let (old, kept) = (Layout::create(sandbox.path("disk/old")), sandbox.write("disk/kept", &earlier));
             old.tag("other", old.manifest(&Image::empty()));
             disk.mount(&format!("remount,nr_blocks={}", 5 + pages / 2 + 1));
             sandbox.run(&["fix", &name, "--output", to]).exits(2).says(&["cannot write", "No space left"]);
             assert_eq!((fs::read_dir(&disk.0).unwrap().count(), old.entries().len()), (2, 1));
-            assert_eq!(fs::read_to_string(kept).unwrap(), "as it was");
+            assert_eq!(fs::read(kept).unwrap(), earlier);
             disk.make_room();
             sandbox.run(&["fix", &name, "--output", to]).exits(0);
             assert_whole(&sandbox, to, &digest);

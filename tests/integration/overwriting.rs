@@ -146,7 +146,7 @@ fn a_command_can_be_run_again_onto_its_own_reports() {
     for (line, code) in [
         (format!("root {}", formats.join(" ")), 0),
         ("oci:images:v1 --format json=images/report.json --format text=/dev/stderr".into(), 1),
-        ("pod pods --format json=pods/report.json".into(), 1),
+        ("pod pods --format sarif=pods/report.sarif".into(), 1),
         ("host --sysroot node --capture node/all.json --emit-target node/target.toml".into(), 0),
     ] {
         run(&sandbox, &line).exits(code);
