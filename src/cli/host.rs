@@ -12,7 +12,7 @@ use super::{Exit, print_exactly};
 use crate::base::progress::Progress;
 use crate::host::{Node, Probe};
 use crate::lint::{FailOptions, PolicyOptions, Rules};
-use crate::report::{Baseline, Report};
+use crate::report::{Baseline, Repeated, Report};
 
 #[derive(Args)]
 pub struct Host {
@@ -77,7 +77,7 @@ impl Host {
             return Ok(Exit::Clean);
         }
         baseline.iter().for_each(|baseline| baseline.apply(&mut report));
-        self.outputs.deliver(&report, &rules, "")
+        self.outputs.deliver(&report, &rules, &Repeated::default())
     }
 }
 

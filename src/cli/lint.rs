@@ -1,5 +1,6 @@
 //! `imglint [lint] IMAGE...`
 
+use std::fmt::Display;
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
@@ -8,7 +9,9 @@ use clap::{Args, Subcommand};
 use super::output::Outputs;
 use super::{Command, Common, Exit};
 use crate::lint::LintOptions;
-use crate::report::{Baseline, Dockerfile, Report};
+use crate::report::{Baseline, Dockerfile, Repeated, Report, word};
+use crate::stack::Start;
+use crate::stack::variables::is_relevant;
 
 #[derive(Args)]
 pub struct Lint {
@@ -56,36 +59,30 @@ impl Lint {
     }
 }
 
-/// The options that `imglint fix` needs to see the same findings. Values of `--env` are left out: they may be secrets.
-fn repeated_options(options: &LintOptions) -> String {
-    let paths = |flag: &'static str, paths: &[PathBuf]| {
-        paths.iter().map(|path| (flag, path.display().to_string())).collect::<Vec<_>>()
-    };
-    let mut flags: Vec<(&str, String)> = options.targets.iter().map(|target| ("target", target.clone())).collect();
-    flags.extend(options.platform.iter().map(|platform| ("platform", platform.to_string())));
-    flags.extend(options.pins.iter().map(|pin| ("pin", pin.to_string())));
-    flags.extend(
-        [
-            paths("rules", &options.policy.rules),
-            paths("config", options.policy.config.as_slice()),
-            paths("env-file", &options.env_file),
-        ]
-        .concat(),
-    );
-    flags.extend(
-        options
-            .mount
-            .iter()
-            .map(|mount| ("mount", mount.clone()))
-            .chain(options.user.clone().map(|user| ("user", user))),
-    );
-    flags.extend(options.launch.map(|start| ("launch", start.word().to_owned())));
-    let quoted = |value: &str| {
-        if value.chars().all(|c| c.is_ascii_alphanumeric() || ",-./:_".contains(c)) {
-            value.to_owned()
-        } else {
-            shlex::try_quote(value).unwrap_or_default().into_owned()
-        }
-    };
-    flags.into_iter().map(|(flag, value)| format!(" --{flag} {}", quoted(&value))).collect()
+/// The options that `imglint fix` needs to see the same findings.
+fn repeated_options(options: &LintOptions) -> Repeated {
+    fn each<T: Display>(flag: &str, values: impl IntoIterator<Item = T>) -> String {
+        values.into_iter().map(|value| format!(" --{flag} {}", word(&value.to_string()))).collect()
+    }
+    let paths = |flag: &str, paths: &[PathBuf]| each(flag, paths.iter().map(|path| path.display()));
+    // Any other value may be a secret. A bare name takes the one that the user's shell has.
+    let settings = options.env.iter().map(|setting| match setting.split_once('=') {
+        Some((name, _)) if !is_relevant(name) => name,
+        _ => setting,
+    });
+    let others = [
+        each("platform", &options.platform),
+        each("pin", &options.pins),
+        paths("rules", &options.policy.rules),
+        paths("config", options.policy.config.as_slice()),
+        if options.policy.no_config { " --no-config".into() } else { String::new() },
+        paths("env-file", &options.env_file),
+        each("env", settings),
+        each("mount", &options.mount),
+        each("user", &options.user),
+        each("launch", options.launch.map(Start::word)),
+        paths("ca-file", &options.ca_file),
+        each("plain-http", &options.plain_http),
+    ];
+    Repeated { targets: each("target", &options.targets), others: others.concat() }
 }

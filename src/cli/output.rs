@@ -10,7 +10,7 @@ use clap::{Args, ValueEnum};
 use super::inputs::{Inputs, collide};
 use super::{Exit, complain, print, print_exactly};
 use crate::lint::Rules;
-use crate::report::{self, Report};
+use crate::report::{self, Repeated, Report};
 
 #[derive(Args)]
 pub struct Outputs {
@@ -76,7 +76,7 @@ impl Outputs {
     }
 
     /// `options` are those that the `fix` command in the text needs too.
-    pub fn deliver(&self, report: &Report, rules: &Rules, options: &str) -> Result<Exit> {
+    pub fn deliver(&self, report: &Report, rules: &Rules, options: &Repeated) -> Result<Exit> {
         let render = |form: Form| -> Result<String> {
             Ok(match form {
                 Form::Text => report::text(report, options),

@@ -10,7 +10,7 @@ use clap::Args;
 use super::output::Outputs;
 use super::{Common, Exit};
 use crate::base::doubt::Doubt;
-use crate::report::{Baseline, Report};
+use crate::report::{Baseline, Repeated, Report};
 use crate::workload::Manifests;
 
 #[derive(Args)]
@@ -68,7 +68,7 @@ impl Pod {
         let in_subfolder = Doubt::new("of a folder, only the files directly in it are read").help("name it too");
         report.skipped.extend(subfolders.iter().map(|folder| in_subfolder.clone().about(folder.display().to_string())));
         baseline.iter().for_each(|baseline| baseline.apply(&mut report));
-        self.outputs.deliver(&report, &linter.rules, "")
+        self.outputs.deliver(&report, &linter.rules, &Repeated::default())
     }
 }
 

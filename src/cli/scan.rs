@@ -12,7 +12,7 @@ use super::{Common, Exit};
 use crate::base::parallel;
 use crate::fleet::{self, Selector, Shard};
 use crate::lint::{FailOptions, PolicyOptions, Rules};
-use crate::report::Baseline;
+use crate::report::{Baseline, Repeated};
 
 #[derive(Args)]
 pub struct Scan {
@@ -62,7 +62,7 @@ impl Scan {
         let scan = fleet::Scan { linter: &linter, selectors, shard: self.shard, jobs, publish: self.publish };
         let (mut report, journal) = scan.run()?;
         baseline.iter().for_each(|baseline| baseline.apply(&mut report));
-        let exit = self.outputs.deliver(&report, &linter.rules, "")?;
+        let exit = self.outputs.deliver(&report, &linter.rules, &Repeated::default())?;
         // After a failure the next run is likely a retry, and need not judge everything again.
         if exit != Exit::Failed {
             journal.discard();
@@ -88,6 +88,6 @@ impl Merge {
     pub fn run(self) -> Result<Exit> {
         let rules = Rules::load(&self.policy, &[])?.failing(&self.fail);
         self.outputs.check(&Inputs::of_policy(&self.policy, &[]).files(&self.files))?;
-        self.outputs.deliver(&fleet::merge(&self.files)?, &rules, "")
+        self.outputs.deliver(&fleet::merge(&self.files)?, &rules, &Repeated::default())
     }
 }

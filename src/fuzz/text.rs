@@ -62,7 +62,7 @@ pub fn image_config(input: &[u8]) {
         read_enroot(&subject.ground.files, &mut subject.image.config.clone());
         read_apptainer(&judgement.site, &mut subject.image.config.clone());
         report.images.push(ImageReport::new(linter, "image", &subject, &judgement, &mut BTreeSet::new()));
-        let text = crate::report::text(&report, "");
+        let text = crate::report::text(&report, &Default::default());
         assert!(!text.contains(|c: char| c.is_control() && !['\n', '\x1b'].contains(&c)), "{text:?}");
     });
 }

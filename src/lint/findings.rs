@@ -6,7 +6,7 @@ use super::starts::{Starts, Taken, Way};
 use crate::base::doubt::{Doubt, Unjudged};
 use crate::base::text::{counted, in_words, listed};
 use crate::policy::{Context, Cure, Evidence, Finding, Severity, Subject};
-use crate::stack::{Launch, Start};
+use crate::stack::{Launch, Route, Start};
 
 #[derive(Default)]
 pub struct Verdicts {
@@ -169,6 +169,9 @@ fn compared(how: &str, free: &Launch, faulty: &Launch) -> Evidence {
     let change = |name: &String| {
         let by_script =
             [faulty, free].into_iter().find(|launch| launch.sources.contains_key(name) && !launch.given.contains(name));
+        if faulty.route == Route::Ranks && !faulty.env.contains_key(name) {
+            return format!("mpirun does not pass {name} on");
+        }
         match by_script.or([faulty, free].into_iter().find(|launch| launch.sources.contains_key(name))) {
             Some(launch) if launch.env.contains_key(name) => format!("{} sets {name}", launch.source(name)),
             _ => format!("{name} is unset on the way"),

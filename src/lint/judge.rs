@@ -3,6 +3,8 @@
 use std::cell::OnceCell;
 use std::rc::Rc;
 
+use indexmap::IndexMap;
+
 use super::findings::{self, Verdicts};
 use super::starts::{Run, Starts};
 use super::{Column, Linter, Subject};
@@ -30,6 +32,19 @@ impl Judgement {
     /// The launch whose stacks are shown.
     pub fn reported(&self) -> &Run {
         &self.starts.runs[0]
+    }
+
+    /// One entry for each doubt. Those that an unknown finding tells of come first.
+    pub fn all_unjudged(&self) -> Vec<Unjudged> {
+        let of_findings = self.findings.iter().filter(|finding| finding.unknown).flat_map(|finding| {
+            let entry = |doubt| Unjudged { what: finding.message.clone(), doubt, finding: Some(finding.fingerprint()) };
+            finding.doubts.iter().cloned().map(entry)
+        });
+        let mut entries = IndexMap::new();
+        for entry in of_findings.chain(self.unjudged.iter().cloned()) {
+            entries.entry(entry.doubt.clone()).or_insert(entry);
+        }
+        entries.into_values().collect()
     }
 }
 

@@ -1,5 +1,7 @@
 //! Judging a container as its pod will start it.
 
+use std::sync::Arc;
+
 use super::Linter;
 use crate::base::path;
 use crate::image::{Image, Platform, PlatformChoice};
@@ -29,17 +31,14 @@ impl Linter {
             let has_it = |it: &Destination| it.place.mounts.iter().any(|mount| path::is_within(at, mount));
             container.placement.host_mounts.contains_key(at) && destinations.iter().all(has_it)
         };
-        let is_given = |at: &String| options.mounts.iter().any(|(given, _)| given == at);
-        own.mounts.retain(|(at, mount)| !(matches!(mount, Mount::Unknown(_)) && (is_known(at) || is_given(at))));
-        own.env.retain(|(name, _)| options.env.iter().all(|(given, _)| given != name));
-        container.invocation = Invocation {
-            env: [own.env, options.env.clone()].concat(),
-            mounts: [own.mounts, options.mounts.clone()].concat(),
-            user: options.user.clone().or(own.user),
-            command: own.command.filter(|_| options.start.is_none()),
-            start: options.start,
-            ..own
-        };
+        own.mounts.retain(|(at, mount)| !(matches!(mount, Mount::Unknown(_)) && is_known(at)));
+        if let Some(launcher) = own.ranks.as_mut().and_then(|ranks| ranks.launcher.as_mut()) {
+            let has_options = !options.env.is_empty() || !options.mounts.is_empty();
+            if has_options {
+                launcher.invocation = Arc::new(with_options((*launcher.invocation).clone(), options));
+            }
+        }
+        container.invocation = with_options(own, options);
         let platform = architecture
             .map_or_else(|| self.platform.clone(), |it| PlatformChoice::One(Platform::new("linux", &it, None)));
         Scheduled { container, destinations, platform }
@@ -59,5 +58,22 @@ impl Linter {
             image: image.map(|image| (image.platform.architecture.as_str(), &image_env)),
         };
         self.rules.policy.findings(Subject::Pod, &|check| context.verdict(check))
+    }
+}
+
+fn with_options(mut own: Invocation, options: &Invocation) -> Invocation {
+    let is_given = |at: &String| options.mounts.iter().any(|(given, _)| given == at);
+    own.mounts.retain(|(at, mount)| !(matches!(mount, Mount::Unknown(_)) && is_given(at)));
+    for (name, _) in &options.env {
+        own.env.retain(|(set, _)| set != name);
+        own.unsure.iter_mut().for_each(|unsure| unsure.settle(name));
+    }
+    Invocation {
+        env: [own.env, options.env.clone()].concat(),
+        mounts: [own.mounts, options.mounts.clone()].concat(),
+        user: options.user.clone().or(own.user),
+        command: own.command.filter(|_| options.start.is_none()),
+        start: options.start,
+        ..own
     }
 }

@@ -1,5 +1,7 @@
 //! Applying fixes to an image in memory.
 
+use std::collections::BTreeSet;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use super::{Step, Supplied};
@@ -7,7 +9,7 @@ use crate::base::text::{UNKNOWN, to_name};
 use crate::index::Ownership;
 use crate::lint::Subject;
 use crate::loader::{Environment, ldconfig};
-use crate::policy::Action;
+use crate::policy::{Action, as_meant};
 use crate::rootfs::{Change, FileBody, Files, Kind, Overlay, User};
 
 pub struct Patched<'a> {
@@ -18,34 +20,83 @@ pub struct Patched<'a> {
     pub ldconfig: Option<String>,
 }
 
+/// The variables that fixes act on. With `is_at_launch` they are the launch's, and otherwise the image's alone.
+pub fn variables_of(subject: &Subject, is_at_launch: bool) -> Environment {
+    let of_image: Environment = subject.env.iter().cloned().collect();
+    let invocation = &subject.ground.invocation;
+    let meant = |(name, value): &(String, String)| {
+        let meant = as_meant(name, value, &of_image).filter(|_| invocation.is_pod && value.contains('$'));
+        (name.clone(), meant.unwrap_or_else(|| value.clone()))
+    };
+    subject.env.iter().cloned().chain(invocation.env.iter().filter(|_| is_at_launch).map(meant)).collect()
+}
+
+/// Gives the variables in `names` the values that they have in `env`.
+fn set_variables(
+    subject: &mut Subject,
+    names: &BTreeSet<&str>,
+    env: &Environment,
+    is_at_launch: bool,
+) -> Result<(), String> {
+    let changed = names.iter().filter_map(|name| Some(((*name).to_owned(), env.get(*name)?.clone())));
+    if changed.clone().any(|(_, value)| value.contains(UNKNOWN)) {
+        return Err("it needs a value that is not in the image".into());
+    }
+    let mut invocation = (*subject.ground.invocation).clone();
+    if is_at_launch {
+        invocation.env.retain(|(name, _)| !names.contains(name.as_str()));
+        names.iter().for_each(|name| invocation.unsure.iter_mut().for_each(|unsure| unsure.settle(name)));
+    }
+    if !invocation.is_pod {
+        subject.env.retain(|(name, _)| !names.contains(name.as_str()));
+        subject.env.extend(changed);
+        subject.env.sort_by(|a, b| a.0.cmp(&b.0));
+    } else if let Some((name, _)) =
+        subject.env.iter().find(|(name, _)| names.contains(name.as_str()) && !env.contains_key(name))
+    {
+        return Err(format!("a pod cannot unset the image's {name}"));
+    } else {
+        invocation.env.extend(changed);
+    }
+    subject.ground.invocation = Rc::new(invocation);
+    Ok(())
+}
+
 /// The error says why an action cannot be carried out in this image.
-pub fn apply<'a>(base: &Subject<'a>, supplied: &[Supplied], steps: &[Step]) -> Result<Patched<'a>, String> {
+pub fn apply<'a>(
+    base: &Subject<'a>,
+    supplied: &[Supplied],
+    steps: &[Step],
+    is_at_launch: bool,
+) -> Result<Patched<'a>, String> {
     let mut overlay = Overlay::new(Arc::clone(&base.ground.files.tree), "added by the patch");
     let view = |overlay: &Overlay| base.ground.files.with_tree(Arc::new(overlay.clone())).with_user(User::root());
     for (path, change) in supplied.iter().flat_map(|file| &file.changes) {
         overlay.set(&destination(&view(&overlay), path)?, change.clone());
     }
-    let (mut env, mut edits, mut rerun): (Environment, Vec<(String, Change, String)>, _) =
-        (base.env.iter().cloned().collect(), Vec::new(), None);
+    let mut env = variables_of(base, is_at_launch);
+    let mut edits: Vec<(String, Change, String)> = Vec::new();
+    let mut rerun = None;
     for step in steps {
         for action in &step.fix.actions {
             action.apply_to_env(&mut env);
             if *action == (Action::Ldconfig {}) {
                 rerun = Some(step.rule.clone());
-            } else if let Some((path, change)) = change(&view(&overlay), action)? {
+            } else if action.path().is_some()
+                && let Some((path, change)) = change(&view(&overlay), action)?
+            {
                 overlay.set(&path, change.clone());
                 edits.retain(|(edited, earlier, _)| *edited != path || matches!(earlier, Change::Removed));
                 edits.push((path, change, step.rule.clone()));
             }
         }
     }
-    if env.values().any(|value| value.contains(UNKNOWN)) && !base.env.iter().any(|(_, value)| value.contains(UNKNOWN)) {
-        return Err("it needs a value that is not in the image".into());
-    }
+    let mut subject = base.clone();
+    let names = steps.iter().flat_map(|step| &step.fix.actions).filter_map(Action::variable).collect();
+    set_variables(&mut subject, &names, &env, is_at_launch)?;
     if rerun.is_some() {
         ldconfig(&view(&overlay), base.ground.machine, &[], &mut overlay);
     }
-    let mut subject = Subject { env: env.into_iter().collect(), ..base.clone() };
     if !overlay.changes().is_empty() {
         subject.ground.files = base.ground.files.with_tree(Arc::new(overlay.clone()));
     }

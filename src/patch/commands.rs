@@ -1,5 +1,7 @@
 //! A plan's changes to files as commands, for the forms that build an image.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Result, ensure};
 
 use super::Plan;
@@ -48,11 +50,22 @@ pub fn commands(plan: &Plan) -> Result<Vec<Line>> {
             run(&["test", "-f", &install.library]),
         ]);
     }
+    lines.extend(file_commands(&plan.edits, &plan.files, plan.ldconfig.as_ref())?);
+    Ok(lines)
+}
+
+/// `files` are all changes, with the folders that they need. `ldconfig` is the rule that has it run.
+pub fn file_commands<'a>(
+    edits: impl IntoIterator<Item = &'a (String, Change, String)>,
+    files: &BTreeMap<String, Change>,
+    ldconfig: Option<&String>,
+) -> Result<Vec<Line>> {
+    let mut lines = Vec::new();
     let mut made = Vec::new();
-    for (file, change, rule) in &plan.edits {
+    for (file, change, rule) in edits {
         lines.push(Line::Comment(rule.clone()));
         let folder = path::parent(file);
-        if matches!(plan.files.get(folder), Some(Change::Folder))
+        if matches!(files.get(folder), Some(Change::Folder))
             && !made.contains(&folder)
             && !matches!(change, Change::Removed)
         {
@@ -72,7 +85,7 @@ pub fn commands(plan: &Plan) -> Result<Vec<Line>> {
             }
         });
     }
-    lines.extend(plan.ldconfig.iter().flat_map(|rule| [Line::Comment(rule.clone()), run(&["/sbin/ldconfig"])]));
+    lines.extend(ldconfig.into_iter().flat_map(|rule| [Line::Comment(rule.clone()), run(&["/sbin/ldconfig"])]));
     Ok(lines)
 }
 

@@ -105,8 +105,15 @@ fn quoted(text: &str) -> Result<String> {
     })
 }
 
-fn assignment(name: &str, value: &str) -> Result<String> {
+pub(super) fn assignment(name: &str, value: &str) -> Result<String> {
     Ok(format!("{}={}", if name.contains('=') { format!("\"{name}\"") } else { quoted(name)? }, quoted(value)?))
+}
+
+/// `PATH=/new:$PATH`, which keeps what the base has.
+pub(super) fn list_edit(name: &str, entries: &str, is_first: bool) -> Result<String> {
+    ensure!(name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_'), "a Dockerfile cannot refer to {name:?}");
+    let entries = quoted(entries)?;
+    Ok(if is_first { format!("{name}={entries}:${name}") } else { format!("{name}=${name}:{entries}") })
 }
 
 /// `<` is escaped, since BuildKit looks for here-documents in any line.
@@ -199,13 +206,16 @@ fn stage(image: &Image, plan: &Plan) -> Result<String> {
     for (name, value) in plan.variables.iter().filter_map(|(name, value)| Some((name, value.as_ref()?))) {
         writeln!(text, "{}ENV {}", comment(&plan.rules_for(name)), assignment(name, value)?)?;
     }
-    let commands: String = commands(plan)?.iter().map(instruction).collect();
+    Ok(text + &as_root(image, &commands(plan)?)?)
+}
+
+pub(super) fn as_root(image: &Image, lines: &[Line]) -> Result<String> {
+    let commands: String = lines.iter().map(instruction).collect();
     let user = &image.config.user;
     if commands.is_empty() || ["", "root", "0"].contains(&user.as_str()) {
-        return Ok(text + &commands);
+        return Ok(commands);
     }
-    write!(text, "USER 0:0\n{commands}USER {}\n", quoted(user)?)?;
-    Ok(text)
+    Ok(format!("USER 0:0\n{commands}USER {}\n", quoted(user)?))
 }
 
 fn instruction(line: &Line) -> String {

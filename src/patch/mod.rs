@@ -1,8 +1,10 @@
 //! One proved plan, rendered as a Dockerfile, a patched image, or a launcher's settings.
 
+mod advice;
 mod apply;
 mod commands;
 mod definition;
+mod dependents;
 mod dockerfile;
 mod launcher;
 mod layer;
@@ -13,6 +15,7 @@ mod proof;
 mod rewrite;
 mod supplied;
 
+pub use advice::{judge_with_advice, pod_advice};
 pub use definition::definition;
 pub use dockerfile::dockerfile;
 pub use launcher::{Launcher, launcher_settings};
@@ -22,6 +25,7 @@ pub use supplied::Supplied;
 
 use std::collections::BTreeMap;
 
+use crate::base::doubt::Unjudged;
 use crate::policy::{Finding, Fix, Readiness, Severity};
 use crate::rootfs::Change;
 
@@ -30,7 +34,14 @@ use crate::rootfs::Change;
 pub struct Step {
     pub rule: String,
     pub message: String,
+    cause: proof::Cause,
     pub fix: Fix,
+}
+
+impl Step {
+    fn new(finding: &Finding, fix: Fix) -> Self {
+        Self { rule: finding.rule.id().to_owned(), message: finding.message.clone(), cause: proof::cause(finding), fix }
+    }
 }
 
 /// A proved patch for one platform's image.
@@ -57,6 +68,8 @@ pub struct Plan {
     pub remaining: Vec<(Finding, Refusal)>,
     /// The folders of the host that the proof rests on.
     pub mounts: Vec<String>,
+    /// What has no verdict in the patched image, and so no proof.
+    pub unjudged: Vec<Unjudged>,
 }
 
 #[derive(Clone)]

@@ -4,13 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, anyhow};
 
-use super::apply::apply;
+use super::apply::{apply, variables_of};
 use super::layer::ThinLayer;
 use super::planner::State;
-use super::proof::{Cause, Snapshot, cause};
+use super::proof::{Caches, Cause, Snapshot, cause};
 use super::{Install, Plan, Planner, ReadinessChange, Refusal, Step, Supplied};
-use crate::lint::{Starts, Subject};
-use crate::loader::{Environment, PRELOAD};
+use crate::lint::{Judgement, Starts, Subject};
+use crate::loader::PRELOAD;
 use crate::policy::{Action, Finding, Fix};
 use crate::stack::{Nccl, Site, Stack};
 use crate::target::{DriverPlacement, Place};
@@ -67,10 +67,10 @@ impl Planner<'_> {
                 base.ground.files.real_destination(path).is_some_and(|real| loaded.contains(&real.as_str()))
             })
         });
-        let patched = apply(base, &supplied, &state.steps).map_err(|why| anyhow!(why))?;
+        let patched = apply(base, &supplied, &state.steps, self.is_at_launch(base)).map_err(|why| anyhow!(why))?;
         // An unused file must not shape the verdict: without it, a plugin is missing and not just unreachable.
-        let fresh =
-            (supplied.len() != offered).then(|| Snapshot::take(self.linter, patched.subject.clone(), places, None));
+        let fresh = (supplied.len() != offered)
+            .then(|| Snapshot::take(self.linter, patched.subject.clone(), places, Caches::All, None));
         let after = fresh.as_ref().unwrap_or(&state.snapshot);
         let before = Snapshot {
             subject: base.clone(),
@@ -85,8 +85,8 @@ impl Planner<'_> {
                 remaining.push((finding.clone(), refusals.get(&cause(&finding)).cloned().unwrap_or(Refusal::NoFix)));
             }
         }
-        let (old, mut new): (Environment, Environment) =
-            (base.env.iter().cloned().collect(), patched.subject.env.iter().cloned().collect());
+        let old = variables_of(base, self.is_at_launch(base));
+        let mut new = variables_of(&patched.subject, self.is_at_launch(base));
         let mut steps = state.steps.clone();
         let install = self.install(after, &mut remaining, &mut steps);
         steps[state.steps.len()..].iter().for_each(|step| new = step.fix.applied_to(&new));
@@ -123,6 +123,7 @@ impl Planner<'_> {
                 .collect::<BTreeSet<_>>()
                 .into_iter()
                 .collect(),
+            unjudged: after.own().flat_map(Judgement::all_unjudged).collect::<BTreeSet<_>>().into_iter().collect(),
             edits: patched.edits,
             ldconfig: patched.ldconfig,
             steps,
@@ -167,11 +168,7 @@ impl Planner<'_> {
         }
         let library = format!("{INSTALL_FOLDER}/nvidia/nccl/lib/{}", nccl.component.library.as_ref()?);
         let finding = &remaining[first].0;
-        steps.push(Step {
-            rule: finding.rule.id().to_owned(),
-            message: finding.message.clone(),
-            fix: Fix::new([Action::prepend(PRELOAD, std::slice::from_ref(&library))]),
-        });
+        steps.push(Step::new(finding, Fix::new([Action::prepend(PRELOAD, std::slice::from_ref(&library))])));
         remaining.retain(|left| !is_broken_pin(left));
         Some(Install {
             requirement: format!("{package}{}", pin.range.for_pip()),

@@ -1,16 +1,19 @@
 //! Choosing, for each finding, the smallest fix that survives the proof.
 
+use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use anyhow::{Result, anyhow};
 
 use super::apply::{Patched, apply};
-use super::proof::{Cause, Objection, Snapshot, cause};
+use super::proof::{Caches, Cause, Objection, Snapshot, cause};
 use super::{Plan, Step, Supplied};
+use crate::base::text::listed;
 use crate::lint::{Judgement, Linter, Subject, Verdicts};
 use crate::policy::{Finding, Fix, Severity};
 use crate::source::Source;
+use crate::stack::variables::is_relevant;
 use crate::target::{Machine, Place};
 
 const FIXES_PER_FINDING: usize = 14;
@@ -18,16 +21,23 @@ const FIXES_PER_FINDING: usize = 14;
 const CHAIN_LIMIT: usize = 4;
 /// Proofs for one finding.
 const PROOF_LIMIT: usize = 40;
+/// Proofs for one image. Each takes time in step with the image, so their number must not grow with it too.
+const PLAN_PROOF_LIMIT: usize = 240;
+/// With more findings than this, their first fixes are tried together.
+const FEW_FINDINGS: usize = 4;
 
 /// Why a finding was left.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Refusal {
     NoFix,
     Unproved(String),
+    /// With what a script or a flag sets, whatever the patch does.
+    Overridden(String),
     /// With the rule whose finding it would bring back.
     Conflict(String),
     NeedsFiles,
     NeedsUnsafe,
+    OverLimit(usize),
 }
 
 impl fmt::Display for Refusal {
@@ -35,6 +45,8 @@ impl fmt::Display for Refusal {
         match self {
             Self::NoFix => out.write_str("no fix can be made from what the image holds"),
             Self::Unproved(why) => write!(out, "its fix fails the proof: {why}"),
+            Self::Overridden(why) => write!(out, "its fix fails the proof: {why}"),
+            Self::OverLimit(limit) => write!(out, "not all its fixes were tried, since the limit is {limit} proofs"),
             Self::Conflict(rule) => write!(out, "its fix conflicts with the one for {rule}"),
             Self::NeedsFiles => out.write_str("its fix changes files, which variables alone cannot do"),
             Self::NeedsUnsafe => {
@@ -61,16 +73,54 @@ pub(super) struct State<'a> {
     pub snapshot: Snapshot<'a>,
 }
 
-struct Search<'s, 'a> {
+/// What all searches for one image share.
+pub(super) struct Job<'s, 'a> {
     base: &'s Subject<'a>,
     places: &'s [Place],
     supplied: &'s [Supplied],
+    caches: Caches,
+    proof_limit: usize,
+    proofs: Cell<usize>,
+}
+
+impl<'s, 'a> Job<'s, 'a> {
+    pub fn new(
+        base: &'s Subject<'a>,
+        places: &'s [Place],
+        supplied: &'s [Supplied],
+        caches: Caches,
+        proof_limit: usize,
+    ) -> Self {
+        Self { base, places, supplied, caches, proof_limit, proofs: Cell::new(0) }
+    }
+
+    fn is_spent(&self) -> bool {
+        self.proofs.get() >= self.proof_limit
+    }
+}
+
+struct Search<'s, 'a> {
+    job: &'s Job<'s, 'a>,
     /// Before any fix for this finding.
     start: &'s State<'a>,
     finding: &'s Finding,
     proofs: usize,
     /// The most helpful reason so far.
     refusal: Refusal,
+}
+
+impl Search<'_, '_> {
+    fn may_go_on(&mut self) -> bool {
+        match () {
+            () if self.job.is_spent() => self.refusal = Refusal::OverLimit(self.job.proof_limit),
+            // A reason that the user can act on says more than the limit does.
+            () if self.proofs >= PROOF_LIMIT && matches!(self.refusal, Refusal::NoFix | Refusal::Unproved(_)) => {
+                self.refusal = Refusal::OverLimit(PROOF_LIMIT)
+            }
+            () => return self.proofs < PROOF_LIMIT,
+        }
+        false
+    }
 }
 
 impl Planner<'_> {
@@ -84,7 +134,7 @@ impl Planner<'_> {
     fn plan(&self, base: &Subject) -> Result<Plan> {
         let offered: Vec<Supplied> =
             self.supplied.iter().filter(|file| file.machine == base.ground.machine.elf_machine).cloned().collect();
-        let with_offered = apply(base, &offered, &[]).map_err(|why| anyhow!(why))?.subject;
+        let with_offered = apply(base, &offered, &[], false).map_err(|why| anyhow!(why))?.subject;
         let first: Vec<Judgement> =
             self.linter.rules.places.iter().map(|place| self.linter.judge(&with_offered, place, 0)).collect();
         offered.iter().try_for_each(|file| {
@@ -92,53 +142,149 @@ impl Planner<'_> {
         })?;
         let places: Vec<Place> = first.iter().map(|judgement| judgement.site.place.clone()).collect();
         let inventories = first.iter().map(|judgement| judgement.site.inventory.clone()).collect();
-        let mut state = State {
-            steps: Vec::new(),
-            snapshot: Snapshot::take(self.linter, with_offered, &places, Some(inventories)),
-        };
-        let mut refusals = BTreeMap::<Cause, Refusal>::new();
-        let mut mended = BTreeSet::new();
-        while let Some(finding) =
-            self.open_findings(&state.snapshot).into_iter().find(|finding| !refusals.contains_key(&cause(finding)))
-        {
-            let mut search = Search {
-                base,
-                places: &places,
-                supplied: &offered,
-                start: &state,
-                finding: &finding,
-                proofs: 0,
-                refusal: Refusal::NoFix,
-            };
-            match self.mend(&mut search, &state).filter(|_| mended.insert(cause(&finding))) {
-                Some(next) => {
-                    state = next;
-                    // What stood in another fix's way may be gone now.
-                    refusals.clear();
-                }
-                None => _ = refusals.insert(cause(&finding), search.refusal),
-            }
+        let snapshot = Snapshot::take(self.linter, with_offered, &places, Caches::All, Some(inventories));
+        let mut state = State { steps: Vec::new(), snapshot };
+        let job = Job::new(base, &places, &offered, Caches::All, PLAN_PROOF_LIMIT);
+        if self.open_findings(&state.snapshot).len() > FEW_FINDINGS {
+            // The ways to reach a plugin differ in what they do to other fabrics, so those are weighed one by one.
+            let mut findings = self.with_first_fixes(&state.snapshot);
+            findings.retain(|finding| finding.rule.group() == finding.rule.id());
+            state = self.mend_together(&job, &state, &self.first_fixes(&findings)).unwrap_or(state);
         }
-        self.finish(base, &places, offered, &state, &refusals)
+        let (mended, refusals) = self.mend_each(&job, &state);
+        self.finish(base, &places, offered.clone(), mended.as_ref().unwrap_or(&state), &refusals)
+    }
+
+    /// Whether its variables are set by whoever starts the container, and not in the image.
+    pub(super) fn is_at_launch(&self, subject: &Subject) -> bool {
+        self.variables_only || subject.ground.invocation.is_pod
+    }
+
+    pub(super) fn open_findings(&self, snapshot: &Snapshot) -> Vec<Finding> {
+        self.open_among(snapshot.own())
+    }
+
+    pub(super) fn open_among<'j>(&self, judgements: impl IntoIterator<Item = &'j Judgement>) -> Vec<Finding> {
+        self.open(judgements.into_iter().flat_map(|judgement| judgement.findings.clone()).collect())
     }
 
     /// Errors and warnings that are not waived, worst first.
-    pub(super) fn open_findings(&self, snapshot: &Snapshot) -> Vec<Finding> {
-        let mut findings: Vec<Finding> = snapshot
-            .own()
-            .flat_map(|judgement| &judgement.findings)
-            .filter(|finding| finding.severity > Severity::Note)
-            .cloned()
-            .collect();
+    fn open(&self, mut findings: Vec<Finding>) -> Vec<Finding> {
+        findings.retain(|finding| finding.severity > Severity::Note);
         self.linter.rules.waivers.apply(self.image_name, &mut findings, &mut BTreeSet::new());
         findings.sort_by_key(|finding| std::cmp::Reverse(finding.severity));
         findings
+    }
+
+    fn with_first_fixes(&self, snapshot: &Snapshot) -> Vec<Finding> {
+        let serious = |finding: &Finding| usize::from(finding.severity > Severity::Note);
+        let verdicts = snapshot.own().map(|it| self.linter.verdicts(&snapshot.subject, &it.starts, &serious));
+        self.open(verdicts.flat_map(|verdicts| verdicts.findings).collect())
+    }
+
+    /// An edit is worked out from the file as it is, so only one step may touch each file.
+    pub(super) fn first_fixes(&self, findings: &[Finding]) -> Vec<Step> {
+        let (mut causes, mut paths) = (BTreeSet::new(), BTreeSet::new());
+        let firsts = findings.iter().filter_map(|finding| Some(Step::new(finding, finding.fixes.first()?.clone())));
+        let is_allowed =
+            |fix: &Fix| (self.allow_unsafe || !fix.is_unsafe) && !(self.variables_only && fix.changes_files());
+        let mut is_apart = |step: &Step| {
+            let own: BTreeSet<String> =
+                step.fix.actions.iter().filter_map(|action| Some(action.path()?.to_owned())).collect();
+            let is_apart = paths.is_disjoint(&own) && causes.insert(step.cause.clone());
+            paths.extend(own);
+            is_apart
+        };
+        firsts.filter(|step| is_allowed(&step.fix) && is_apart(step)).collect()
+    }
+
+    /// Keeps those of `steps` that hold together. When they do not, it tries each half. `None` keeps none.
+    pub(super) fn mend_together<'a>(&self, job: &Job<'_, 'a>, from: &State<'a>, steps: &[Step]) -> Option<State<'a>> {
+        if steps.is_empty() || job.is_spent() {
+            return None;
+        }
+        let all = [&from.steps, steps].concat();
+        let patched = apply(job.base, job.supplied, &all, self.is_at_launch(job.base)).ok();
+        if let Some((mut state, None)) = patched.map(|patched| self.prove(job, from, from, all, patched)) {
+            let mended: Vec<Step> =
+                steps.iter().filter(|step| state.snapshot.showing(&step.cause).next().is_none()).cloned().collect();
+            if mended.len() < steps.len() {
+                return self.mend_together(job, from, &mended);
+            }
+            let is_safe = !state.snapshot.changes_nccl(&from.snapshot);
+            if is_safe || self.allow_unsafe && (steps.len() == 1 || steps.iter().any(|step| step.fix.is_unsafe)) {
+                state.steps[from.steps.len()].fix.is_unsafe |= !is_safe && steps.len() == 1;
+                return Some(state);
+            }
+        }
+        let (first, second) = Some(steps.split_at(steps.len() / 2)).filter(|_| steps.len() > 1)?;
+        let halfway = self.mend_together(job, from, first);
+        self.mend_together(job, halfway.as_ref().unwrap_or(from), second).or(halfway)
+    }
+
+    /// Takes the open findings in turn. Returns the state if any was mended, and why the others were not.
+    pub(super) fn mend_each<'a>(
+        &self,
+        job: &Job<'_, 'a>,
+        from: &State<'a>,
+    ) -> (Option<State<'a>>, BTreeMap<Cause, Refusal>) {
+        let mut latest: Option<State> = None;
+        let mut mended = BTreeSet::new();
+        loop {
+            let start = latest.as_ref().unwrap_or(from);
+            let mut open = self.open_findings(&start.snapshot);
+            if open.len() > FEW_FINDINGS {
+                open = self.with_first_fixes(&start.snapshot);
+                open.retain(|finding| !finding.fixes.is_empty());
+            }
+            // What stood in a fix's way may be gone after another, so each round starts afresh.
+            let mut refusals = BTreeMap::new();
+            let next = open.iter().find_map(|finding| {
+                if refusals.contains_key(&cause(finding)) {
+                    return None;
+                }
+                let mut search = Search { job, start, finding, proofs: 0, refusal: Refusal::NoFix };
+                let next = self.mend(&mut search, start).filter(|_| mended.insert(cause(finding)));
+                refusals.insert(cause(finding), search.refusal);
+                next
+            });
+            match next {
+                Some(next) => latest = Some(next),
+                None => return (latest, refusals),
+            }
+        }
+    }
+
+    /// Judges the image with `steps`, which go on from `from`, and holds it against `start`.
+    fn prove<'a>(
+        &self,
+        job: &Job<'_, 'a>,
+        start: &State<'a>,
+        from: &State<'a>,
+        steps: Vec<Step>,
+        patched: Patched<'a>,
+    ) -> (State<'a>, Option<Objection>) {
+        job.proofs.set(job.proofs.get() + 1);
+        let changed_files: Vec<String> = patched.overlay.changes().keys().cloned().collect();
+        let same_files = !steps[from.steps.len()..].iter().any(|step| step.fix.changes_files());
+        let snapshot = Snapshot::take(
+            self.linter,
+            patched.subject,
+            job.places,
+            job.caches,
+            same_files.then(|| from.snapshot.inventories()),
+        );
+        let objection = snapshot.objection(&start.snapshot, &steps[start.steps.len()..], &changed_files);
+        (State { steps, snapshot }, objection)
     }
 
     /// Depth first: a fix that leaves the finding in some stack, cache or start is followed by one for what is left.
     fn mend<'a>(&self, search: &mut Search<'_, 'a>, from: &State<'a>) -> Option<State<'a>> {
         let mending = cause(search.finding);
         let (judgement, _) = from.snapshot.showing(&mending).next()?;
+        if !search.may_go_on() {
+            return None;
+        }
         let Verdicts { findings, absorbed, .. } =
             self.linter.verdicts(&from.snapshot.subject, &judgement.starts, &|finding| {
                 let explains = finding.rule.explains.iter().any(|id| id.get_ref() == search.finding.rule.id());
@@ -151,33 +297,21 @@ impl Planner<'_> {
             .flat_map(|finding| finding.fixes);
         let mut partial = Vec::new();
         for (steps, patched) in self.candidates(search, from, fixes.collect()) {
-            search.proofs += 1;
-            if search.proofs > PROOF_LIMIT {
+            if !search.may_go_on() {
                 break;
             }
-            let changed_files: Vec<String> = patched.overlay.changes().keys().cloned().collect();
-            let own: Vec<&Fix> = steps[search.start.steps.len()..].iter().map(|step| &step.fix).collect();
-            let same_files = !steps.last().is_some_and(|step| step.fix.changes_files());
-            let snapshot = Snapshot::take(
-                self.linter,
-                patched.subject,
-                search.places,
-                same_files.then(|| from.snapshot.inventories()),
-            );
-            let refusal = match snapshot.objection(&search.start.snapshot, &mending, &own, &changed_files) {
-                Some(objection) => refusal(&objection, &search.start.steps),
-                None if !self.allow_unsafe
-                    && (own.iter().any(|fix| fix.is_unsafe) || snapshot.changes_nccl(&search.start.snapshot)) =>
-                {
-                    Refusal::NeedsUnsafe
-                }
-                None => {
-                    let Some(left) =
-                        snapshot.showing(&mending).next().map(|(judgement, finding)| still_shows(judgement, finding))
-                    else {
-                        return Some(State { steps, snapshot });
-                    };
-                    partial.push(State { steps, snapshot });
+            search.proofs += 1;
+            let (mut state, objection) = self.prove(search.job, search.start, from, steps, patched);
+            let own = &mut state.steps[search.start.steps.len()..];
+            own[0].fix.is_unsafe |= objection.is_none() && state.snapshot.changes_nccl(&search.start.snapshot);
+            let left =
+                state.snapshot.showing(&mending).next().map(|(judgement, finding)| still_shows(judgement, finding));
+            let refusal = match (objection, left) {
+                (Some(objection), _) => refusal(&objection, &search.start.steps),
+                _ if !self.allow_unsafe && own.iter().any(|step| step.fix.is_unsafe) => Refusal::NeedsUnsafe,
+                (None, None) => return Some(state),
+                (None, Some(left)) => {
+                    partial.push(state);
                     left
                 }
             };
@@ -198,9 +332,9 @@ impl Planner<'_> {
     ) -> Vec<(Vec<Step>, Patched<'a>)> {
         let mut candidates = Vec::new();
         for fix in fixes.into_iter().filter(|fix| from.steps.iter().all(|step| step.fix != *fix)) {
-            let step = Step { rule: search.finding.rule.id().to_owned(), message: search.finding.message.clone(), fix };
+            let step = Step::new(search.finding, fix);
             let (needs_files, steps) = (step.fix.changes_files(), [&from.steps[..], &[step]].concat());
-            match apply(search.base, search.supplied, &steps) {
+            match apply(search.job.base, search.job.supplied, &steps, self.is_at_launch(search.job.base)) {
                 Ok(_) if needs_files && self.variables_only => {
                     search.refusal = search.refusal.clone().max(Refusal::NeedsFiles)
                 }
@@ -230,6 +364,13 @@ fn refusal(objection: &Objection, earlier: &[Step]) -> Refusal {
             "{name} would resolve to {} in place of {was}",
             is.as_deref().unwrap_or("nothing")
         )),
+        Objection::Dependent(moved) => Refusal::Unproved(format!(
+            "{} would get {} in place of {}{}",
+            moved.dependent,
+            moved.is.as_deref().unwrap_or("nothing"),
+            moved.was,
+            if moved.breaks { ", and would no longer load" } else { "" }
+        )),
         Objection::StackVanishes(stack) => Refusal::Unproved(format!("the stack {stack} would no longer find NCCL")),
     }
 }
@@ -241,5 +382,13 @@ fn still_shows(judgement: &Judgement, finding: &Finding) -> Refusal {
     } else {
         " where ld.so.cache is built differently"
     };
-    Refusal::Unproved(format!("the finding would stay{start}{cache}"))
+    let launches = judgement.starts.runs.iter().map(|run| &run.launch);
+    let setters: BTreeSet<String> = launches
+        .flat_map(|launch| launch.sources.iter().filter(|(name, _)| is_relevant(name)))
+        .map(|(name, source)| format!("{source} sets {name}"))
+        .collect();
+    if setters.is_empty() || !cache.is_empty() {
+        return Refusal::Unproved(format!("the finding would stay{start}{cache}"));
+    }
+    Refusal::Overridden(format!("the finding would stay{start}, where {}", listed(setters, 3)))
 }

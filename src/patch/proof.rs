@@ -1,8 +1,10 @@
 //! Linting a patched image under every cache and start, and comparing that with how it was.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::rc::Rc;
 
+use super::Step;
+use super::dependents::{self, Moved};
 use crate::base::path;
 use crate::lint::{Judgement, Linter, Subject, Way};
 use crate::loader::{Environment, LIBRARY_PATH, Object, Process};
@@ -23,8 +25,17 @@ pub struct Snapshot<'a> {
     pub places: Vec<Vec<Judgement>>,
 }
 
+/// Which states of `ld.so.cache` a proof covers.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Caches {
+    /// That of the place's runtime.
+    Own,
+    All,
+}
+
 pub enum Objection {
     NewFinding(Box<Finding>),
+    Dependent(Moved),
     /// A library's name, and what it resolves to before and after.
     Moves(String, String, Option<String>),
     StackVanishes(String),
@@ -36,6 +47,7 @@ impl<'a> Snapshot<'a> {
         linter: &Linter,
         subject: Subject<'a>,
         places: &[Place],
+        caches: Caches,
         inventories: Option<Vec<Rc<Inventory>>>,
     ) -> Self {
         let judge = |(at, place): (usize, &Place)| {
@@ -47,7 +59,7 @@ impl<'a> Snapshot<'a> {
             );
             let others = [CacheState::Shipped, CacheState::Rebuilt, CacheState::DriverFirst]
                 .into_iter()
-                .filter(|cache| *cache != place.runtime.cache);
+                .filter(|cache| caches == Caches::All && *cache != place.runtime.cache);
             let others: Vec<_> = others
                 .map(|cache| linter.judge_under(&subject, place, cache, Some(Rc::clone(&own.site.inventory))))
                 .collect();
@@ -84,25 +96,21 @@ impl<'a> Snapshot<'a> {
             .any(|(_, old, new)| nccl(old).is_some() && new.is_some_and(|new| nccl(new) != nccl(old)))
     }
 
-    /// Why `fixes`, made for `mending`, may not be applied to `before`.
-    pub fn objection(
-        &self,
-        before: &Self,
-        mending: &Cause,
-        fixes: &[&Fix],
-        changed_files: &[String],
-    ) -> Option<Objection> {
+    /// Why `steps` may not be applied to `before`.
+    pub fn objection(&self, before: &Self, steps: &[Step], changed_files: &[String]) -> Option<Objection> {
+        let mending: BTreeSet<&Cause> = steps.iter().map(|step| &step.cause).collect();
+        let fixes: Vec<&Fix> = steps.iter().map(|step| &step.fix).collect();
         let pairs = || before.places.iter().flatten().zip(self.places.iter().flatten());
         let new_finding = || {
             pairs()
-                .find_map(|(old, new)| new_finding(old, new, mending))
+                .find_map(|(old, new)| new_finding(old, new, &mending))
                 .map(|finding| Objection::NewFinding(Box::new(finding.clone())))
         };
         let is_meant = |site: &Site, name: &str, files: [Option<&String>; 2]| {
             let component = |file: &String| site.files().elf(file).and_then(|(real, elf)| Component::of(&real, &elf));
             let components: Vec<_> =
                 files.into_iter().flatten().filter_map(component).chain(Component::by_file_name(name)).collect();
-            name == mending.1
+            mending.iter().any(|(_, subject)| name == subject)
                 || fixes.iter().any(|fix| {
                     fix.moves.iter().any(|moved| moved == name || components.iter().any(|it| it.name == *moved))
                         || fix.is_literal && !components.is_empty()
@@ -130,7 +138,8 @@ impl<'a> Snapshot<'a> {
         let elsewhere = || {
             pairs().find_map(|(old, new)| {
                 let (then, now) = (plain_program(old), plain_program(new));
-                touched_names(old, new, changed_files).into_iter().find_map(|name| {
+                let names = touched_names(old, new, changed_files);
+                let by_search = names.iter().cloned().find_map(|name| {
                     let (was, is) = (then.locate(&name)?, now.locate(&name));
                     // Regenerating a stale cache is meant to give the conf files their way.
                     let as_rebuilt = || {
@@ -144,6 +153,14 @@ impl<'a> Snapshot<'a> {
                         || is_meant(&old.site, &name, [Some(&was), is.as_ref()])
                         || fixes.iter().any(|fix| fix.is_literal) && as_rebuilt();
                     (!is_fine).then_some(Objection::Moves(name, was, is))
+                });
+                let is_harmed =
+                    |it: &Moved| it.breaks || !is_meant(&old.site, &it.name, [Some(&it.was), it.is.as_ref()]);
+                by_search.or_else(|| {
+                    dependents::moved(&old.site, &then, &now, &names)
+                        .into_iter()
+                        .find(is_harmed)
+                        .map(Objection::Dependent)
                 })
             })
         };
@@ -181,7 +198,7 @@ fn in_use(stack: &Stack) -> impl Iterator<Item = &Rc<Object>> {
 }
 
 /// A finding about a component that did not load before was only waiting for it, and does not count.
-fn new_finding<'j>(old: &Judgement, new: &'j Judgement, mending: &Cause) -> Option<&'j Finding> {
+fn new_finding<'j>(old: &Judgement, new: &'j Judgement, mending: &BTreeSet<&Cause>) -> Option<&'j Finding> {
     let loaded_before = |file: &str| {
         old.starts.runs.iter().flat_map(|run| &run.stacks).flat_map(in_use).any(|object| object.path == file)
     };
@@ -208,8 +225,9 @@ fn new_finding<'j>(old: &Judgement, new: &'j Judgement, mending: &Cause) -> Opti
                 .all(|stack| alike().any(|it| it.stacks.contains(stack) || it.stacks.is_empty()))
     };
     // What is being mended may show in a new way on the way there, but not at a place that was free of it.
-    let is_in_hand =
-        |finding: &Finding| cause(finding) == *mending && old.findings.iter().any(|it| cause(it) == *mending);
+    let is_in_hand = |finding: &Finding| {
+        mending.contains(&cause(finding)) && old.findings.iter().any(|it| cause(it) == cause(finding))
+    };
     new.findings.iter().find(|finding| {
         finding.severity > Severity::Note && !was_there(finding) && !was_waiting(finding) && !is_in_hand(finding)
     })
@@ -231,14 +249,28 @@ fn plain_program(judgement: &Judgement) -> Process {
 /// The library names whose search a patch can have changed.
 fn touched_names(old: &Judgement, new: &Judgement, changed_files: &[String]) -> BTreeSet<String> {
     let mut names: BTreeSet<String> = changed_files.iter().map(|file| path::file_name(file).to_owned()).collect();
-    if library_path(old) != library_path(new) {
-        for judgement in [old, new] {
-            names.extend(library_path(judgement).split(':').flat_map(|folder| judgement.site.files().list(folder)));
-        }
+    // Folders that both lists start with, or end with, keep their places among the others.
+    let [mut was, mut is] = [old, new].map(|it| library_path(it).split(':').collect::<VecDeque<_>>());
+    while was.front().is_some() && was.front() == is.front() {
+        _ = (was.pop_front(), is.pop_front());
+    }
+    while was.back().is_some() && was.back() == is.back() {
+        _ = (was.pop_back(), is.pop_back());
+    }
+    for (judgement, folders) in [(old, was), (new, is)] {
+        names.extend(folders.into_iter().flat_map(|folder| judgement.site.files().list(folder)));
     }
     let (before, after) = (&old.site.loader.cache.entries, &new.site.loader.cache.entries);
     if before != after {
-        names.extend(before.iter().map(|entry| entry.key.clone()));
+        let [before, after] = [before, after].map(|entries| {
+            let mut by_key = BTreeMap::<&str, Vec<&str>>::new();
+            entries.iter().for_each(|entry| by_key.entry(&entry.key).or_default().push(&entry.path));
+            by_key
+        });
+        names.extend(
+            before.iter().filter(|(key, paths)| after.get(*key) != Some(paths)).map(|(key, _)| (*key).to_owned()),
+        );
+        names.extend(after.keys().filter(|key| !before.contains_key(*key)).map(|key| (*key).to_owned()));
     }
     names.retain(|name| name.contains(".so"));
     names

@@ -153,13 +153,12 @@ impl Action {
 impl fmt::Display for Action {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::EnvSet { name, value } if value.contains(' ') => write!(out, "ENV {name}={value:?}"),
-            Self::EnvSet { name, value } | Self::EnvDefault { name, value } | Self::EnvInclude { name, value } => {
-                write!(out, "ENV {name}={value}")
-            }
+            Self::EnvSet { name, value } => write!(out, "set {name}={value}"),
+            Self::EnvDefault { name, value } => write!(out, "set {name}={value}, unless it has a value"),
+            Self::EnvInclude { name, value } => write!(out, "add {value} to {name}"),
             Self::EnvUnset { name } => write!(out, "unset {name}"),
-            Self::EnvPrepend { name, value } => write!(out, "ENV {name}={value}:…"),
-            Self::EnvAppend { name, value } => write!(out, "ENV {name}=…:{value}"),
+            Self::EnvPrepend { name, value } => write!(out, "put {value} at the front of {name}"),
+            Self::EnvAppend { name, value } => write!(out, "put {value} at the end of {name}"),
             Self::EnvRemove { name, value } => write!(out, "take {value} out of {name}"),
             Self::Symlink { path, target } => write!(out, "link {path} to {target}"),
             Self::WriteFile { path, .. } => write!(out, "write {path}"),

@@ -75,6 +75,15 @@ pub struct Hit {
     pub stack: Option<usize>,
 }
 
+/// A fix that is known to mend a finding.
+#[derive(Clone, Debug)]
+pub struct Advice {
+    pub lines: Vec<String>,
+    pub is_unsafe: bool,
+    /// The lines do it as they stand. Otherwise they only describe it.
+    pub is_literal: bool,
+}
+
 /// One cause, however many stacks and launches it shows in.
 #[derive(Clone, Debug)]
 pub struct Finding {
@@ -92,6 +101,7 @@ pub struct Finding {
     pub only_under: Option<Start>,
     /// Best first, and not yet proved.
     pub fixes: Vec<Fix>,
+    pub advice: Option<Advice>,
     pub command: Option<String>,
     /// Why it is unknown.
     pub doubts: Vec<Doubt>,
@@ -111,6 +121,7 @@ impl Finding {
             stacks: Vec::new(),
             only_under: None,
             fixes: Vec::new(),
+            advice: None,
             command: detail.command,
             doubts: Vec::new(),
         }

@@ -21,7 +21,7 @@ pub use config::{CONFIG_FILE, ConfigFile};
 pub use context::{Context, Variants};
 pub use cure::Cure;
 pub use evidence::Evidence;
-pub use finding::{Detail, Finding, Hit};
+pub use finding::{Advice, Detail, Finding, Hit};
 pub use readiness::Readiness;
 pub use rule::{FailOn, Rule, Severity, Subject};
 pub use waiver::Waivers;

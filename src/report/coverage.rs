@@ -1,6 +1,5 @@
 //! What was judged and what was not, so that silence can be weighed.
 
-use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 use super::page::{BOLD, PLAIN, Page, style_of};
@@ -29,19 +28,6 @@ impl Judged {
             environments: [SYSTEM.to_owned()].into_iter().chain(pythons).collect(),
         }
     }
-}
-
-/// One entry for each doubt. Those that an unknown finding tells of come first.
-pub fn unjudged_of(judgement: &Judgement) -> Vec<Unjudged> {
-    let of_findings = judgement.findings.iter().filter(|finding| finding.unknown).flat_map(|finding| {
-        let entry = |doubt| Unjudged { what: finding.message.clone(), doubt, finding: Some(finding.fingerprint()) };
-        finding.doubts.iter().cloned().map(entry)
-    });
-    let mut entries = IndexMap::new();
-    for entry in of_findings.chain(judgement.unjudged.iter().cloned()) {
-        entries.entry(entry.doubt.clone()).or_insert(entry);
-    }
-    entries.into_values().collect()
 }
 
 impl ImageReport {

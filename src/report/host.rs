@@ -51,7 +51,7 @@ impl Report {
 fn with_command(finding: &policy::Finding) -> Finding {
     let command = finding.command.clone().filter(|_| finding.severity > Severity::Note);
     Finding {
-        fix: command.map(|command| Proposal { actions: vec![command], is_unsafe: false }),
+        fix: command.map(|command| Proposal { actions: vec![command], is_unsafe: false, described: false }),
         ..Finding::from(finding)
     }
 }

@@ -37,7 +37,7 @@ pub(crate) use model::Unread;
 pub use model::{Finding, ImageReport, Library, Outcome, Report, Stack};
 pub use plan::{plan_summary, plans_as_json};
 pub use sarif::sarif;
-pub use text::text;
+pub use text::{Repeated, text, word};
 pub use why::Why;
 
 /// The version of every JSON output. Fields may be added without raising it.

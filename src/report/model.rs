@@ -7,7 +7,7 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 use super::SCHEMA;
-use super::coverage::{Judged, unjudged_of};
+use super::coverage::Judged;
 use super::fleet::Fleet;
 use super::host::HostReport;
 use super::pod::PodReport;
@@ -16,6 +16,7 @@ use super::trace::Traces;
 use crate::base::doubt::Unjudged;
 use crate::base::text::printable;
 use crate::lint::{Column, Judgement, Linter, Rules, Subject};
+use crate::patch::judge_with_advice;
 use crate::policy::{self, Evidence, Readiness, Severity};
 use crate::source::Source;
 use crate::stack::{self, Installed, Start};
@@ -110,6 +111,12 @@ pub(crate) struct FabricColumn {
     pub title: String,
     /// It is the fabric that the findings are about.
     pub judged: bool,
+    /// The value of `--target` that judges for it, under the same runtime.
+    #[serde(skip)]
+    pub place: String,
+    /// Set when `imglint fix` is known to make it ready: whether that needs `--unsafe`.
+    #[serde(skip)]
+    pub mendable: Option<bool>,
 }
 
 /// What one kind of process loads.
@@ -203,12 +210,15 @@ pub(crate) struct Leads {
     pub step: Option<String>,
 }
 
-/// What `imglint fix` will try first.
+/// What mends a finding.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Proposal {
     pub actions: Vec<String>,
     #[serde(rename = "unsafe")]
     pub is_unsafe: bool,
+    /// The actions describe the fix, and are no lines to paste.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub described: bool,
 }
 
 impl Report {
@@ -267,9 +277,12 @@ impl Report {
         for image in &source.images {
             let judge = |subject: &Subject| {
                 let mut used = BTreeSet::new();
-                let places = linter.rules.places.iter();
-                let reports = places
-                    .map(|place| ImageReport::new(linter, name, subject, &linter.judge(subject, place, 1), &mut used));
+                let reports = linter.rules.places.iter().map(|place| {
+                    let judgement = judge_with_advice(linter, name, subject, place);
+                    let mut report = ImageReport::new(linter, name, subject, &judgement, &mut used);
+                    report.find_mendable_fabrics(linter, subject, &judgement);
+                    report
+                });
                 Ok((reports.collect::<Vec<_>>(), used))
             };
             let (images, used) = linter.examine(source, image, judge)?;
@@ -290,6 +303,37 @@ impl Report {
 impl ImageReport {
     pub(crate) fn without_traces(self) -> Self {
         Self { traces: Traces::default(), ..self }
+    }
+
+    /// Whether a stack that starts is not ready for this fabric, which was not judged.
+    pub(super) fn lacks(&self, fabric: &FabricColumn) -> bool {
+        let starting = self.stacks.iter().filter(|stack| stack.outcome != Outcome::Fails);
+        !fabric.judged
+            && starting.filter_map(|stack| stack.readiness.get(&fabric.target)).any(|cell| *cell < Readiness::Unknown)
+    }
+
+    /// Each costs a lint, so it tries only the fabrics whose plugin lies unused in the image.
+    fn find_mendable_fabrics(&mut self, linter: &Linter, subject: &Subject, judgement: &Judgement) {
+        let mendable = |fabric: &FabricColumn| {
+            let names: Vec<String> = fabric.place.split(',').map(str::to_owned).collect();
+            let place = linter.rules.policy.targets.place(&names).ok().filter(|_| self.lacks(fabric))?;
+            let families = &place.fabric.as_ref().filter(|fabric| !fabric.built_in)?.plugins;
+            judgement
+                .site
+                .inventory
+                .installed
+                .iter()
+                .find(|it| families.contains(&it.component.name) && !it.is_from_host())?;
+            let findings = judge_with_advice(linter, &self.reference, subject, &place).findings;
+            let errors = findings.iter().filter(|finding| finding.severity == Severity::Error);
+            errors
+                .map(|finding| Some(finding.advice.as_ref()?.is_unsafe))
+                .collect::<Option<Vec<_>>>()?
+                .into_iter()
+                .max()
+        };
+        let found: Vec<_> = self.fabrics.iter().map(mendable).collect();
+        self.fabrics.iter_mut().zip(found).for_each(|(fabric, mendable)| fabric.mendable = mendable);
     }
 
     pub(crate) fn blank() -> Self {
@@ -325,10 +369,15 @@ impl ImageReport {
         let (run, mut findings) = (judgement.reported(), judgement.findings.clone());
         let waived = linter.rules.waivers.apply(name, &mut findings, used_waivers);
         let columns = linter.table(subject, judgement);
+        let place = &judgement.site.place;
+        let is_named = place.runtime_is_named && place.names.contains(&place.runtime.name);
+        let runtime = if is_named { format!(",{}", place.runtime.name) } else { String::new() };
         let fabric = |column: &Column| FabricColumn {
             target: column.target.clone(),
             title: column.title.clone(),
             judged: column.is_judged,
+            place: format!("{}{runtime}", column.target),
+            mendable: None,
         };
         let mut report = Self {
             reference: name.to_owned(),
@@ -345,7 +394,7 @@ impl ImageReport {
             judged: Judged::of(judgement),
             stacks: run.stacks.iter().enumerate().map(|(at, stack)| Stack::new(stack, columns, at)).collect(),
             findings: findings.iter().map(|finding| Finding::in_image(finding, subject)).collect(),
-            unjudged: unjudged_of(judgement),
+            unjudged: judgement.all_unjudged(),
             waived: waived.into_iter().map(Finding::waived).collect(),
             baselined: Vec::new(),
             unjudged_in_baseline: Vec::new(),
@@ -391,9 +440,10 @@ impl Finding {
     pub(crate) fn from(finding: &policy::Finding) -> Self {
         let changed = finding.fixes.iter().take(1).flat_map(|fix| &fix.actions).filter_map(policy::Action::variable);
         let variables = [finding.subject.as_str()].into_iter().chain(changed);
-        let proposal = |fix: &policy::Fix| Proposal {
-            actions: fix.actions.iter().map(ToString::to_string).collect(),
-            is_unsafe: fix.is_unsafe,
+        let proposal = |advice: &policy::Advice| Proposal {
+            actions: advice.lines.clone(),
+            is_unsafe: advice.is_unsafe,
+            described: !advice.is_literal,
         };
         Self {
             rule: finding.rule.id().to_owned(),
@@ -404,7 +454,7 @@ impl Finding {
             path: finding.path.clone(),
             launch: finding.only_under,
             evidence: finding.evidence.clone(),
-            fix: finding.fixes.first().filter(|_| finding.severity > Severity::Note).map(proposal),
+            fix: finding.advice.as_ref().filter(|_| finding.severity > Severity::Note).map(proposal),
             remedy: finding.rule.remedy.clone(),
             fingerprint: finding.fingerprint(),
             defined_at: finding.rule.place.clone(),

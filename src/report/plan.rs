@@ -69,6 +69,7 @@ pub fn plan_summary(title: &str, plan: &Plan) -> String {
             page.spans(&[(GOOD, "  help: "), (PLAIN, &finding.rule.remedy)]);
         }
     }
+    super::coverage::print(&mut page, "not judged", &plan.unjudged);
     page.gap();
     let errors = plan.remaining.iter().filter(|(finding, _)| finding.severity == Severity::Error).count();
     let size = match (plan.variables.len(), plan.files.len()) {
@@ -76,7 +77,13 @@ pub fn plan_summary(title: &str, plan: &Plan) -> String {
         (variables, 0) => counted(variables, "variable"),
         (variables, files) => format!("{} and {}", counted(variables, "variable"), counted(files, "path")),
     };
-    let proved = if plan.is_empty() || plan.install.is_some() { "" } else { ", proved under each cache and start" };
+    let proved = if plan.is_empty() || plan.install.is_some() {
+        ""
+    } else if plan.unjudged.is_empty() {
+        ", proved under each cache and start"
+    } else {
+        ", proved as far as it was judged"
+    };
     page.spans(&[(
         BOLD,
         &format!(
@@ -111,6 +118,7 @@ pub fn plans_as_json(reference: &str, patched: &[(&Image, &Plan)], written: Opti
             "paths": plan.files.keys().cloned().collect::<Value>(),
             "readiness": readiness.collect::<Value>(),
             "remaining": remaining.collect::<Value>(),
+            "unjudged": plan.unjudged,
         })
     };
     let images: Value = patched.iter().map(image).collect();

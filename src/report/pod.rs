@@ -6,16 +6,16 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use super::baseline::repository;
-use super::model::{Line, Proposal, Unread};
+use super::model::{Line, Unread};
 use super::section::Section;
 use super::{Finding, ImageReport, Report};
 use crate::base::doubt::{Doubt, Unjudged};
-use crate::base::text::UNKNOWN;
-use crate::image::Location;
-use crate::lint::{Judgement, Linter, Scheduled, Subject};
-use crate::loader::Environment;
-use crate::policy::{self, Action, Evidence, Severity, as_meant};
+use crate::image::{Image, Location};
+use crate::lint::{Linter, Scheduled, Subject};
+use crate::patch::{judge_with_advice, pod_advice};
+use crate::policy::{self, Evidence, Severity};
 use crate::source::Source;
+use crate::stack::ImageStart;
 use crate::target::Destination;
 use crate::workload::{Container, Manifests, Workload};
 
@@ -77,16 +77,10 @@ impl Report {
             let (file, line) = manifests.line(spot);
             Line { file: file.to_owned(), line }
         };
-        let location = match stand_ins.iter().rfind(|(named, _)| named == name || named == repository(name)) {
-            Some((_, image)) => Location::source(image),
-            None if name.is_empty() => Err(anyhow::anyhow!("the container names no image")),
-            // A folder called nginx must not stand in for that image.
-            None if name.starts_with(['/', '.']) => Location::source(name),
-            None => Location::spelled(name),
-        };
-        let judged = location
-            .and_then(|location| linter.open_with(location, &scheduled.platform, &linter.settings))
-            .and_then(|source| ImageReport::of_container(linter, scheduled, &source, true));
+        let open = |name: &str| linter.open_with(located(name, stand_ins)?, &scheduled.platform, &linter.settings);
+        let judged = open(name).and_then(|source| {
+            ImageReport::of_container(linter, &with_launchers_image(scheduled, open), &source, true)
+        });
         let at = line(&container.image_at);
         let unread = judged.as_ref().err().map(|error| Unread {
             reference: name.clone(),
@@ -110,6 +104,27 @@ impl Report {
         }
         self.errors.extend(unread);
     }
+}
+
+fn located(name: &str, stand_ins: &[(String, String)]) -> Result<Location> {
+    match stand_ins.iter().rfind(|(named, _)| named == name || named == repository(name)) {
+        Some((_, image)) => Location::source(image),
+        None if name.is_empty() => Err(anyhow::anyhow!("the container names no image")),
+        // A folder called nginx must not stand in for that image.
+        None if name.starts_with(['/', '.']) => Location::source(name),
+        None => Location::spelled(name),
+    }
+}
+
+/// An MPI launcher passes its own image's variables on. If that cannot be read, they are unknown.
+fn with_launchers_image(scheduled: &Scheduled, open: impl Fn(&str) -> Result<Source>) -> Scheduled {
+    let mut scheduled = scheduled.clone();
+    let launcher = scheduled.container.invocation.ranks.as_mut().and_then(|ranks| ranks.launcher.as_mut());
+    if let Some((name, start)) = launcher.and_then(|launcher| launcher.other_image.as_mut()) {
+        let config = open(name).ok().and_then(|source| Some(source.images.first()?.config.clone()));
+        *start = config.map(|it| ImageStart { env: it.env, entrypoint: it.entrypoint, command: it.command });
+    }
+    scheduled
 }
 
 impl PodReport {
@@ -157,7 +172,7 @@ impl ImageReport {
     pub(crate) fn without_image(linter: &Linter, scheduled: &Scheduled) -> Vec<Self> {
         let container = &scheduled.container;
         let report = |destination: &Destination| {
-            let mut findings = linter.pod_findings(container, destination, None);
+            let mut findings = pod_findings(linter, container, destination, None);
             let waived = linter.rules.waivers.apply(&container.image, &mut findings, &mut BTreeSet::new());
             Self {
                 reference: container.image.clone(),
@@ -174,7 +189,11 @@ impl ImageReport {
 }
 
 fn at_place(linter: &Linter, container: &Container, subject: &Subject, destination: &Destination) -> ImageReport {
-    let mut judgement = linter.judge(subject, &destination.place, 1);
+    let mut judgement = if container.is_helper {
+        linter.judge(subject, &destination.place, 0)
+    } else {
+        judge_with_advice(linter, &container.image, subject, &destination.place)
+    };
     if container.is_helper {
         judgement.unjudged.clear();
         for finding in
@@ -184,52 +203,23 @@ fn at_place(linter: &Linter, container: &Container, subject: &Subject, destinati
             finding.evidence.push(Evidence::line("only a note, since this container asks for no GPU and others do"));
         }
     }
-    judgement.findings.extend(linter.pod_findings(container, destination, Some(subject.image)));
+    judgement.findings.extend(pod_findings(linter, container, destination, Some(subject.image)));
     judgement.findings.sort_by_key(|finding| (std::cmp::Reverse(finding.severity), finding.unknown));
     let mut report = ImageReport::new(linter, &container.image, subject, &judgement, &mut BTreeSet::new());
     report.target_reason = destination.reason.clone().or(report.target_reason);
     if !container.is_helper {
         report.unjudged.extend(destination.unjudged.iter().cloned());
     }
-    for finding in report.findings.iter_mut().filter(|finding| finding.fix.is_some()) {
-        let judged = judgement
-            .findings
-            .iter()
-            .find(|it| it.fingerprint() == finding.fingerprint && it.message == finding.message);
-        if let Some(actions) = judged.and_then(|judged| as_pod_settings(judged, container, subject, &judgement)) {
-            finding.fix = Some(Proposal { actions, is_unsafe: false });
-        }
-    }
     report
 }
 
-/// A fix of variables alone, with their full values, since a pod cannot extend the image's.
-fn as_pod_settings(
-    finding: &policy::Finding,
+fn pod_findings(
+    linter: &Linter,
     container: &Container,
-    subject: &Subject,
-    judgement: &Judgement,
-) -> Option<Vec<String>> {
-    let (fix, launch) = (finding.fixes.first().filter(|fix| !fix.changes_files())?, &judgement.reported().launch);
-    let image_env: Environment = subject.env.iter().cloned().collect();
-    let meant = |(name, value): (&String, &String)| {
-        (name.clone(), as_meant(name, value, &image_env).filter(|_| value.contains('$')).unwrap_or(value.clone()))
-    };
-    let after = fix.applied_to(&launch.env.iter().map(meant).collect());
-    let setting = |name: &str| match after.get(name) {
-        // A script would override the pod's value.
-        _ if launch.sources.contains_key(name) && !launch.given.contains(name) => None,
-        Some(value) if !value.contains(UNKNOWN) => Some(format!("set {name}={value} in the container's env")),
-        None if container.variables_at.contains_key(name) && !image_env.contains_key(name) => {
-            Some(format!("take {name} out of the container's env"))
-        }
-        _ => None,
-    };
-    fix.actions
-        .iter()
-        .filter_map(Action::variable)
-        .collect::<indexmap::IndexSet<_>>()
-        .into_iter()
-        .map(setting)
-        .collect()
+    destination: &Destination,
+    image: Option<&Image>,
+) -> Vec<policy::Finding> {
+    let mut findings = linter.pod_findings(container, destination, image);
+    findings.iter_mut().for_each(|finding| finding.advice = finding.fixes.first().and_then(pod_advice));
+    findings
 }

@@ -1,15 +1,26 @@
 //! The report for people: the answer first, then the evidence, then the cure.
 
-use super::model::FabricColumn;
 use super::page::{BOLD, DIM, GOOD, PLAIN, Page};
 use super::section::{NO_STACK, Section};
 use super::{Finding, ImageReport, Report, coverage};
 use crate::base::text::listed;
-use crate::policy::{Readiness, Severity};
+use crate::policy::Severity;
 use crate::stack::Start;
 
-/// `options` are the flags of this run, quoted, which the `fix` command that it suggests needs too.
-pub fn text(report: &Report, options: &str) -> String {
+/// The flags of this run, which a command that the report suggests needs too. Each is quoted, and has a blank before it.
+#[derive(Default)]
+pub struct Repeated {
+    pub targets: String,
+    pub others: String,
+}
+
+/// For a shell, with quotes only where it needs them.
+pub fn word(text: &str) -> String {
+    let is_plain = !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || ",-./:_@=".contains(c));
+    if is_plain { text.to_owned() } else { shlex::try_quote(text).unwrap_or_default().into_owned() }
+}
+
+pub fn text(report: &Report, options: &Repeated) -> String {
     let mut page = Page::default();
     if report.fleet.is_some() {
         super::fleet::text(report, &mut page);
@@ -20,7 +31,7 @@ pub fn text(report: &Report, options: &str) -> String {
         page.gap();
         header(&mut page, image);
         body(&mut page, &image.section());
-        other_fabrics(&mut page, image);
+        other_fabrics(&mut page, image, options);
         if let Some(process) = &image.process {
             page.gap();
             process.table(image).print(&mut page);
@@ -81,39 +92,33 @@ fn finding(page: &mut Page, finding: &Finding, stacks: usize) {
     if let Some(place) = &finding.defined_at {
         page.spans(&[(DIM, &format!("  rule: {place}"))]);
     }
-    match &finding.fix {
-        Some(fix) => {
-            let label = if fix.is_unsafe { "  fix (--unsafe): " } else { "  fix: " };
-            for (at, action) in fix.actions.iter().enumerate() {
-                page.spans(&[
-                    (GOOD, &if at == 0 { label.to_owned() } else { " ".repeat(label.len()) }),
-                    (PLAIN, action),
-                ]);
-            }
-        }
-        None if finding.remedy.is_empty() || finding.severity == Severity::Note => {}
-        None => page.spans(&[(GOOD, "  help: "), (PLAIN, &finding.remedy)]),
+    let (label, lines) = finding.cure().unwrap_or_default();
+    for (at, line) in lines.iter().enumerate() {
+        page.spans(&[
+            (PLAIN, "  "),
+            (GOOD, &if at == 0 { label.clone() } else { " ".repeat(label.len()) }),
+            (PLAIN, line),
+        ]);
     }
 }
 
-fn other_fabrics(page: &mut Page, image: &ImageReport) {
-    let is_unready = |fabric: &FabricColumn| {
-        let stacks = image.stacks.iter().filter(|stack| stack.outcome != super::Outcome::Fails);
-        stacks.filter_map(|stack| stack.readiness.get(&fabric.target)).any(|cell| *cell < Readiness::Unknown)
-    };
-    let others: Vec<String> = image
-        .fabrics
-        .iter()
-        .filter(|fabric| !fabric.judged && is_unready(fabric))
-        .map(|fabric| format!("--target {}", fabric.target))
-        .collect();
+fn other_fabrics(page: &mut Page, image: &ImageReport, options: &Repeated) {
+    let name = word(&image.reference);
+    let (mendable, others): (Vec<_>, Vec<_>) =
+        image.fabrics.iter().filter(|it| image.lacks(it)).partition(|it| it.mendable.is_some());
     if !others.is_empty() {
-        page.spans(&[(DIM, &format!("for a fabric that is not ready: imglint fix {}", others.join(", or ")))]);
+        let flags: Vec<String> = others.iter().map(|fabric| format!("--target {}", word(&fabric.place))).collect();
+        page.spans(&[(DIM, &format!("to see why a fabric is not ready, add {}", flags.join(", or ")))]);
+    }
+    for fabric in mendable {
+        let flag = if fabric.mendable == Some(true) { " --unsafe" } else { "" };
+        let command = format!("imglint fix {name} --target {}{}{flag}", word(&fabric.place), options.others);
+        page.spans(&[(DIM, &format!("to make it ready for {}: {command}", fabric.title))]);
     }
 }
 
 /// With `options`, it ends with the `fix` command.
-fn summary(page: &mut Page, section: &Section, options: Option<&str>) {
+fn summary(page: &mut Page, section: &Section, options: Option<&Repeated>) {
     page.gap();
     let mut parts = section.tally();
     let fixes: Vec<_> = section.findings.iter().filter_map(|finding| finding.fix.as_ref()).collect();
@@ -123,8 +128,10 @@ fn summary(page: &mut Page, section: &Section, options: Option<&str>) {
             if fixes.len() == serious && parts.len() == 1 { String::new() } else { format!("{} ", fixes.len()) };
         let flag = if fixes.iter().any(|fix| fix.is_unsafe) { " --unsafe" } else { "" };
         parts.push(format!(
-            "{share}fixable: imglint fix {}{options}{flag}",
-            shlex::try_quote(&section.name).unwrap_or_default()
+            "{share}fixable: imglint fix {}{}{}{flag}",
+            word(&section.name),
+            options.targets,
+            options.others
         ));
     }
     page.spans(&[(

@@ -26,7 +26,7 @@ use std::rc::Rc;
 
 pub use component::{Component, Installed};
 pub use inventory::Inventory;
-pub use invocation::{Command, Invocation, Mount, MpiLauncher, Ranks, Running};
+pub use invocation::{Command, ImageStart, Invocation, Mount, MpiLauncher, Ranks, Running};
 pub use launch::{Changes, Launch, Route, Start};
 pub use nccl::{Nccl, PluginKind};
 pub use net::{NET_NAME, Net, Plugin, Refusal};

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::node::Node;
 use super::spec::{ContainerSpec, PodSpec};
-use super::{Budget, Library, Malformed, Spot, StoreKind, claims, kinds, networks, nodes, yaml};
+use super::{Budget, Library, Malformed, Spot, StoreKind, claims, kinds, mpi, networks, nodes, yaml};
 use crate::base::doubt::{Doubt, Unjudged};
 use crate::base::text::{UNKNOWN, shortened};
 use crate::target::{Devices, Gap, Matters, NodeLabels, Span};
@@ -25,6 +25,7 @@ pub struct Workload {
     pub skipped: Vec<(Spot, Unjudged)>,
     /// The kinds of the objects that made it.
     pub(super) owners: Vec<String>,
+    pub(super) mpi: mpi::Style,
     pub(super) templates: Vec<Template>,
     /// What reading it has spent.
     pub(super) size: usize,
@@ -152,6 +153,7 @@ impl<'a> Reader<'a> {
             namespace: name("namespace").or(outer_namespace),
             skipped: Vec::new(),
             owners: metadata.get("ownerReferences").items().iter().filter_map(|it| it.text_at("kind")).collect(),
+            mpi: mpi::Style::of(&object),
             templates: Vec::new(),
             size: 0,
         };

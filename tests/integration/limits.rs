@@ -72,7 +72,7 @@ fn links_and_scripts_past_a_limit_are_never_taken_for_sound() {
     behind(40).exits(0);
     behind(41).exits(1).says(&["symlink loop"]);
     let scripts = [
-        ("A=1\n".repeat(300_000), "limit of 1 MiB"),
+        ("A=1\n".repeat(300_000), "limit of 300000 steps"),
         (format!("{}true{}", "( ".repeat(100_000), " )".repeat(20_000)), "limit of 100"),
         ("f() { f; f; }; f".to_owned(), "limit"),
         (format!("A=a{}; export LD_LIBRARY_PATH=$A", "; A=$A$A".repeat(64)), "not in the image"),

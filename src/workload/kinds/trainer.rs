@@ -51,6 +51,7 @@ fn add<'a>(reader: &mut Reader<'a>, runtime: &Node<'a>, train_job: &Node<'a>, ba
     let is_node = |named: &Node| NODE_NAMES.iter().any(|name| named.is("name", name));
     let has_label = jobs.iter().any(is_labelled);
     let is_mpi = runtime.get("mlPolicy.mpi").exists();
+    reader.workload.mpi = reader.workload.mpi.with_implementation(&runtime.get("mlPolicy.mpi"));
     let launcher_is_node = runtime.is("mlPolicy.mpi.runLauncherAsNode", "true");
     let trainer = train_job.get("trainer");
     let nodes = trainer.count("numNodes").or(runtime.count("mlPolicy.numNodes")).unwrap_or(1);
