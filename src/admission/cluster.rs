@@ -123,7 +123,7 @@ impl Cluster {
                 let Some(body) = api.body(&path).await? else { continue };
                 let weight = weight::parsed(&body);
                 let share = api.room.take(weight, Instant::now() + TIMEOUT).await?;
-                return share.work(|| Ok(Arc::new(Found::of(&asked, serde_json::from_slice(&body)?, weight / 2))));
+                return share.work(|| Ok(Arc::new(Found::of(&asked, serde_json::from_slice(&body)?, weight))));
             }
             Ok(Arc::default())
         };

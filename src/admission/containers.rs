@@ -98,12 +98,13 @@ impl Gate {
         let (mut containers, mut skipped) = share.work(|| parts(&workloads, &stores))?;
         containers.retain(|it| !it.is_helper && !it.image.is_empty());
         let mut changed: Vec<_> = containers.into_iter().map(|it| (PullSecrets::of(&it, &object), it)).collect();
+        let of_library = read - workloads.iter().map(Workload::weight).sum::<usize>();
         drop((workloads, object));
         let copies = spread.copies / spread.containers.max(1);
         let weight = |container: &Container| weight::of_container(container) + 2 * copies + WAITING;
         if let Some(old) = objects.old {
             let held: usize = changed.iter().map(|(_, container)| weight(container)).sum();
-            let (before, known) = parts_before(old, &library, &stores, held + read + stored + expansion, share)?;
+            let (before, known) = parts_before(old, &library, &stores, held + of_library + stored + expansion, share)?;
             let known: HashSet<Unjudged> = known.into_iter().collect();
             skipped.retain(|part| !known.contains(part));
             changed.retain(|(_, new)| !before.iter().any(|old| old.essence() == new.essence()));

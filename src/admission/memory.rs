@@ -8,7 +8,7 @@ use tokio::time::{Instant, timeout_at};
 /// A request that needs no more than this is small. Large ones have their own room, and so never keep a small one out.
 const SMALL: usize = 1 << 20;
 const SMALL_ROOM: usize = 24 << 20;
-pub const LARGE_ROOM: usize = 96 << 20;
+pub const LARGE_ROOM: usize = 128 << 20;
 /// From the first size on, no second image is started. From the second on, one that has started gives way.
 const SHORT: u64 = 256 << 20;
 const NEARLY_SPENT: u64 = 352 << 20;

@@ -13,7 +13,7 @@ const ITEM: usize = 64;
 const PATH_LIMIT: usize = 1024;
 const CONTAINER_LISTS: [&str; 3] = ["containers", "initContainers", "ephemeralContainers"];
 
-/// As `serde_json::Value`, twice: a pod's spec is copied while it is read.
+/// As `serde_json::Value`.
 pub fn parsed(json: &[u8]) -> usize {
     let mut weight = json.len() * 2;
     let mut bytes = json.iter();
@@ -34,7 +34,7 @@ pub fn parsed(json: &[u8]) -> usize {
             _ => {}
         }
     }
-    weight * 2
+    weight
 }
 
 /// What making an object's containers adds to it.
@@ -121,6 +121,6 @@ mod tests {
     #[test]
     fn punctuation_in_a_string_is_only_text() {
         assert_eq!(parsed(br#"["{[,:\",\\",1]"#), parsed(br#"["123456789",1]"#));
-        assert!(parsed(br#"["\\",[[[[]]]]]"#) > parsed(br#"["\",[[[[]]]]]"]"#) + 2000);
+        assert!(parsed(br#"["\\",[[[[]]]]]"#) > parsed(br#"["\",[[[[]]]]]"]"#) + 1000);
     }
 }

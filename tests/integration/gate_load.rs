@@ -83,14 +83,17 @@ fn large_reviews_stay_within_the_memory_or_are_told_why_not() {
     let many: Value = (0..45_000).map(|at| json!({ "name": format!("V{at}"), "value": "1" })).collect();
     let doubling = (0..17).map(|at| json!({ "name": format!("A{}", at + 1), "value": format!("$(A{at})$(A{at})") }));
     let doubling: Value = [json!({ "name": "A0", "value": "123456" })].into_iter().chain(doubling).collect();
-    for (env, at_once) in [(many, 24), (doubling, 300)] {
+    for (env, at_once) in [(&many, 24), (&doubling, 300)] {
         let body = review_of(&gpu_pod(&slow, json!({ "env": env })), Value::Null).to_string();
         let request = || gate.client.post(format!("{}/validate", gate.url)).body(body.clone()).send();
         std::thread::scope(|scope| (0..at_once).for_each(|_| drop(scope.spawn(request))));
     }
+    let largest = gpu_pod(&slow, json!({ "env": many }));
+    let unchanged = review_of(&largest, json!({ "operation": "UPDATE", "oldObject": largest }));
+    wait_for("room for it", || (standing(&gate.ask(&unchanged)).1 == "skipped").then_some(()));
     let mut nested = gpu_pod(&slow, Value::Null);
     nested["status"] = vec![json!([[0]]); 300_000].into();
-    assert!(gate.review(&nested)["warnings"][0].as_str().unwrap().contains("more than the limit of 96 MiB"));
+    assert!(gate.review(&nested)["warnings"][0].as_str().unwrap().contains("more than the limit of 128 MiB"));
     await_denial(&gate, &format!("{}/sound:v1", server.host));
     assert!(gate.peak_memory_mib() < 512, "{} MiB", gate.peak_memory_mib());
 }
