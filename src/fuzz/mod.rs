@@ -2,6 +2,10 @@
 
 mod binary;
 #[cfg(test)]
+mod grammar;
+#[cfg(test)]
+mod real_shells;
+#[cfg(test)]
 mod seeded;
 mod text;
 

@@ -167,12 +167,15 @@ fn settled(one: &Gathered, starts: &Starts, is_certain: &[bool]) -> Option<Findi
 fn compared(how: &str, free: &Launch, faulty: &Launch) -> Evidence {
     let names: BTreeSet<&String> = free.relevant().chain(faulty.relevant()).map(|(name, _)| name).collect();
     let change = |name: &String| {
-        let by_script =
-            [faulty, free].into_iter().find(|launch| launch.sources.contains_key(name) && !launch.given.contains(name));
+        let is_by_script = |launch: &&Launch| launch.sources.contains_key(name) && !launch.given.contains(name);
+        let by_script = [faulty, free].into_iter().find(is_by_script);
         if faulty.route == Route::Ranks && !faulty.env.contains_key(name) {
             return format!("mpirun does not pass {name} on");
         }
         match by_script.or([faulty, free].into_iter().find(|launch| launch.sources.contains_key(name))) {
+            Some(launch) if launch.route == faulty.route && !is_by_script(&faulty) && is_by_script(&free) => {
+                format!("otherwise {} sets {name}", launch.source(name))
+            }
             Some(launch) if launch.env.contains_key(name) => format!("{} sets {name}", launch.source(name)),
             _ => format!("{name} is unset on the way"),
         }

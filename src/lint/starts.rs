@@ -58,7 +58,7 @@ impl Starts {
         let known = [Route::Ranks, Route::Command].into_iter().find(|route| has(*route));
         // enroot has no start without a login shell.
         if has(Route::Pyxis) {
-            launches.remove(0);
+            launches.retain(|launch| launch.route != Route::Direct);
         }
         let named = site.ground.invocation.start;
         let counts = |route: Route| known.map_or_else(|| route.is_meant_by(named), |known| known == route);

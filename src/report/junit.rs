@@ -61,7 +61,7 @@ fn suite(section: &Section, rules: &Rules) -> TestSuite {
     if !section.scope().is_empty() {
         suite.set_system_out(section.scope().join("\n"));
     }
-    if section.findings.is_empty() && !section.is_partial {
+    if section.findings.is_empty() && section.unjudged().is_empty() && !section.is_partial {
         let mut case = TestCase::new("no findings", TestCaseStatus::success());
         case.set_classname(section.title());
         suite.add_test_case(case);

@@ -36,7 +36,7 @@ impl Launch {
                 let given = if is_open { vec![USERS_COMMAND.to_string()] } else { config.command.clone() };
                 let whole = [&config.entrypoint[..], &given].concat();
                 if site.place.runtime.starter == Starter::Enroot {
-                    return enroot(site, &whole, &given, by);
+                    return [vec![self.clone()], enroot(site, &whole, &given, by)].concat();
                 }
                 let has_bash = site.files().exists("/bin/bash")
                     || site.files().exists("/usr/bin/bash")

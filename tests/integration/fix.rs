@@ -343,3 +343,39 @@ fn the_plan_can_be_had_as_json() {
     assert_eq!(plan["images"][0]["env"]["LD_LIBRARY_PATH"], format!("{CUDA_PATH}:{NGC_OFI}:{EFA}"));
     assert_eq!(plan["images"][0]["remaining"][0]["finding"]["rule"], "peer-to-peer-disabled");
 }
+
+/// A wheel's module that finds its own copy of a library by `DT_RUNPATH`, which `LD_LIBRARY_PATH` outranks.
+#[test]
+fn a_library_that_a_wheel_finds_by_its_runpath_is_not_displaced() {
+    let own = Lib::new("libnuma.so.1").exports("numa_new");
+    let module = Lib::new("").exports("PyInit_numa").needs("libnuma.so.1").imports("numa_new").runpath("$ORIGIN/libs");
+    let image = dormant_aws()
+        .lib(&format!("{EFA}/libnuma.so.1"), Lib::new("libnuma.so.1"))
+        .lib(&format!("{SITE}/numa/libs/libnuma.so.1"), own)
+        .lib(&format!("{SITE}/numa/numa.abi3.so"), module);
+    let sandbox = Sandbox::new();
+    assert_eq!(fixed(&sandbox, &image, &[], &[]).stack("system")["outcome"], "plugin");
+    assert!(!sandbox.layout.image("fixed").1["config"]["Env"].to_string().contains(EFA));
+    image.run(&["fix", "IMAGE", "--format=shell"]).exits(1).says(&["numa.abi3.so", "libnuma.so.1"]);
+}
+
+#[test]
+fn a_fault_in_each_of_many_environments_is_mended_in_all() {
+    let with_environment = |image: Image, at: usize| {
+        let (site, needed) = (format!("/opt/env{at}/lib/python3.12/site-packages"), format!("libown{at}.so"));
+        let image = image.torch(&site, torch().needs(&needed));
+        image.lib(&format!("/opt/env{at}/lib/{needed}"), Lib::new(&needed))
+    };
+    let image = (0..30).fold(base(), with_environment);
+    assert_eq!(image.lint(&[]).faults().len(), 30);
+    let run = fixed(&Sandbox::new(), &image, &[], &[]).has_faults(&[]);
+    assert_eq!(run.image()["stacks"].as_array().unwrap().len(), 31);
+}
+
+#[test]
+fn a_suggested_command_repeats_the_flags_that_matter_and_no_secret() {
+    let run = dormant_aws().run(&["IMAGE", "--target=p5en", "--env", "TOKEN=hunter2", "--user", "app"]).exits(1);
+    let command = run.stdout.lines().last().unwrap();
+    assert!(command.contains("p5en") && command.contains("--user app"), "{command}");
+    assert!(!run.stdout.contains("hunter2"), "{command}");
+}

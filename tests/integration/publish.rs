@@ -141,7 +141,8 @@ fn version_one_of_the_published_form_still_opens() {
         let old = next.lock().unwrap().next().unwrap();
         old.replacen(header(old)["layer"].as_str().unwrap(), header(&text)["layer"].as_str().unwrap(), 1)
     });
-    let (run, _) = registry.lint(&[]);
+    let (run, layers_read) = registry.lint(&[]);
+    assert_eq!(layers_read, 0, "{}", run.stderr);
     assert!(
         !run.stderr.contains("warning") && run.verdict() == sandbox.lint("oci:images:v1", &[]).verdict(),
         "{}",

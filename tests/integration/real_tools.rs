@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::fix_output::needs_a_layer;
 use crate::sources::arm64;
-use crate::support::tools::{Registry, buildah, lacks, lacks_root, tool, which};
+use crate::support::tools::{Registry, buildah, lacks, lacks_root, tool};
 use crate::support::*;
 
 fn absolute(sandbox: &Sandbox, image: &Image) -> String {
@@ -100,18 +100,6 @@ fn crane_skopeo_and_buildah_accept_every_output() {
     tool("crane", &["validate", "--remote", &format!("{}/multi:v1", elsewhere.host)]);
 }
 
-/// With the programs that a patch's `RUN` lines use.
-fn runnable(image: Image) -> Image {
-    let image = image
-        .step("COPY tools /")
-        .program("/bin/busybox", fs::read(which("busybox").unwrap()).unwrap())
-        .program("/sbin/ldconfig", fs::read(which("ldconfig").unwrap()).unwrap());
-    ["sh", "ln", "mkdir", "rm"]
-        .iter()
-        .fold(image, |image, name| image.link(&format!("/bin/{name}"), "busybox"))
-        .env("PATH", "/bin:/sbin")
-}
-
 #[test]
 fn the_dockerfile_builds_and_behaves_like_the_layer() {
     if lacks(&["buildah", "busybox", "ldconfig"]) || lacks_root() {
@@ -144,7 +132,7 @@ fn the_dockerfile_builds_and_behaves_like_the_layer() {
     for (image, options) in cases {
         let sandbox = Sandbox::new();
         sandbox.write("libnccl.so.2", nccl("2.29.7").bytes());
-        let name = sandbox.add(&runnable(image));
+        let name = sandbox.add(&image.runnable());
         let fix = [&["fix", &name][..], &options.split_whitespace().collect::<Vec<_>>()].concat();
         let dockerfile = sandbox.run(&fix).exits(0).stdout;
         sandbox.write("Dockerfile", &dockerfile);

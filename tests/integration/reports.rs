@@ -200,3 +200,13 @@ fn rules_and_explain_read_the_rule_files() {
     sandbox.run(&["explain", "nccl-shadow"]).refuses(&["the nearest is \"nccl-shadowed\""]);
     sandbox.run(&["--target", "aws-efa", "fix", "oci:x"]).refuses(&["must come before any option"]);
 }
+
+#[test]
+fn why_follows_a_program_and_refuses_a_python_package() {
+    let image = base()
+        .program("/opt/bench/all_reduce_perf", std::fs::read("/bin/sh").unwrap())
+        .env("PATH", "/opt/bench")
+        .pypi_torch("2.29.7");
+    image.run(&["why", "IMAGE", "all_reduce_perf"]).says(&["/opt/bench/all_reduce_perf", "libc.so.6"]);
+    image.run(&["why", "IMAGE", "torch"]).refuses(&["torch", "package"]);
+}

@@ -5,7 +5,7 @@ use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};
 
 use crate::support::mock_registry::{Reply, Server};
-use crate::support::tools::{lacks, lacks_root, tool};
+use crate::support::tools::{lacks, lacks_root, squash, tool};
 use crate::support::*;
 
 /// With a large library whose tables are far from its start, a hard link and a name that is not UTF-8.
@@ -36,18 +36,6 @@ fn as_enroot_root(sandbox: &Sandbox, image: &Image) -> String {
     );
     sandbox.write("root/etc/rc", start);
     root
-}
-
-fn squash(sandbox: &Sandbox, root: &str, options: &str) -> String {
-    let file = sandbox.path("image.sqsh").display().to_string();
-    tool(
-        "mksquashfs",
-        &[root, &file, "-noappend", "-all-root", "-no-progress"]
-            .into_iter()
-            .chain(options.split_whitespace())
-            .collect::<Vec<_>>(),
-    );
-    file
 }
 
 fn assert_same(run: Run, oci: &Run) {

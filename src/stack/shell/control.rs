@@ -5,7 +5,7 @@ use std::rc::Rc;
 use super::merge::merged;
 use super::state::{Flow, Function, State, States, Status, Stream};
 use super::streams::Saved;
-use super::syntax::{Arm, ArmEnd, Command, Item, Kind, List, Pipeline, Word};
+use super::syntax::{Arm, ArmEnd, Command, Item, Kind, List, Pipeline, Redirect, Target, Word};
 use super::text::unknown;
 use super::{DEPTH_LIMIT, STEP_LIMIT, Shell, with_stack};
 
@@ -172,7 +172,15 @@ impl Shell<'_> {
             } else if !inner.has_option("inherit_errexit") && !inner.has_option("posix") {
                 inner.set_option("errexit", false);
             }
-            shell.list(vec![if list.is_empty() { inner.with_status(Status::OK) } else { inner }], list)
+            match only_input(list).filter(|_| inner.is_bash()) {
+                Some(redirects) => shell.step(inner, |step| {
+                    let is_open = step.redirect(redirects, &mut Saved::new());
+                    let text = if is_open { step.input() } else { String::new() };
+                    step.print(&text);
+                    is_open.into()
+                }),
+                None => shell.list(vec![if list.is_empty() { inner.with_status(Status::OK) } else { inner }], list),
+            }
         })
     }
 
@@ -190,6 +198,9 @@ impl Shell<'_> {
             let run = |(state, (is_open, saved)): (State, (bool, Saved))| {
                 let mut ways = match is_open {
                     true => shell.each(vec![state], |shell, state| shell.compound(state, &command.kind)),
+                    false if !shell.context.is_tested && state.has_option("errexit") => {
+                        shell.exited_on_failure(state.with_status(Status::Failed))
+                    }
                     false => vec![state.with_status(Status::Failed)],
                 };
                 ways.iter_mut().for_each(|way| way.restore_streams(&saved, first_pipe));
@@ -289,4 +300,12 @@ impl Shell<'_> {
         }
         merged(done)
     }
+}
+
+/// `$(<file)`, with which bash reads a file.
+fn only_input(list: &List) -> Option<&[Redirect]> {
+    let [Item { first: Pipeline { commands, .. }, rest, .. }] = &list[..] else { return None };
+    let [Command { kind: Kind::Simple { assignments, arguments }, redirects, .. }] = &commands[..] else { return None };
+    let is_alone = rest.is_empty() && assignments.is_empty() && arguments.is_empty();
+    (is_alone && matches!(redirects[..], [Redirect { target: Target::Read(_), .. }])).then_some(redirects)
 }

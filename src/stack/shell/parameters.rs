@@ -66,7 +66,9 @@ impl Held {
 impl Step<'_, '_> {
     pub fn parameter(&mut self, parameter: &Parameter, in_quotes: bool) -> Vec<Piece> {
         let mut held = self.held(&parameter.name, parameter.index.as_ref());
-        if parameter.is_indirect {
+        if parameter.is_indirect && self.resolved(&parameter.name) != parameter.name {
+            held = Held::One(self.resolved(&parameter.name));
+        } else if parameter.is_indirect {
             held = match held {
                 Held::One(name) if is_name(&name) || name.parse::<usize>().is_ok() => self.held(&name, None),
                 Held::Unset => self.failed(Self::abandon),
@@ -86,14 +88,19 @@ impl Step<'_, '_> {
                 ('?', false) => self.failed(Self::die),
                 _ => held,
             };
-        } else if matches!(held, Held::Unset)
-            && self.state.has_option("nounset")
+        } else if self.state.has_option("nounset")
+            && (matches!(held, Held::Unset) || self.counts_unset_array(parameter))
             && !matches!(parameter.operation, Operation::Names)
         {
             held = self.failed(Self::die);
         }
         let changed = self.operate(held, parameter);
         self.pieces_of(changed, in_quotes)
+    }
+
+    fn counts_unset_array(&mut self, parameter: &Parameter) -> bool {
+        matches!((&parameter.operation, &parameter.index), (Operation::Length, Some(_)))
+            && self.value(&parameter.name) == Value::Unset
     }
 
     fn failed(&mut self, how: fn(&mut Self) -> Status) -> Held {

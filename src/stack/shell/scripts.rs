@@ -30,6 +30,12 @@ impl Shell<'_> {
                         return shell.each(states, |shell, state| shell.step(state, |step| step.refuse_text(error)));
                     }
                 };
+                if parser.needs_extglob {
+                    states = shell.each(states, |shell, state| match state.has_option("extglob") {
+                        true => vec![state],
+                        false => shell.step(state, |step| step.refuse_text(SyntaxError::Malformed)),
+                    });
+                }
                 has_run = true;
                 shell.lines_read += 1;
                 shell.context.line_count = shell.lines_read;

@@ -8,10 +8,10 @@ use super::job::is_users_command;
 use super::state::{Flow, Function, State, States, Status};
 use super::step::Step;
 use super::streams::Saved;
-use super::syntax::{Argument, Assigned, Assignment, Redirect, literal};
+use super::syntax::{Argument, Assigned, Assignment, Part, Redirect, Word, literal};
 use super::text::{flat, is_known, is_spread, unknown};
 use super::variables::{Attribute, Value, Variable};
-use super::{Shell, builtins};
+use super::{Shell, braces, builtins};
 
 /// An assignment whose words have been expanded.
 #[derive(Clone)]
@@ -139,6 +139,9 @@ impl Step<'_, '_> {
         for argument in arguments {
             match argument {
                 Argument::Word(word) => prepared.words.extend(self.fields(word)),
+                Argument::Assignment(assignment) if let Some(word) = self.with_braces(assignment) => {
+                    prepared.words.extend(self.fields(&word))
+                }
                 Argument::Assignment(assignment) => prepared.settings.push(self.setting(assignment)),
             }
         }
@@ -171,6 +174,14 @@ impl Step<'_, '_> {
                 Some(if self.redirect(redirects, &mut prepared.streams) { status } else { Status::Failed });
         }
         prepared
+    }
+
+    /// After `export` and the like, bash expands braces first, and what that makes are plain words.
+    fn with_braces(&self, assignment: &Assignment) -> Option<Word> {
+        let Assigned::Scalar(value) = &assignment.value else { return None };
+        let name = Part::Quoted(format!("{}{}=", assignment.name, if assignment.appends { "+" } else { "" }));
+        let has_braces = self.state.is_bash() && braces::expand(value).is_none_or(|words| words.len() > 1);
+        has_braces.then(|| [vec![name], value.clone()].concat())
     }
 
     fn setting(&mut self, assignment: &Assignment) -> Setting {

@@ -150,11 +150,7 @@ impl Image {
 
     /// Puts folders in front of `LD_LIBRARY_PATH`.
     pub fn on_path(self, folders: &[&str]) -> Self {
-        let entries = self.config["config"]["Env"].as_array().unwrap();
-        let old = entries
-            .iter()
-            .find_map(|entry| entry.as_str().unwrap().strip_prefix("LD_LIBRARY_PATH="))
-            .map(str::to_owned);
+        let old = self.variables().iter().find_map(|entry| entry.strip_prefix("LD_LIBRARY_PATH=")).map(str::to_owned);
         self.env("LD_LIBRARY_PATH", &folders.iter().copied().chain(old.as_deref()).collect::<Vec<_>>().join(":"))
     }
 
@@ -173,10 +169,21 @@ impl Image {
         self.layers.iter().map(|(_, members)| tar_of(members)).collect()
     }
 
-    /// For an image with no whiteouts. Returns the folder's path.
+    pub fn variables(&self) -> Vec<&str> {
+        self.config["config"]["Env"].as_array().unwrap().iter().map(|entry| entry.as_str().unwrap()).collect()
+    }
+
+    /// For an image with no opaque whiteouts. Returns the folder's path.
     pub fn unpack(&self, folder: &Path) -> String {
         fs::create_dir_all(folder).unwrap();
-        self.tars().iter().for_each(|tar| tar::Archive::new(&tar[..]).unpack(folder).unwrap());
+        for (_, members) in &self.layers {
+            let (whiteouts, rest): (Vec<_>, Vec<_>) = members.iter().cloned().partition(|it| it.path.contains("/.wh."));
+            for whiteout in whiteouts {
+                let hidden = folder.join(whiteout.path.trim_start_matches('/').replace("/.wh.", "/"));
+                fs::remove_file(&hidden).or_else(|_| fs::remove_dir_all(&hidden)).unwrap();
+            }
+            tar::Archive::new(&tar_of(&rest)[..]).unpack(folder).unwrap();
+        }
         folder.display().to_string()
     }
 

@@ -226,6 +226,19 @@ impl Image {
             .on_path(&["/opt/hpcx/ucc/lib"])
     }
 
+    /// With the programs that a patch's `RUN` lines use.
+    pub fn runnable(self) -> Self {
+        let real = |program| std::fs::read(super::tools::which(program).unwrap()).unwrap();
+        let image = self
+            .step("COPY tools /")
+            .program("/bin/busybox", real("busybox"))
+            .program("/sbin/ldconfig", real("ldconfig"));
+        ["sh", "ln", "mkdir", "rm"]
+            .iter()
+            .fold(image, |image, name| image.link(&format!("/bin/{name}"), "busybox"))
+            .env("PATH", "/bin:/sbin")
+    }
+
     pub fn entrypoint(self, script: &str) -> Self {
         self.step("COPY entrypoint.sh /")
             .program("/entrypoint.sh", format!("#!/bin/bash\n{script}\nexec \"$@\"\n"))

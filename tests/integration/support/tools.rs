@@ -65,6 +65,14 @@ pub fn buildah(sandbox: &Sandbox, arguments: &[&str]) -> String {
     Run::of(command.args(arguments).current_dir(sandbox.path(""))).exits(0).stdout.trim().to_owned()
 }
 
+/// Makes `image.sqsh` of a folder, and returns its path.
+pub fn squash(sandbox: &Sandbox, root: &str, options: &str) -> String {
+    let file = sandbox.path("image.sqsh").display().to_string();
+    let words = [root, &file, "-noappend", "-all-root", "-no-progress"].into_iter().chain(options.split_whitespace());
+    tool("mksquashfs", &words.collect::<Vec<_>>());
+    file
+}
+
 /// Debian's `docker-registry`, on loopback.
 pub struct Registry {
     pub host: String,

@@ -30,6 +30,8 @@ fn enter(step: &mut Step, folder: &str, is_physical: bool) -> Status {
         given => given,
     };
     let logical = if given.starts_with('/') { path::clean(&given) } else { given.clone() };
+    // dash takes `..` off the name before it looks.
+    let given = if step.state.is_bash() || is_physical { given } else { logical.clone() };
     let entered = match step.look(&given) {
         Sight::There(found)
             if found.node.kind != Kind::Folder || !step.state.process.user.may(User::SEARCH, found.node.owner) =>

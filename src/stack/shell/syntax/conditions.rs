@@ -5,7 +5,9 @@ use super::{Condition, Parser, SyntaxError, literal};
 
 impl Parser<'_> {
     pub(super) fn condition(&mut self) -> Parsed<Condition> {
+        let before = self.needs_extglob;
         let condition = self.alternatives()?;
+        self.needs_extglob = before;
         self.expect_keyword("]]").map(|()| condition)
     }
 

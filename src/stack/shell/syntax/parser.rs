@@ -30,16 +30,19 @@ pub struct Parser<'a> {
     pub line: usize,
     pub(super) dialect: Dialect,
     pub(super) documents: Vec<PendingDocument>,
+    /// The last line has a pattern such as `@(a|b)` where bash takes one only with `extglob`.
+    pub needs_extglob: bool,
     depth: usize,
 }
 
 impl<'a> Parser<'a> {
     pub fn new(text: &'a str, first_line: usize, dialect: Dialect) -> Self {
-        Self { rest: text, line: first_line, dialect, documents: Vec::new(), depth: 0 }
+        Self { rest: text, line: first_line, dialect, documents: Vec::new(), needs_extglob: false, depth: 0 }
     }
 
     /// The commands up to the end of a line. `None` at the end of the text.
     pub fn next_line(&mut self) -> Parsed<Option<List>> {
+        self.needs_extglob = false;
         self.skip_lines()?;
         if self.rest.is_empty() {
             return Ok(None);

@@ -36,6 +36,7 @@ impl Parser<'_> {
                 matches!(word.last(), Some(Part::Bare(text)) if text.ends_with(['?', '*', '+', '@', '!']));
             if next == '(' && (groups > 0 || is_regex || follows_sign && self.dialect.is_bash()) {
                 groups += 1;
+                self.needs_extglob = true;
             } else if next == ')' && groups > 0 {
                 groups -= 1;
             } else if groups == 0 && "<>".contains(next) && self.is_at_word() {

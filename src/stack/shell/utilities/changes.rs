@@ -110,7 +110,7 @@ fn pairs(step: &mut Step, operands: &[String], enters_folder: bool) -> Option<Ve
 pub fn ln(step: &mut Step, words: &[String]) -> Option<Status> {
     let options = parse_known("sfnTv symbolic=s force=f no-dereference=n", words).filter(|options| options.has('s'))?;
     let last = options.operands.last()?;
-    let enters_folder = !options.has('T') && !(options.has('n') && step.test_file("-L", last));
+    let enters_folder = !(options.has('T') || options.has('n') && step.test_file("-L", last));
     worst(pairs(step, &options.operands, enters_folder)?.into_iter().map(
         |(target, link)| match step.look_at_link(&link) {
             Sight::Unknown => None,

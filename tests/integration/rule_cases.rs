@@ -1,0 +1,387 @@
+//! For each built-in rule, an image that has its fault and a healthy twin.
+
+use crate::support::*;
+
+pub struct Case {
+    pub rule: &'static str,
+    pub options: &'static str,
+    pub faulty: Image,
+    pub healthy: Image,
+}
+
+fn case(rule: &'static str, options: &'static str, faulty: Image, healthy: Image) -> Case {
+    Case { rule, options, faulty, healthy }
+}
+
+/// The twin differs in one variable alone.
+fn setting(rule: &'static str, options: &'static str, image: Image, name: &str, [bad, good]: [&str; 2]) -> Case {
+    case(rule, options, image.clone().env(name, bad), image.env(name, good))
+}
+
+fn plugins() -> Vec<Case> {
+    let file = "libnccl-net-ofi.so";
+    let release = |release| aws().with_ofi(ofi(file, release));
+    let opens_cudart = aws()
+        .with_ofi(ofi(file, "1.21.1").text("Failed to find CUDA Runtime library"))
+        .lib(&format!("{LIB}/libcudart.so.12"), Lib::new("libcudart.so.12"));
+    let extra = |kind: &str| {
+        base()
+            .lib(&format!("/opt/extra/libnccl-{kind}-own.so"), Lib::new(""))
+            .env(&format!("NCCL_{}_PLUGIN", kind.to_uppercase()), "own")
+    };
+    let named = |rule, kind| case(rule, "", extra(kind), extra(kind).on_path(&["/opt/extra"]));
+    let tuner = |folder: &str, release| {
+        Image::lib(aws(), &format!("{folder}/libnccl-tuner-ofi.so"), ofi("libnccl-tuner-ofi.so", release))
+            .env("NCCL_TUNER_PLUGIN", "ofi")
+    };
+    let two_tuners = tuner(OFI, "1.21.1")
+        .lib("/opt/old/libnccl-tuner-ofi.so", Lib::new("").text("NET/OFI Initializing aws-ofi-nccl 1.16.3"));
+    let old_abi = net_plugin(file, 4..=4).text("NET/OFI Using aws-ofi-nccl 1.4.0aws");
+    vec![
+        case("nccl-plugin-unreachable", "", dormant_aws(), aws()),
+        case("nccl-plugin-missing", "--target aws-efa", base(), aws()),
+        case("nccl-plugin-missing", "", base().verbs().amazon_libfabric(), base().verbs()),
+        case("nccl-plugin-missing", "", base().conf("aws-ofi-nccl", &[NGC_OFI]), base().conf("aws-efa", &[OFI, EFA])),
+        case("nccl-plugin-broken", "", dormant_aws().on_path(&[OFI]), aws()),
+        case("nccl-plugin-abi-mismatch", "", aws().with_ofi(old_abi), aws()),
+        case("nccl-plugin-wrong-fabric", "", aws().hpcx().on_path(&[HPCX]), aws().hpcx().conf("hpcx", &[HPCX])),
+        case("nccl-plugin-wrong-fabric", "--target infiniband", aws(), dormant_aws()),
+        case(
+            "nccl-plugin-runtime-library-missing",
+            "",
+            opens_cudart.clone(),
+            opens_cudart.link(&format!("{LIB}/libcudart.so"), "libcudart.so.12"),
+        ),
+        setting("nccl-plugin-bypassed", "", aws(), "NCCL_NET", ["Socket", "Libfabric"]),
+        setting("nccl-net-unavailable", "", aws(), "NCCL_NET", ["efa", "aws libfabric"]),
+        case("plugin-too-old-for-instance", "--target p6-b200", release("1.14.2"), release("1.15.0")),
+        case("plugin-dependency-too-old", "", aws().remove(&format!("{LIB}/libnccl.so.2.29.7")).nccl("2.16.5"), aws()),
+        case(
+            "plugin-dependency-too-old",
+            "",
+            aws().file(&format!("{EFA}/pkgconfig/libfabric.pc"), "Version: 1.21.0\n"),
+            aws().file(&format!("{EFA}/pkgconfig/libfabric.pc"), "Version: 1.22.0amzn4.0\n"),
+        ),
+        case("plugin-without-aws-support", "", aws().with_ofi(ofi_without_aws(file, "1.21.1")), aws()),
+        case("plugin-builds-mixed", "", two_tuners.clone().on_path(&["/opt/old"]), two_tuners),
+        named("tuner-plugin-unreachable", "tuner"),
+        named("gin-plugin-unreachable", "gin"),
+        named("profiler-plugin-unreachable", "profiler"),
+    ]
+}
+
+fn fabrics() -> Vec<Case> {
+    let with_distributions = dormant_aws().versioned(LIB, "libfabric.so.1", "30.0", libfabric());
+    let opens_cudart = aws()
+        .with_libfabric(libfabric().text("Failed to dlopen libcudart.so"))
+        .lib(&format!("{LIB}/libcudart.so.12"), Lib::new("libcudart.so.12"));
+    // torch links the system's copy, and an extension module links a wheel's renamed one or the same.
+    let two_builds = |rule, soname: &str, renamed: &str| {
+        let image = base()
+            .nccl_wheel(SITE, "2.29.7")
+            .torch(SITE, torch().rpath(WHEEL_RPATH).needs(soname))
+            .lib(&format!("{LIB}/{soname}"), Lib::new(soname));
+        let image = image.lib(&format!("{SITE}/ext.libs/{renamed}"), Lib::new(renamed));
+        let module = |needed| {
+            image.clone().lib(
+                &format!("{SITE}/ext/_ext.abi3.so"),
+                Lib::new("").exports("PyInit__ext").needs(needed).rpath("$ORIGIN/../ext.libs"),
+            )
+        };
+        case(rule, "", module(renamed), module(soname))
+    };
+    vec![
+        case(
+            "libfabric-shadowed",
+            "",
+            with_distributions.clone().on_path(&[OFI]),
+            with_distributions.on_path(&[OFI, EFA]),
+        ),
+        case("libfabric-without-cuda", "", aws().with_libfabric(bare_libfabric().needs("libefa.so.1")), aws()),
+        case(
+            "libfabric-without-cuda",
+            "",
+            opens_cudart.clone(),
+            opens_cudart.link(&format!("{LIB}/libcudart.so"), "libcudart.so.12"),
+        ),
+        case(
+            "libfabric-provider-missing",
+            "",
+            aws().with_libfabric(bare_libfabric().text("Failed to perform cudaMemcpy")),
+            aws(),
+        ),
+        setting("libfabric-provider-excluded", "", aws(), "FI_PROVIDER", ["^shm,efa", "EFA,shm"]),
+        case("verbs-missing", "--target infiniband", base(), base().verbs()),
+        case(
+            "verbs-provider-missing",
+            "--target infiniband",
+            base().bare_verbs().provider("efa", 59, "63.1"),
+            base().verbs(),
+        ),
+        case(
+            "verbs-provider-missing",
+            "--target roce",
+            base().verbs().remove("/etc/libibverbs.d"),
+            base().bare_verbs().provider("bnxt_re", 59, "63.1"),
+        ),
+        case(
+            "verbs-provider-abi-mismatch",
+            "--target infiniband",
+            base().bare_verbs().provider("mlx5", 34, "44.0"),
+            base().verbs(),
+        ),
+        case(
+            "rdma-core-builds-mixed",
+            "--target infiniband",
+            base().bare_verbs().provider("mlx5", 59, "60.0"),
+            base().verbs(),
+        ),
+        two_builds("ucx-builds-mixed", "libucp.so.0", "libucp-0a1b2c3d.so.0"),
+        two_builds("nvshmem-builds-mixed", "libnvshmem_host.so.3", "libnvshmem_host-0a1b2c3d.so.3"),
+    ]
+}
+
+fn loading() -> Vec<Case> {
+    let on_hpcx = base().ucc("").torch(SITE, torch().needs("libucc.so.1"));
+    let needs_shrink = Lib::new("").needs("libnccl.so.2").imports("ncclCommShrink");
+    let with_module =
+        |version| cuda_base().pypi_torch(version).lib(&format!("{SITE}/deep_ep/deep_ep_cpp.so"), needs_shrink.clone());
+    let cudnn = Lib::new("libcudnn.so.9").exports("cudnnCreate");
+    let two_cudnns = base()
+        .lib("/opt/cudnn/libcudnn.so.9", cudnn.clone())
+        .lib(&format!("{SITE}/nvidia/cudnn/lib/libcudnn.so.9"), cudnn.exports("cudnnNew"));
+    let two_cudnns = two_cudnns.torch(SITE, torch().needs("libcudnn.so.9").runpath("$ORIGIN/../../nvidia/cudnn/lib"));
+    let own_build = || base().versioned("/opt/nccl/lib", "libnccl.so.2", "30.7", nccl("2.30.7"));
+    let multiarch = base().lib("/opt/tools/lib/x86_64-linux-gnu/libtool.so", Lib::new(""));
+    let in_uv_cache = |mode| {
+        cuda_base()
+            .folder("/root", mode)
+            .nccl_wheel("/root/.cache/uv/archive-v0/a", "2.29.7")
+            .torch(SITE, torch().rpath(WHEEL_RPATH))
+            .link(
+                &format!("{SITE}/nvidia/nccl/lib/libnccl.so.2"),
+                "/root/.cache/uv/archive-v0/a/nvidia/nccl/lib/libnccl.so.2",
+            )
+    };
+    let sshd = || aws().program("/usr/sbin/sshd", "").env("NCCL_DEBUG", "INFO");
+    vec![
+        case("library-missing", "", on_hpcx.clone().remove("/opt/hpcx"), on_hpcx),
+        case(
+            "unresolved-symbol",
+            "",
+            cuda_base().nccl("2.26.5").torch(SITE, torch().imports("ncclCommShrink")),
+            base().torch(SITE, torch().imports("ncclCommShrink")),
+        ),
+        case("unresolved-symbol", "", with_module("2.26.5"), with_module("2.29.7")),
+        case("nccl-shadowed", "", base().nccl_wheel(SITE, "2.30.7").torch(SITE, torch()), base().pypi_torch("2.30.7")),
+        case("cuda-library-shadowed", "", two_cudnns.clone().on_path(&["/opt/cudnn"]), two_cudnns),
+        setting(
+            "preload-missing",
+            "",
+            own_build(),
+            "LD_PRELOAD",
+            ["/opt/nccl/lib/libnccl.so", "/opt/nccl/lib/libnccl.so.2"],
+        ),
+        case(
+            "path-for-other-architecture",
+            "",
+            multiarch.clone().on_path(&["/opt/tools/lib/aarch64-linux-gnu"]),
+            multiarch.on_path(&["/opt/tools/lib/aarch64-linux-gnu", "/opt/tools/lib/x86_64-linux-gnu"]),
+        ),
+        case(
+            "ld-cache-stale",
+            "--target plain",
+            own_build().conf("nccl", &["/opt/nccl/lib"]),
+            own_build().conf("nccl", &["/opt/nccl/lib"]).cache(&["/opt/nccl/lib/libnccl.so.2"]),
+        ),
+        case(
+            "ld-cache-stale",
+            "",
+            own_build().cache(&["/opt/nccl/lib/libnccl.so.2"]),
+            own_build().conf("nccl", &["/opt/nccl/lib"]).cache(&["/opt/nccl/lib/libnccl.so.2"]),
+        ),
+        case(
+            "ld-cache-order-matters",
+            "",
+            own_build().conf("nccl", &["/opt/nccl/lib"]),
+            own_build().on_path(&["/opt/nccl/lib"]),
+        ),
+        case("stack-unreadable", "--user app", in_uv_cache(0o700), in_uv_cache(0o755)),
+        case("stack-unreadable", "", in_uv_cache(0o700), in_uv_cache(0o755)),
+        case(
+            "layer-hides-symlink",
+            "",
+            base().step("COPY").file("/lib/x", ""),
+            base().step("COPY").file("/usr/lib/x", ""),
+        ),
+        case(
+            "settings-lost-over-ssh",
+            "",
+            sshd(),
+            sshd()
+                .file("/etc/nccl.conf", "NCCL_DEBUG=INFO\n")
+                .file("/etc/environment", format!("LD_LIBRARY_PATH=\"{OFI}:{EFA}\"\n")),
+        ),
+        case("stack-unknown", "", cuda_base().lib("/opt/nccl/libnccl.so.2", nccl("2.29.7")), cuda_base()),
+        case(
+            "stack-unknown",
+            "",
+            base().lib(&format!("{LIB}/libnccl-env.so"), Lib::new("")),
+            base().lib("/opt/libnccl-env.so", Lib::new("")),
+        ),
+    ]
+}
+
+fn versions() -> Vec<Case> {
+    let system = |version| cuda_base().nccl(version);
+    let for_cuda = |cuda| {
+        cuda_base()
+            .pypi_torch("2.29.7")
+            .file(&format!("{SITE}/torch/version.py"), format!("cuda: Optional[str] = '{cuda}'\n"))
+    };
+    let second_wheel = |file| cuda_base().pypi_torch("2.29.7").package(SITE, "nvidia_nccl_cu13", "2.30.7", &[file]);
+    vec![
+        case(
+            "version-pin",
+            "--pin nccl==2.29.7",
+            system("2.30.4").nccl_wheel(SITE, "2.29.7"),
+            base().pypi_torch("2.29.7"),
+        ),
+        case("version-too-old-for-gpu", "--target b200", system("2.24.3"), system("2.25.1")),
+        case("version-known-bad", "--target gb300", system("2.30.4"), system("2.29.7")),
+        case(
+            "wheel-file-collision",
+            "",
+            second_wheel("nvidia/nccl/lib/libnccl.so.2"),
+            second_wheel("nvidia/__init__.py"),
+        ),
+        case("nccl-cuda-mismatch", "", for_cuda("13.0"), for_cuda("12.4")),
+    ]
+}
+
+fn variables() -> Vec<Case> {
+    let conf = |bad: &str, good: &str| {
+        case("variable-misread", "", base().file("/etc/nccl.conf", bad), base().file("/etc/nccl.conf", good))
+    };
+    let with_tuner = |release| {
+        let image = cuda_base().nccl(release).verbs().lib(&format!("{LIB}/libnccl-ofi-tuner.so"), Lib::new(""));
+        image.env("NCCL_TUNER_PLUGIN", "libnccl-ofi-tuner.so").env("NCCL_ALGO", "Ring")
+    };
+    let renamed = |rule, image: Image, [bad, good]: [&str; 2]| {
+        case(rule, "", image.clone().env(bad, "16"), image.env(good, "16"))
+    };
+    vec![
+        renamed(
+            "variable-fatal",
+            aws(),
+            ["OFI_NCCL_RDMA_MIN_POSTED_BOUNCE_BUFFERS", "OFI_NCCL_RDMA_MIN_POSTED_EAGER_BUFFERS"],
+        ),
+        renamed("variable-fatal", aws(), ["FI_EFA_MTU_SIZE", "FI_EFA_TX_SIZE"]),
+        setting("variable-fatal", "", aws(), "OFI_NCCL_DISABLE_DMABUF", ["yes", "true"]),
+        renamed("variable-misspelt", base(), ["NCCL_SOCKET_NTHREAD", "NCCL_SOCKET_NTHREADS"]),
+        renamed("variable-misspelt", base(), ["NCLL_BUFFSIZE", "NCCL_VERSION"]),
+        renamed("variable-misspelt", base(), ["NCCL_CHANNELS_MIN", "NCCL_INSTALL_DIR"]),
+        renamed("variable-misspelt", base(), ["NCCL_NCHANNELS_MIN", "NCCL_MIN_NCHANNELS"]),
+        renamed("variable-not-read", base(), ["NCCL_AGG_CHANNEL_SIZE", "NCCL_BUFFSIZE"]),
+        renamed("variable-not-read", aws(), ["OFI_NCCL_DOMAIN_PER_THREAD", "OFI_NCCL_CQ_SIZE"]),
+        case(
+            "variable-not-read",
+            "",
+            base().env("NCCL_CFT_ENABLE", "1"),
+            base().pypi_torch("2.31.2").env("NCCL_CFT_ENABLE", "1"),
+        ),
+        setting("variable-misread", "", base(), "NCCL_CUMEM_ENABLE", ["true", "1"]),
+        conf("NCCL_DEBUG=\"INFO\"\n", "# a=b\nNCCL_DEBUG=INFO"),
+        conf("export NCCL_DEBUG=INFO\n", "\nNCCL_DEBUG=INFO\n"),
+        conf("NCCL_DEBUG=INFO\r\n", "NCCL_BUFFSIZE=1024\r\n"),
+        conf("NCCL_DEBUG=INFO\nNCCL_DEBUG=WARN\n", "NCCL_DEBUG=INFO\nNCCL_DEBUG=INFO\n"),
+        setting(
+            "variable-unexpanded",
+            "",
+            base(),
+            "LD_LIBRARY_PATH",
+            ["/opt/lib:$(LD_LIBRARY_PATH)", "/usr/$LIB:${ORIGIN}/lib"],
+        ),
+        setting("infiniband-disabled", "--target infiniband", base().verbs(), "NCCL_IB_DISABLE", ["1", "0"]),
+        setting("infiniband-disabled", "--target roce", base().verbs(), "NCCL_NET", ["Socket", "IB"]),
+        setting("infiniband-disabled-in-image", "", base(), "NCCL_IB_DISABLE", ["1", "0"]),
+        setting("peer-to-peer-disabled", "", base(), "NCCL_P2P_DISABLE", ["1", "0"]),
+        setting("socket-interface-baked-in", "", base(), "NCCL_SOCKET_IFNAME", ["eth0", "^docker,lo,veth"]),
+        setting("socket-loopback-eligible", "", base(), "NCCL_SOCKET_IFNAME", ["^docker0,local", "^lo,docker0"]),
+        setting("efa-protocol-forced", "", aws(), "NCCL_PROTO", ["Simple,LL128", "^LL128"]),
+        renamed("efa-provider-switched-off", aws(), ["RDMAV_HUGEPAGES_SAFE", "FI_EFA_USE_HUGE_PAGE"]),
+        case("efa-tuner-refuses-setting", "--target infiniband", with_tuner("2.20.5"), with_tuner("2.21.5")),
+        renamed("efa-defaults-displaced", aws(), ["NCCL_BUFFSIZE", "NCCL_NTHREADS"]),
+    ]
+}
+
+fn ucc() -> Vec<Case> {
+    let tuned =
+        |config| base().ucc(config).env("UCC_TL_NCCL_TUNE", "allreduce:cuda:inf").env("OMPI_MCA_coll_ucc_enable", "1");
+    let shipped = "OMPI_UCC_CL_BASIC_TLS=^sharp,nccl,mlx5\n";
+    vec![
+        case("ucc-transport-excluded", "", tuned(shipped), tuned(shipped).env("UCC_CONFIG_FILE", "")),
+        case(
+            "ucc-transport-excluded",
+            "",
+            tuned(shipped).env("UCC_CL_BASIC_TLS", "ucp,nccl"),
+            tuned(shipped).env("OMPI_UCC_CL_BASIC_TLS", "ucp,nccl"),
+        ),
+        case("ucc-transport-excluded", "", tuned(shipped), tuned(shipped).file("/root/ucc.conf", "; the user's own\n")),
+        setting(
+            "ucc-transport-excluded",
+            "",
+            tuned(shipped),
+            "UCC_TL_NCCL_TUNE",
+            ["bcast:0#allreduce:90", "allreduce:0"],
+        ),
+        case(
+            "ucc-config-unparsable",
+            "",
+            tuned("UCC_TLS=ucp\nUCC_TLS=all\n"),
+            tuned("UCC_TL_UCP_TUNE=0\n[team_size=2]\nUCC_TL_UCP_TUNE=inf\n"),
+        ),
+        case("ucc-transport-unloadable", "", tuned("").remove("/opt/hpcx/ucc/lib/ucc/libucc_tl_nccl.so"), tuned("")),
+        setting("ucc-not-enabled", "", tuned(""), "OMPI_MCA_coll_ucc_enable", ["0", "1"]),
+    ]
+}
+
+fn driver() -> Vec<Case> {
+    let compat = base().versioned("/usr/local/cuda/compat", "libcuda.so.1", "x", Lib::new("libcuda.so.1"));
+    let stubs = base().lib("/usr/local/cuda/lib64/stubs/libcuda.so", Lib::new("libcuda.so.1"));
+    let own_driver = |folder: &str| base().lib(&format!("{folder}/libcuda.so.535.54.03"), Lib::new("libcuda.so.1"));
+    vec![
+        case(
+            "driver-path-missing",
+            "--target gke",
+            base().env("LD_LIBRARY_PATH", "/usr/local/cuda/lib64").conf("nvidia", &["/usr/local/nvidia/lib64"]),
+            base(),
+        ),
+        case("driver-not-requested", "--target enroot", base().without_env("NVIDIA_VISIBLE_DEVICES"), base()),
+        setting(
+            "driver-not-requested",
+            "--target enroot",
+            base(),
+            "NVIDIA_DRIVER_CAPABILITIES",
+            ["utility,video", "all"],
+        ),
+        case(
+            "driver-stub-first",
+            "",
+            stubs.clone().conf("cuda", &["/usr/local/cuda/lib64/stubs"]),
+            stubs.env("LIBRARY_PATH", "/usr/local/cuda/lib64/stubs"),
+        ),
+        case(
+            "driver-compat-first",
+            "",
+            compat.clone().conf("cuda-compat", &["/usr/local/cuda/compat"]),
+            compat.clone(),
+        ),
+        case("driver-compat-first", "", compat.clone().on_path(&["/usr/local/cuda/compat"]), compat),
+        case("driver-baked-in", "", own_driver(LIB), own_driver("/opt/unused")),
+    ]
+}
+
+pub fn all() -> Vec<Case> {
+    [plugins, fabrics, loading, versions, variables, ucc, driver].iter().flat_map(|group| group()).collect()
+}
