@@ -27,8 +27,12 @@ impl CacheDoubt {
         Self { stem: None, doubt }
     }
 
+    /// A file's name may add a variant to its SONAME, as `libnccl-net-ofi` does, and a SONAME may add a version.
     pub fn bears_on(&self, name: &str) -> bool {
-        self.stem.as_ref().is_none_or(|own| own.starts_with(stem(name)) || stem(name).starts_with(own))
+        let Some(file) = &self.stem else { return true };
+        let adds_variant = |rest: &str| !rest.starts_with(char::is_alphabetic);
+        let adds_version = |rest: &str| rest.trim_start_matches(['-', '_', '.']).starts_with(char::is_numeric);
+        file.strip_prefix(stem(name)).is_some_and(adds_variant) || stem(name).strip_prefix(file).is_some_and(adds_version)
     }
 }
 
