@@ -32,7 +32,8 @@ impl CacheDoubt {
         let Some(file) = &self.stem else { return true };
         let adds_variant = |rest: &str| !rest.starts_with(char::is_alphabetic);
         let adds_version = |rest: &str| rest.trim_start_matches(['-', '_', '.']).starts_with(char::is_numeric);
-        file.strip_prefix(stem(name)).is_some_and(adds_variant) || stem(name).strip_prefix(file).is_some_and(adds_version)
+        file.strip_prefix(stem(name)).is_some_and(adds_variant)
+            || stem(name).strip_prefix(file).is_some_and(adds_version)
     }
 }
 

@@ -356,7 +356,8 @@ fn a_library_that_a_wheel_finds_by_its_runpath_is_not_displaced() {
     let sandbox = Sandbox::new();
     assert_eq!(fixed(&sandbox, &image, &[], &[]).stack("system")["outcome"], "plugin");
     assert!(!sandbox.layout.image("fixed").1["config"]["Env"].to_string().contains(EFA));
-    image.run(&["fix", "IMAGE", "--format=shell"]).exits(1).says(&["numa.abi3.so", "libnuma.so.1"]);
+    let by_variables = image.run(&["fix", "IMAGE", "--format=shell"]).exits(1).says(&["its fix changes files"]);
+    assert!(!by_variables.stdout.contains(EFA), "{}", by_variables.stdout);
 }
 
 #[test]

@@ -222,7 +222,7 @@ fn loading() -> Vec<Case> {
                 .file("/etc/nccl.conf", "NCCL_DEBUG=INFO\n")
                 .file("/etc/environment", format!("LD_LIBRARY_PATH=\"{OFI}:{EFA}\"\n")),
         ),
-        case("stack-unknown", "", cuda_base().lib("/opt/nccl/libnccl.so.2", nccl("2.29.7")), cuda_base()),
+        case("stack-unknown", "", cuda_base().lib("/opt/nccl/libnccl.so.2", nccl("2.29.7")), base()),
         case(
             "stack-unknown",
             "",

@@ -11,10 +11,19 @@ enum Token<'a> {
     Other(&'a Part),
 }
 
-/// `None` past the limits.
+/// `None` if that is not known, as past the limits.
 pub fn expand(word: &Word) -> Option<Vec<Word>> {
     if !word.iter().any(|part| matches!(part, Part::Bare(text) if text.contains('{'))) {
         return Some(vec![word.clone()]);
+    }
+    // bash expands braces before it reads names, so `$A{1,2}` is `$A1` and `$A2`.
+    let may_lengthen_name = |pair: &[Part]| {
+        let [Part::Parameter(_), Part::Bare(text)] = pair else { return false };
+        text.starts_with('{')
+            && text.split(['{', ',']).any(|it| it.starts_with(|c: char| c.is_alphanumeric() || c == '_'))
+    };
+    if word.windows(2).any(may_lengthen_name) {
+        return None;
     }
     let tokens = word.iter().flat_map(|part| match part {
         Part::Bare(text) => text.chars().map(Token::Character).collect(),

@@ -303,7 +303,7 @@ impl Shell<'_> {
 }
 
 /// `$(<file)`, with which bash reads a file.
-fn only_input(list: &List) -> Option<&[Redirect]> {
+pub(super) fn only_input(list: &List) -> Option<&[Redirect]> {
     let [Item { first: Pipeline { commands, .. }, rest, .. }] = &list[..] else { return None };
     let [Command { kind: Kind::Simple { assignments, arguments }, redirects, .. }] = &commands[..] else { return None };
     let is_alone = rest.is_empty() && assignments.is_empty() && arguments.is_empty();

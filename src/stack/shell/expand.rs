@@ -1,12 +1,13 @@
 //! Word expansion: tildes, substitutions, field splitting and globs.
 
 use super::braces;
+use super::control::only_input;
 use super::disk::Sight;
 use super::pattern::{Pattern, Style, Written};
 use super::state::{Flow, State, Stream};
 use super::step::{Step, VALUE_LIMIT};
 use super::streams::FIRST_SUBSTITUTED;
-use super::syntax::{Dialect, List, Part, Word};
+use super::syntax::{Dialect, List, Part, Word, is_name};
 use super::text::{SPREAD, flat, is_known, is_spread, unknown};
 use super::with_stack;
 use crate::base::text::UNKNOWN;
@@ -86,8 +87,12 @@ impl Step<'_, '_> {
         let alternatives = if self.state.is_bash() { braces::expand(word) } else { Some(vec![word.clone()]) };
         let Some(alternatives) = alternatives else { return vec![SPREAD.into()] };
         let mut fields = Vec::new();
+        let is_alone = alternatives.len() == 1;
         for word in alternatives {
-            let word = self.with_tildes(&word, false);
+            let word = match self.like_assignment(&word).filter(|_| is_alone) {
+                Some((name, value)) => [vec![name], self.with_tildes(&value, true)].concat(),
+                None => self.with_tildes(&word, false),
+            };
             let pieces = self.pieces(&word, false);
             for field in self.split(pieces) {
                 fields.extend(self.glob(&field));
@@ -98,6 +103,14 @@ impl Step<'_, '_> {
         }
         self.shell.spend(fields.len() / 16);
         fields
+    }
+
+    /// bash expands the tildes in the value of any word that looks like an assignment, as in `env PATH=~/bin`.
+    fn like_assignment(&self, word: &Word) -> Option<(Part, Word)> {
+        let (Part::Bare(first), rest) = word.split_first()? else { return None };
+        let (name, value) = first.split_once('=').filter(|(name, _)| is_name(name))?;
+        let is_expanded = self.state.process.dialect == Dialect::Bash && !self.state.has_option("posix");
+        is_expanded.then(|| (Part::Bare(format!("{name}=")), [&[Part::Bare(value.to_owned())], rest].concat()))
     }
 
     pub fn with_tildes(&mut self, word: &Word, after_colons: bool) -> Word {
@@ -126,6 +139,10 @@ impl Step<'_, '_> {
             "" if self.state.variables.guess("HOME").is_some() => Some(self.text_of("HOME")),
             "" => self.state.process.user.home.clone().filter(|_| self.state.is_bash()),
             "+" | "-" if self.state.is_bash() => Some(self.text_of(if user == "+" { "PWD" } else { "OLDPWD" })),
+            // bash's stack of folders, and no user's number.
+            _ if let Ok(depth) = user.parse::<isize>() => {
+                (self.state.is_bash() && depth.unsigned_abs() <= self.state.process.folder_stack.len()).then(unknown)
+            }
             _ => self.with_files(|files| User::resolve(user, files)?.home).unwrap_or_else(|| Some(unknown())),
         }
     }
@@ -183,6 +200,11 @@ impl Step<'_, '_> {
         self.go_on_in(ways);
         self.state.connect(1, outer);
         self.substituted = Some(self.state.status);
+        // From 5.2 on, bash reads `$(<file)` itself, so that `set -e` sees a failure.
+        let has_failed = self.state.status.is_ok() == Some(false) && self.state.has_option("errexit");
+        if has_failed && self.state.is_bash() && only_input(list).is_some() && self.decide(None) {
+            self.die();
+        }
         if self.state.flow == Flow::Running && !self.state.is_bash() {
             self.state.status = status;
         }

@@ -179,7 +179,14 @@ impl Step<'_, '_> {
                 }
                 (Some(index), Value::Array(items)) => {
                     let end = items.last_key_value().map_or(0, |(last, _)| last.saturating_add(1));
+                    if index < -end {
+                        self.report_error();
+                    }
                     Held::of(items.get(&if index < 0 { end + index } else { index }))
+                }
+                (Some(..0), _) => {
+                    self.report_error();
+                    Held::Unset
                 }
                 (Some(index), value) => Held::of(value.scalar().filter(|_| index == 0)),
             },
@@ -199,6 +206,8 @@ impl Step<'_, '_> {
             },
             Operation::Keys => {
                 let items = match self.value(&parameter.name) {
+                    // Whether bash joins them by a blank or by IFS depends on its release and on the command.
+                    _ if !self.separators().starts_with(' ') => vec![SPREAD.into()],
                     Value::Array(items) if !items.values().any(|item| is_spread(item)) => {
                         items.keys().map(i64::to_string).collect()
                     }

@@ -22,6 +22,15 @@ pub struct Setting {
     pub value: Given,
 }
 
+impl Setting {
+    /// A word that became `name=value` only by expansion or by losing its quotes.
+    pub fn spelled(word: &str) -> Self {
+        let (name, value) =
+            word.split_once('=').map_or((word, Given::Nothing), |(name, value)| (name, Given::Scalar(flat(value))));
+        Self { name: name.trim_end_matches('+').to_owned(), key: None, appends: name.ends_with('+'), value }
+    }
+}
+
 #[derive(Clone)]
 pub enum Given {
     Nothing,
@@ -136,14 +145,20 @@ impl Shell<'_> {
 impl Step<'_, '_> {
     fn prepare(&mut self, assignments: &[Assignment], arguments: &[Argument], redirects: &[Redirect]) -> Prepared {
         let mut prepared = Prepared::default();
+        let declares = arguments.iter().any(|argument| matches!(argument, Argument::Assignment(_)));
         for argument in arguments {
-            match argument {
-                Argument::Word(word) => prepared.words.extend(self.fields(word)),
-                Argument::Assignment(assignment) if let Some(word) = self.with_braces(assignment) => {
-                    prepared.words.extend(self.fields(&word))
+            let fields = match argument {
+                Argument::Word(word) => self.fields(word),
+                Argument::Assignment(assignment) if let Some(word) = self.with_braces(assignment) => self.fields(&word),
+                Argument::Assignment(assignment) => {
+                    prepared.settings.push(self.setting(assignment));
+                    continue;
                 }
-                Argument::Assignment(assignment) => prepared.settings.push(self.setting(assignment)),
-            }
+            };
+            // Of two values for one name the later wins, however each is written.
+            let (settings, words): (Vec<_>, Vec<_>) = fields.into_iter().partition(|it| declares && it.contains('='));
+            prepared.settings.extend(settings.iter().map(|word| Setting::spelled(word)));
+            prepared.words.extend(words);
         }
         let name = prepared.words.first();
         let is_strict = !self.state.is_bash() || self.state.has_option("posix");
@@ -245,6 +260,10 @@ impl Step<'_, '_> {
             Value::Array(items) if key.is_none() || !items.values().any(|item| is_spread(item)) => {
                 let end = items.last_key_value().map_or(0, |(last, _)| last.saturating_add(1));
                 let index = key.map_or(Some(end), |key| self.number(key))?;
+                if index < -end {
+                    self.report_error();
+                    self.abandon();
+                }
                 items.insert(if index < 0 { end + index } else { index }, item);
             }
             _ => return None,

@@ -115,6 +115,13 @@ impl Step<'_, '_> {
         self.leave(if self.state.is_bash() { Flow::Abandon } else { Flow::Exit }, Status::Failed)
     }
 
+    /// An error that bash prints and goes on from, unless it has `set -e`.
+    pub fn report_error(&mut self) {
+        if self.state.has_option("errexit") {
+            self.die();
+        }
+    }
+
     pub fn leave(&mut self, flow: Flow, status: Status) -> Status {
         if self.state.is_running() {
             self.state.flow = flow;

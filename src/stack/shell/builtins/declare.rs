@@ -8,7 +8,7 @@ use crate::stack::shell::simple::{Given, Setting};
 use crate::stack::shell::state::Status;
 use crate::stack::shell::step::Step;
 use crate::stack::shell::syntax::is_name;
-use crate::stack::shell::text::{flat, is_known, is_spread, unknown};
+use crate::stack::shell::text::{is_known, is_spread, unknown};
 use crate::stack::shell::variables::{Attribute, Value, Variable};
 
 /// The letters that follow `-`, and those that follow `+`.
@@ -48,7 +48,10 @@ pub fn declare(step: &mut Step, builtin: &str, arguments: &[String], settings: &
     let is_local = is_in_function && builtin != "export" && !flags.on.contains('g');
     let is_global = ["declare", "typeset"].contains(&builtin) && flags.on.contains('g');
     let mut status = Status::OK;
-    for setting in settings.iter().cloned().chain(names.iter().map(|word| spelled(word))) {
+    for setting in settings.iter().cloned().chain(names.iter().map(|word| Setting::spelled(word))) {
+        let is_kept =
+            flags.on.contains(['x', 'r']) && outlives_command(step, &setting.name, is_in_function && !is_local);
+        let is_local = is_local && !is_kept;
         let declared = |step: &mut Step| declare_one(step, &setting, &flags, is_local);
         if !is_known(&setting.name) {
             step.taint("exports names that are not in the image");
@@ -66,11 +69,13 @@ fn refuse(step: &mut Step) -> Status {
     if step.state.is_bash() { Status::Code(1) } else { step.die() }
 }
 
-/// A word that became `name=value` only by expansion or by losing its quotes.
-fn spelled(word: &str) -> Setting {
-    let (name, value) =
-        word.split_once('=').map_or((word, Given::Nothing), |(name, value)| (name, Given::Scalar(flat(value))));
-    Setting { name: name.trim_end_matches('+').to_owned(), key: None, appends: name.ends_with('+'), value }
+/// In `NAME=value command` the variable is the command's alone, but bash keeps one that a function exports. Elsewhere
+/// that depends on the command.
+fn outlives_command(step: &mut Step, name: &str, is_sure: bool) -> bool {
+    let scopes = &step.state.process.scopes;
+    let innermost = scopes.iter().rposition(|scope| scope.hidden.contains_key(name));
+    let Some(at) = innermost.filter(|at| step.state.is_bash() && !scopes[*at].is_function) else { return false };
+    step.decide(is_sure.then_some(true)) && step.state.process_mut().scopes[at].hidden.remove(name).is_some()
 }
 
 /// Runs `work` on the global variable, even if a local one hides it.
@@ -145,6 +150,8 @@ pub fn unset(step: &mut Step, arguments: &[String]) -> Status {
     for word in &options.operands {
         if !is_known(word) && !options.has('f') {
             status = step.taint("unsets names that are not in the image");
+        } else if !step.state.is_bash() && !is_name(word) && !options.has('f') {
+            return step.die();
         } else if let Some((name, key)) = word.strip_suffix(']').and_then(|word| word.split_once('[')) {
             unset_item(step, name, key);
         } else if options.has('f') || step.state.is_bash() && !options.has('v') && step.value(word) == Value::Unset {

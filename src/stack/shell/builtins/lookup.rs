@@ -36,6 +36,10 @@ pub fn command(step: &mut Step, names: &[String], is_short: bool) -> Status {
 
 pub fn kind(step: &mut Step, arguments: &[String]) -> Status {
     let Some(options) = parse(if step.state.is_bash() { "+tpPaf" } else { "+" }, arguments) else {
+        // dash takes an option for a name, and describes the others.
+        if !step.state.is_bash() {
+            step.print(&unknown());
+        }
         return step.complain();
     };
     let line = |kind: &str, shown: String| match () {

@@ -41,7 +41,15 @@ pub fn printf(step: &mut Step, arguments: &[String]) -> Status {
             .split_first()
             .and_then(|(format, values)| formatted(format, values, step.state.is_bash())),
     };
-    let status = if text.is_some() { Status::OK } else { Status::Unknown };
+    let status = match arguments {
+        _ if text.is_some() => Status::OK,
+        [format, value, ..]
+            if format.starts_with("%d") && value.starts_with(|c: char| c.is_alphabetic() || c == '/') =>
+        {
+            Status::Failed
+        }
+        _ => Status::Unknown,
+    };
     let text = text.unwrap_or_else(unknown);
     match variable {
         Some(name) => _ = step.set(name, &text),

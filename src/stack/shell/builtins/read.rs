@@ -25,14 +25,14 @@ pub fn read(step: &mut Step, arguments: &[String]) -> Status {
         options.value('a').into_iter().for_each(|name| _ = step.store(name, Value::Anything));
         return Status::Unknown;
     };
-    match options.value('a') {
-        Some(name) => _ = step.store(name, Value::array(split(&line, &separators, usize::MAX))),
+    let is_stored = match options.value('a') {
+        Some(name) => step.store(name, Value::array(split(&line, &separators, usize::MAX))),
         None => {
             let mut fields = split(&line, &separators, names.len()).into_iter();
-            names.iter().for_each(|name| _ = step.set(name, &fields.next().unwrap_or_default()));
+            names.iter().all(|name| step.set(name, &fields.next().unwrap_or_default()))
         }
-    }
-    is_whole.into()
+    };
+    if is_stored { is_whole.into() } else { Status::Failed }
 }
 
 /// The line, and whether its delimiter was there. `None` if that is not known, and then nothing after it is.

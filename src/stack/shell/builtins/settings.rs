@@ -30,6 +30,10 @@ const OPTIONS: [(&str, Option<char>); 19] = [
 /// These change what a script means, in ways that the model does not follow.
 const UNFOLLOWED: [&str; 10] = ["k", "n", "t", "C", "P", "keyword", "noexec", "noclobber", "physical", "xpg_echo"];
 
+/// dash ends at any other.
+const OF_DASH: &str = "a b e f i m n p s u v x C E I V allexport debug emacs errexit ignoreeof interactive monitor \
+    noclobber noexec noglob nolog notify nounset pipefail privileged stdin verbose vi xtrace";
+
 /// By its name or its letter.
 pub fn option_named(word: &str) -> Option<&'static str> {
     let is_it = |(name, letter): &&(&str, Option<char>)| {
@@ -47,7 +51,9 @@ impl State {
 }
 
 fn switch(step: &mut Step, word: &str, is_on: bool) {
-    if let Some(option) = option_named(word) {
+    if step.state.process.dialect == Dialect::Dash && is_known(word) && !OF_DASH.split(' ').any(|it| it == word) {
+        step.die();
+    } else if let Some(option) = option_named(word) {
         step.state.set_option(option, is_on);
     } else if is_on && UNFOLLOWED.contains(&word) {
         let doubt = step.shell.doubt(&format!("sets the option {word}, which imglint does not follow"));

@@ -79,7 +79,10 @@ pub fn ls(step: &mut Step, words: &[String]) -> Option<Status> {
     }
     let status = if found.len() == options.operands.len() { Status::OK } else { step.complain() };
     let has_folder = !options.has('d')
-        && found.iter().any(|file| !matches!(step.look(file), Sight::There(it) if it.node.kind != Kind::Folder));
+        && found.iter().any(|file| match step.look(file) {
+            Sight::There(it) => it.node.kind == Kind::Folder,
+            sight => sight != Sight::Absent,
+        });
     found.sort();
     let lines = match &options.operands[..] {
         _ if options.has('l') && !found.is_empty() || !step.is_heard() => None,
