@@ -178,6 +178,7 @@ impl Step<'_, '_> {
                 self.hide(&setting.name, false);
             }
             if !self.assign(&setting) && (name.is_none() || is_strict) {
+                self.report_error();
                 self.abandon();
             } else if prepared.has_scope {
                 self.change(&setting.name, |variable| variable.is_exported = true);

@@ -163,6 +163,9 @@ fn trap(step: &mut Step, arguments: &[String]) -> Status {
     let is_set_for = |events: &[&str]| {
         action.len() > 1 && arguments[1..].iter().any(|it| events.contains(&it.to_uppercase().as_str()))
     };
+    if step.state.process.dialect == Dialect::Dash && is_set_for(&["ERR", "DEBUG", "RETURN"]) {
+        return step.complain();
+    }
     let goes_on_after_errors = is_set_for(&["ERR"]) && !step.state.has_option("errexit");
     let changes_variables = ["=", "unset ", "source ", ". "].iter().any(|sign| action.contains(sign));
     if is_set_for(&["DEBUG", "RETURN"])

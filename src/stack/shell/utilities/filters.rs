@@ -61,7 +61,7 @@ pub fn grep(step: &mut Step, words: &[String]) -> Option<Status> {
     };
     if let [file] = files
         && step.state.stream_at(file).is_none()
-        && step.look(file) == Sight::Absent
+        && (step.look(file) == Sight::Absent || !options.has('c') && step.test_file("-d", file))
     {
         step.complain();
         return Some(Status::Code(2));
