@@ -10,21 +10,6 @@ use crate::support::node::{Node, PCI, address, config_space};
 use crate::support::tools::{lacks, tool};
 use crate::support::*;
 
-pub const RULES: [&str; 12] = [
-    "host-no-gpu",
-    "host-acs-redirect",
-    "host-iommu-translates",
-    "host-gpudirect-missing",
-    "host-persistence-off",
-    "host-rdma-port-down",
-    "host-rdma-port-slow",
-    "host-pcie-link-degraded",
-    "host-gpu-without-near-nic",
-    "host-efa-devices-missing",
-    "host-memlock-low",
-    "host-differs",
-];
-
 /// A healthy node after `change`. Its capture must be judged just as the folder is.
 fn judged<T>(change: impl Fn(&Node) -> T) -> Value {
     let sandbox = Sandbox::new();

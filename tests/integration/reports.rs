@@ -2,7 +2,6 @@
 
 use serde_json::json;
 
-use crate::project::assert_current;
 use crate::support::*;
 
 const DIST: &str = "/usr/local/lib/python3.12/dist-packages";
@@ -72,7 +71,7 @@ fn well_known_layouts_fit_on_one_screen_with_each_cause_once() {
         let report = image.run(&["IMAGE"]).stdout;
         // The digest depends on the compressor's release.
         let (start, rest) = report.split_once("sha256:").unwrap();
-        assert_current(&format!("testdata/reports/{name}.txt"), format!("{start}sha256:{}", &rest[12..]));
+        insta::assert_snapshot!(name, format!("{start}sha256:{}", &rest[12..]));
         assert!(report.lines().count() <= 32, "{report}");
     }
 }
@@ -137,7 +136,7 @@ fn text_from_an_image_cannot_act_on_the_terminal() {
 fn why_shows_the_winner_each_place_the_losers_and_the_tree() {
     let image = aws().hpcx().conf("hpcx", &[HPCX]).nccl_wheel(SITE, "2.30.7").torch(SITE, torch());
     let text = ["libnccl-net.so", "nccl"].map(|library| image.run(&["why", "IMAGE", library]).exits(0).stdout);
-    assert_current("testdata/reports/why.txt", text.join("\n"));
+    insta::assert_snapshot!("why", text.join("\n"));
     let lost =
         dormant_aws().on_path(&[OFI]).run(&["why", "IMAGE", "libfabric.so.1", "--format", "json"]).stack("system");
     assert_eq!(
@@ -182,7 +181,7 @@ fn diff_shows_loads_settings_and_findings_and_fails_on_new_ones() {
         sandbox.add(&aws().pypi_torch("2.29.7")),
         sandbox.add(&dormant_aws().pypi_torch("2.30.7").file("/etc/nccl.conf", "NCCL_DEBUG=INFO\n")),
     );
-    assert_current("testdata/reports/diff.txt", sandbox.run(&["diff", &before, &after]).exits(1).stdout);
+    insta::assert_snapshot!("diff", sandbox.run(&["diff", &before, &after]).exits(1).stdout);
     assert_eq!(
         sandbox.run(&["diff", &after, &before, "--format", "json"]).exits(0).json()["differences"][0]["gone_findings"]
             [0]["rule"],

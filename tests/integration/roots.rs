@@ -339,6 +339,9 @@ fn a_process_is_judged_by_its_own_environment_beside_what_it_mapped() {
         "predicted",
         &format!("2.27.7 in {other}"),
     ]);
-    judge(&["libnccl.so.2"], "text").says(&["has mapped no net plugin"]);
+    let differing = judge(&["libnccl.so.2"], "json");
+    let fields = crate::rule_snapshots::pinned_fields(&differing.finding("process-differs"));
+    let pid = differing.image()["process"]["pid"].to_string();
+    insta::assert_snapshot!("process-differs", fields.replace(&format!("process {pid}"), "process PID"));
     sandbox.run(&["--pid", "4294967295"]).refuses(&["cannot look into process 4294967295"]);
 }
