@@ -7,9 +7,10 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
 
+use super::Gate;
 use super::memo::{Limits, Memo, Miss};
+use super::options::ServeOptions;
 use super::turns::Task;
-use super::{Gate, ServeOptions};
 use crate::base::log::Log;
 use crate::base::text::shortened;
 use crate::base::toml_file::read_text;

@@ -8,8 +8,9 @@ use anyhow::Result;
 
 use super::containers::Candidate;
 use super::memo::{Limits, Memo, Miss, Patience};
+use super::options::ServeOptions;
 use super::turns::{Bulky, Task, Turns};
-use super::{Gate, ServeOptions, memory};
+use super::{Gate, memory};
 use crate::base::log::Log;
 use crate::image::{Digest, Location, Reference};
 use crate::lint::{NeedsLayers, Scheduled};

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use anyhow::Context;
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::body::{Body, Bytes, Incoming};
 use hyper::header::{AUTHORIZATION, CONTENT_TYPE, HeaderValue};
@@ -71,7 +72,8 @@ impl Gate {
             parameter(&request, "timeout").and_then(|time| time.parse::<jiff::SignedDuration>().ok()?.try_into().ok());
         // The API server rounds its remaining time up to whole seconds, and the answer has to travel.
         let stated: Duration = stated.unwrap_or(USUAL_DEADLINE);
-        let (start, wait) = (Instant::now(), self.options.wait);
+        let start = Instant::now();
+        let wait = self.options.wait;
         let patience = Patience {
             deadline: start + wait.min(stated.saturating_sub(Duration::from_millis(1250)).max(stated / 4)),
             wait,
@@ -89,7 +91,8 @@ impl Gate {
                 "push events need a shared secret; start the server with --events-secret-file".into(),
             )
         };
-        let (pushes, named) = (self.pushes.as_ref().ok_or_else(off)?, parameter(&request, "registry"));
+        let pushes = self.pushes.as_ref().ok_or_else(off)?;
+        let named = parameter(&request, "registry");
         if !request.headers().get(AUTHORIZATION).is_some_and(|header| pushes.admits(header.as_bytes())) {
             return Err(Refusal(
                 StatusCode::UNAUTHORIZED,
@@ -132,7 +135,8 @@ async fn body(request: Request<Incoming>) -> Result<(Vec<u8>, Option<SemaphorePe
             while let Some(Ok(_)) = rest.frame().await {}
             return Err(too_big());
         }
-        let (mut bytes, mut room) = (Vec::new(), None::<SemaphorePermit>);
+        let mut bytes = Vec::new();
+        let mut room = None::<SemaphorePermit>;
         while let Some(frame) = body.frame().await {
             let frame = frame.map_err(|error| bad_request(anyhow::Error::from(error).context("the body broke off")))?;
             let data = frame.into_data().unwrap_or_default();

@@ -51,8 +51,10 @@ pub fn run(gate: &Arc<Gate>) -> Result<()> {
 }
 
 async fn listen(gate: &Arc<Gate>, mut certificate: Certificate) -> Result<()> {
-    let (options, log) = (&gate.options, &gate.log);
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let options = &gate.options;
+    let log = &gate.log;
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
     let listener = bind(options.listen).await?;
     tokio::spawn(dispatch(Arc::clone(gate)));
     let settings = json!({
@@ -60,8 +62,9 @@ async fn listen(gate: &Arc<Gate>, mut certificate: Certificate) -> Result<()> {
         "in_cluster": gate.cluster.is_some(), "push_events": gate.pushes.is_some(),
     });
     log.write("info", "listening", settings);
-    let (connections, room, mut second) =
-        (GracefulShutdown::new(), Arc::new(Semaphore::new(CONNECTION_LIMIT)), interval(Duration::from_secs(1)));
+    let connections = GracefulShutdown::new();
+    let room = Arc::new(Semaphore::new(CONNECTION_LIMIT));
+    let mut second = interval(Duration::from_secs(1));
     loop {
         let next = async { (Arc::clone(&room).acquire_owned().await, listener.accept().await) };
         tokio::select! {

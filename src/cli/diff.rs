@@ -6,6 +6,7 @@ use clap::Args;
 use super::inspect::inspect;
 use super::{Common, Exit, Format, print_entries};
 use crate::report::{Difference, Inspection};
+use crate::stack::command;
 
 #[derive(Args)]
 #[command(
@@ -26,7 +27,8 @@ pub struct Diff {
 impl Diff {
     pub fn run(self) -> Result<Exit> {
         let linter = self.common.linter()?;
-        let (mut before, mut after) = (inspect(&linter, &self.a)?, inspect(&linter, &self.b)?);
+        let mut before = inspect(&linter, &self.a)?;
+        let mut after = inspect(&linter, &self.b)?;
         ensure!(
             before.len() == after.len(),
             "the two images have different platforms\n  help: choose one with --platform"

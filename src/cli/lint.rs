@@ -10,8 +10,7 @@ use super::output::Outputs;
 use super::{Command, Common, Exit};
 use crate::lint::LintOptions;
 use crate::report::{Baseline, Dockerfile, Repeated, Report, word};
-use crate::stack::Start;
-use crate::stack::variables::is_relevant;
+use crate::stack::{Start, is_relevant};
 
 #[derive(Args)]
 pub struct Lint {

@@ -25,6 +25,7 @@ use serde::Serialize;
 use crate::base::progress::Progress;
 use crate::base::text::printable;
 use crate::lint::{Judgement, LintOptions, Linter, Subject};
+use crate::report::SCHEMA;
 
 const IMAGE_FORMS: &str = "\
 IMAGE is a registry reference, docker://REF, oci:DIR[:TAG], oci-archive:FILE[:TAG], docker-archive:FILE[:REF], \
@@ -179,14 +180,15 @@ fn print_json(value: &impl Serialize) -> Result<()> {
 fn print_entries<T: Serialize>(format: Format, key: &str, entries: &[T], text: fn(&[T]) -> String) -> Result<()> {
     match format {
         Format::Text => print(&text(entries)),
-        Format::Json => print_json(&serde_json::json!({ "schema": crate::report::SCHEMA, key: entries })),
+        Format::Json => print_json(&serde_json::json!({ "schema": SCHEMA, key: entries })),
     }
 }
 
 /// The result of `view` for each platform and place of one image.
 fn for_each_place<T>(linter: &Linter, name: &str, view: impl Fn(&Subject, &Judgement) -> T) -> Result<Vec<T>> {
     let all = || -> Result<_> {
-        let (source, mut results) = (linter.open(name)?, Vec::new());
+        let source = linter.open(name)?;
+        let mut results = Vec::new();
         for image in &source.images {
             let places = |subject: &Subject| {
                 Ok(linter

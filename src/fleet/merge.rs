@@ -11,7 +11,9 @@ use crate::report::{Fleet, Report, SCHEMA};
 
 /// Fails unless it is given every shard of one scan, once: a fleet with a part missing is not clean.
 pub fn merge(files: &[PathBuf]) -> Result<Report> {
-    let (mut whole, mut skipped, mut seen) = (Report::empty(), BTreeSet::new(), BTreeMap::new());
+    let mut whole = Report::empty();
+    let mut skipped = BTreeSet::new();
+    let mut seen = BTreeMap::new();
     let mut first: Option<(&Path, String, u32)> = None;
     for file in files {
         let (report, fleet) = read(file)?;

@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use std::str::FromStr;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use xxhash_rust::xxh3::xxh3_64;
 
 pub use merge::merge;
@@ -101,7 +101,8 @@ impl Scan<'_> {
     }
 
     fn identity(&self) -> String {
-        let (linter, policy) = (self.linter, &self.linter.rules.policy);
+        let linter = self.linter;
+        let policy = &self.linter.rules.policy;
         let places: Vec<String> = linter.rules.places.iter().map(|place| place.label()).collect();
         let pins: Vec<String> = policy.pins.iter().map(ToString::to_string).collect();
         let asked = (
@@ -118,7 +119,8 @@ impl Scan<'_> {
 
     /// What was judged, and what went wrong. There may be both.
     fn judge(&self, name: &str, journal: &Journal) -> (Judged, Option<anyhow::Error>) {
-        let (linter, mut report) = (self.linter, Report::empty());
+        let linter = self.linter;
+        let mut report = Report::empty();
         let mut judge = || {
             let location = if name.starts_with(['/', '.']) { Location::source(name) } else { Location::spelled(name) }?;
             let (digest, source) = match &location {

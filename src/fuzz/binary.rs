@@ -3,9 +3,9 @@
 use std::io::{BufReader, Cursor};
 use std::sync::Arc;
 
+use crate::base::path::clean;
 use crate::host::config_space;
-use crate::index::elf::{Binary, Elf, Reading, Summariser, summarise_at};
-use crate::index::{Summary, Wanted, scan};
+use crate::index::{Binary, Elf, Reading, Summariser, Summary, Wanted, scan, summarise_at};
 use crate::loader::{LdCache, Libc};
 use crate::rootfs::{Files, Merged};
 use crate::source::root_partition;
@@ -35,7 +35,8 @@ pub fn elf(input: &[u8]) {
 
 /// What was read can be searched, and survives being written.
 pub fn ld_cache(input: &[u8]) {
-    let (cache, machine) = (LdCache::parse(input), &PLATFORMS.machine[0]);
+    let cache = LdCache::parse(input);
+    let machine = &PLATFORMS.machine[0];
     let libc = Libc::find(&Files::new(Arc::new(Merged::new(Vec::new(), Vec::new()).expect("empty"))), machine, None);
     let sorted = LdCache::sorted(cache.entries.clone());
     for entry in cache.entries.iter().take(50) {
@@ -53,7 +54,7 @@ pub fn layer(input: &[u8]) {
     let Ok(tree) = Merged::new(vec![Arc::clone(&index), index], Vec::new()) else { return };
     let files = Files::new(Arc::new(tree));
     for path in files.tree.find("/", &|_| true) {
-        assert!(path == crate::base::path::clean(&path) && files.tree.stat(&path).is_some(), "{path:?}");
+        assert!(path == clean(&path) && files.tree.stat(&path).is_some(), "{path:?}");
         files.read(&path);
     }
 }

@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use super::grammar;
 use crate::base::parallel;
+use crate::base::path::parent;
 use crate::base::text::from_name;
 use crate::image::{Config, Platform};
 use crate::lint::{PolicyOptions, Rules};
@@ -91,7 +92,8 @@ impl Bench {
     }
 
     fn env(&self) -> Vec<(String, String)> {
-        let (folder, path) = (self.path("w"), format!("{}:/usr/bin:/bin", self.path("bin")));
+        let folder = self.path("w");
+        let path = format!("{}:/usr/bin:/bin", self.path("bin"));
         let values =
             [("W", folder.as_str()), ("HOME", &folder), ("PATH", &path), ("LD_LIBRARY_PATH", "/opt/a/lib:/opt/b")];
         let more = [("NCCL_A", "a b"), ("P", "/opt/a::/opt/b/lib.so.1:x y"), ("E", ""), ("N", "3"), ("R", "P")];
@@ -190,8 +192,7 @@ fn launchers_pass_on_what_the_real_ones_do() {
         assert!(std::env::var_os("CI").is_none(), "CI needs root, sudo, util-linux and micromamba");
         return eprintln!("skipped: it needs root, sudo, util-linux and micromamba");
     }
-    let folders: Vec<_> =
-        from_name(&found.stdout).lines().map(|file| crate::base::path::parent(file).to_owned()).collect();
+    let folders: Vec<_> = from_name(&found.stdout).lines().map(|file| parent(file).to_owned()).collect();
     let start = format!(
         r#"PATH=$PATH:{}; export NCCL_B=b MAMBA_ROOT_PREFIX=$W/mamba
         hooks=$W/mamba/envs/job/etc/conda; mkdir -p $hooks/activate.d $hooks/deactivate.d $W/mamba/envs/job/conda-meta

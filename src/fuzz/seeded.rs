@@ -5,11 +5,15 @@ use std::path::Path;
 
 use fastrand::Rng;
 
+use super::run;
+
 fn changed(random: &mut Rng, inputs: &[Vec<u8>]) -> Vec<u8> {
     let mut bytes = inputs[random.usize(..inputs.len())].clone();
     for _ in 0..random.usize(1..5) {
-        let (at, other) = (random.usize(..=bytes.len()), &inputs[random.usize(..inputs.len())]);
-        let (end, borrowed) = ((at + random.usize(1..9)).min(bytes.len()), &other[random.usize(..=other.len())..]);
+        let at = random.usize(..=bytes.len());
+        let other = &inputs[random.usize(..inputs.len())];
+        let end = (at + random.usize(1..9)).min(bytes.len());
+        let borrowed = &other[random.usize(..=other.len())..];
         match random.u8(..8) {
             0 => bytes.truncate(at),
             1 => drop(bytes.drain(at..end)),
@@ -25,13 +29,13 @@ fn holds(target: &str, rounds_for_each_seed: u64) {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("testdata/fuzz").join(target);
     let mut files: Vec<_> = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).collect();
     files.sort();
-    files.iter().for_each(|file| super::run(target, &fs::read(file).unwrap()));
+    files.iter().for_each(|file| run(target, &fs::read(file).unwrap()));
     files.retain(|file| file.file_name().unwrap().to_string_lossy().starts_with("seed-"));
     let inputs: Vec<_> = files.iter().map(|file| fs::read(file).unwrap()).collect();
     let seeds = std::env::var("IMGLINT_SEEDS").map_or(10, |count| count.parse().unwrap());
     for round in 0..seeds * rounds_for_each_seed {
         let input = changed(&mut Rng::with_seed(round), &inputs);
-        let passed = std::panic::catch_unwind(|| super::run(target, &input)).is_ok();
+        let passed = std::panic::catch_unwind(|| run(target, &input)).is_ok();
         assert!(passed, "{target} fails on b\"{}\"", input.escape_ascii());
     }
 }

@@ -7,10 +7,9 @@ use tempfile::TempDir;
 
 use crate::base::progress::Progress;
 use crate::base::text::from_name;
-use crate::index::Ownership;
-use crate::index::elf::Binary;
+use crate::index::{Binary, Ownership};
 use crate::lint::{CacheOptions, LintOptions, Linter, PolicyOptions, Rules, Subject};
-use crate::report::{ImageReport, Report};
+use crate::report::{ImageReport, Report, text};
 use crate::rootfs::{Change, FileBody, Overlay, User};
 use crate::source::Source;
 use crate::stack::{Launch, Site, read_apptainer, read_enroot};
@@ -57,12 +56,13 @@ fn with_file(path: &str, body: FileBody, work: impl Fn(&Linter, Subject)) {
 pub fn image_config(input: &[u8]) {
     let Some(end) = memchr::memchr(b'\n', input).filter(|end| input.starts_with(b"/") && *end < 200) else { return };
     with_file(&from_name(&input[..end]), FileBody::plain(input[end + 1..].to_vec()), |linter, subject| {
-        let (judgement, mut report) = (linter.judge(&subject, &linter.rules.places[0], 1), Report::empty());
+        let judgement = linter.judge(&subject, &linter.rules.places[0], 1);
+        let mut report = Report::empty();
         User::resolve("app:app", &subject.ground.files);
         read_enroot(&subject.ground.files, &mut subject.image.config.clone());
         read_apptainer(&judgement.site, &mut subject.image.config.clone());
         report.images.push(ImageReport::new(linter, "image", &subject, &judgement, &mut BTreeSet::new()));
-        let text = crate::report::text(&report, &Default::default());
+        let text = text(&report, &Default::default());
         assert!(!text.contains(|c: char| c.is_control() && !['\n', '\x1b'].contains(&c)), "{text:?}");
     });
 }

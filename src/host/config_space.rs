@@ -2,7 +2,8 @@
 
 use scroll::{LE, Pread};
 
-use super::{Known, Link};
+use super::Known;
+use super::pci::Link;
 
 const CONVENTIONAL: usize = 0x100;
 const EXPRESS_CAPABILITY: u8 = 0x10;

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use super::pci::is_address;
-use super::{Bus, DATA, Known, Link, Probe};
+use super::pci::{Bus, Link, is_address};
+use super::probe::Probe;
+use super::{DATA, Known};
 use crate::base::version::Version;
 
 const NVIDIA: &str = "10de";
@@ -54,7 +55,8 @@ impl Driver {
 impl Gpu {
     /// A sandbox may hide the bus, and a container some of the driver's GPUs. So whatever any of them shows counts.
     pub fn all(probe: &Probe, bus: &Bus) -> Vec<Self> {
-        let (nvml, of_driver) = (probe.nvml(), probe.list(&format!("{DRIVER_FOLDER}/gpus")).unwrap_or_default());
+        let nvml = probe.nvml();
+        let of_driver = probe.list(&format!("{DRIVER_FOLDER}/gpus")).unwrap_or_default();
         let on_bus = bus.devices.values().filter(|device| device.is_gpu()).map(|device| &device.address);
         let addresses: BTreeSet<&String> = on_bus
             .chain(&of_driver)
@@ -62,7 +64,8 @@ impl Gpu {
             .filter(|it| is_address(it))
             .collect();
         let gpu = |(number, address): (usize, &String)| {
-            let (told, device) = (nvml.gpus.iter().find(|gpu| gpu.address == *address), bus.devices.get(address));
+            let told = nvml.gpus.iter().find(|gpu| gpu.address == *address);
+            let device = bus.devices.get(address);
             let in_procfs = || {
                 let text = probe.text(&format!("{DRIVER_FOLDER}/gpus/{address}/information")).ok()?;
                 text.lines().find_map(|line| line.strip_prefix("Model:")).map(|model| model.trim().to_owned())

@@ -15,9 +15,9 @@ use std::sync::LazyLock;
 
 use serde::Deserialize;
 
-pub use gpu::{Driver, Gpu};
+pub use gpu::Gpu;
 pub use nic::{Nic, Port};
-pub use pci::{Bus, Device, Link};
+pub use pci::{Device, Link};
 pub use probe::Probe;
 pub use topology::Distance;
 pub use traits::Usual;
@@ -26,6 +26,8 @@ use crate::base::doubt::{Doubt, Unjudged};
 use crate::base::pattern::Glob;
 use crate::base::toml_file::built_in;
 use crate::base::version::Version;
+use gpu::Driver;
+use pci::Bus;
 
 pub static DATA: LazyLock<Data> = LazyLock::new(|| built_in(include_str!("../../rules/hosts.toml")));
 
@@ -104,8 +106,10 @@ impl Node {
         let dmi = |name: &str| {
             ["/sys/devices/virtual", "/sys/class"].iter().find_map(|at| probe.text(&format!("{at}/dmi/id/{name}")).ok())
         };
-        let (vendor, product) = (dmi("sys_vendor").unwrap_or_default(), dmi("product_name").unwrap_or_default());
-        let (processors, bus) = (probe.text("/proc/cpuinfo").unwrap_or_default(), Bus::read(probe));
+        let vendor = dmi("sys_vendor").unwrap_or_default();
+        let product = dmi("product_name").unwrap_or_default();
+        let processors = probe.text("/proc/cpuinfo").unwrap_or_default();
+        let bus = Bus::read(probe);
         let flags = processors.lines().find(|line| line.starts_with("flags"));
         let by_firmware = || {
             Glob::any(&DATA.virtual_products, &format!("{vendor} {product}").replace('/', " "))

@@ -1,7 +1,8 @@
 //! RDMA devices and their ports.
 
-use super::pci::is_address;
-use super::{Bus, DATA, Known, Probe};
+use super::pci::{Bus, is_address};
+use super::probe::Probe;
+use super::{DATA, Known};
 
 const RDMA: &str = "/sys/class/infiniband";
 const NIC_LIMIT: usize = 512;

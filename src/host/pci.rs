@@ -5,7 +5,8 @@ use std::fmt;
 
 use serde::Serialize;
 
-use super::{DATA, Known, Probe, config_space};
+use super::probe::Probe;
+use super::{DATA, Known, config_space};
 
 const DEVICES: &str = "/sys/bus/pci/devices";
 const DEVICE_LIMIT: usize = 8192;
@@ -95,7 +96,8 @@ impl Bus {
                 };
                 probe.parsed(&format!("{DEVICES}/{address}/{name}"), hex)
             };
-            let (vendor, class) = (number("vendor"), number("class"));
+            let vendor = number("vendor");
+            let class = number("class");
             let may_be_gpu = vendor.as_ref().map_or(true, |vendor| DATA.gpu_classes.contains_key(vendor))
                 && !class.as_ref().is_ok_and(|it| it.starts_with("06"));
             bus.gap = bus.gap.take().or(vendor.as_ref().and(class.as_ref()).err().filter(|_| may_be_gpu).cloned());

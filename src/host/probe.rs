@@ -80,7 +80,8 @@ impl Probe {
 
     /// A folder that is laid out like `/`, or a capture.
     pub fn of_sysroot(path: &Path) -> Result<Self> {
-        let (shown, help) = (path.display(), "help: make one with `imglint host --capture FILE`");
+        let shown = path.display();
+        let help = "help: make one with `imglint host --capture FILE`";
         if path.is_dir() {
             ensure!(path.join("sys").is_dir(), "{shown} has no sys folder, so it is not laid out like /");
             return Ok(Self::of_folder(path));

@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use anyhow::{Result, ensure};
 use serde::Serialize;
 
-use super::{DATA, Nic, Node};
+use super::nic::Nic;
+use super::{DATA, Node};
 use crate::base::path;
 use crate::target::{Fabric, Targets};
 
@@ -58,7 +59,8 @@ impl Node {
 
     pub fn target_file(&self, targets: &Targets) -> Result<String> {
         ensure!(!self.gpus.is_empty(), "{} has no GPU, so there is no target to write", self.name);
-        let (fabric, gpu) = (self.fabric_target(), self.gpus.iter().find_map(|gpu| gpu.target));
+        let fabric = self.fabric_target();
+        let gpu = self.gpus.iter().find_map(|gpu| gpu.target);
         let family = self.instance.as_ref().and_then(|instance| instance.split('.').next());
         let instance = family
             .filter(|family| fabric == Some("aws-efa") && targets.get(family).is_ok_and(|it| it.instance.is_some()));

@@ -2,7 +2,9 @@
 
 use std::fmt;
 
-use super::{Device, Gpu, Node};
+use super::Node;
+use super::gpu::Gpu;
+use super::pci::Device;
 
 /// Nearest first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

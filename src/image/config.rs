@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result};
 use serde::Deserialize;
 
-use super::{Digest, Platform};
+use super::digest::Digest;
+use super::platform::Platform;
 
 #[derive(Clone, Debug)]
 pub struct Config {

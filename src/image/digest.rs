@@ -132,7 +132,8 @@ impl<R: Read> Read for Verified<R> {
         let count = self.reader.read(buffer)?;
         self.hasher.update(&buffer[..count]);
         self.seen += count as u64;
-        let (seen, size) = (self.seen, self.size);
+        let seen = self.seen;
+        let size = self.size;
         let help = "help: pull or copy the image again";
         if seen > size {
             return Err(io::Error::other(format!(

@@ -3,7 +3,8 @@
 use std::io::Read;
 
 use anyhow::{Context, Result, bail, ensure};
-use oci_client::manifest::{self as oci, ImageIndexEntry, OciImageManifest};
+use oci_client::manifest as oci;
+use oci_client::manifest::{ImageIndexEntry, OciImageManifest};
 use serde_json::Value;
 
 pub const MANIFEST_TYPES: [&str; 4] = [

@@ -6,13 +6,13 @@ mod manifest;
 mod platform;
 mod reference;
 
+use anyhow::{Result, ensure};
+
 pub use config::Config;
 pub use digest::{Digest, Hasher, Verified};
 pub use manifest::{DOCUMENT_LIMIT, Document, MANIFEST_TYPES, NoImage, read_document};
 pub use platform::{Platform, PlatformChoice};
 pub use reference::{Engine, Location, Reference};
-
-use anyhow::{Result, ensure};
 
 /// One platform's image. Raw bytes stand beside the parsed view, because digests are facts about bytes.
 #[derive(Clone, Debug)]
@@ -59,7 +59,8 @@ impl Blob {
 impl Image {
     pub fn new(raw_manifest: Option<Vec<u8>>, raw_config: Vec<u8>, blobs: Vec<Blob>) -> Result<Self> {
         let config = Config::parse(&raw_config)?;
-        let (listed, expected) = (blobs.len(), config.diff_ids.len());
+        let listed = blobs.len();
+        let expected = config.diff_ids.len();
         ensure!(
             listed == expected,
             "the manifest lists {listed} layers and the config {expected}\n  \

@@ -8,7 +8,7 @@ use std::sync::LazyLock;
 use anyhow::{Error, Result, anyhow, bail, ensure};
 use regex::Regex;
 
-use super::Digest;
+use super::digest::Digest;
 
 /// What follows the host. oci-spec's pattern takes 45 ms to compile, and lets a tag hold any Unicode letter.
 static NAME: LazyLock<Regex> = LazyLock::new(|| {

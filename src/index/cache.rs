@@ -119,12 +119,13 @@ impl Cache {
     /// Only files that imglint wrote, most recently used first.
     pub fn list(&self) -> Result<Vec<CachedLayer>> {
         let describe = |entry: fs::DirEntry| {
-            let (file, metadata) = (entry.path(), entry.metadata().ok()?);
+            let file = entry.path();
+            let metadata = entry.metadata().ok()?;
             let extension = file
                 .extension()
                 .filter(|extension| [EXTENSION, PARTIAL, JOURNAL].iter().any(|known| extension == known))?;
-            let (usable, partial) =
-                (entry.file_name().to_string_lossy().ends_with(&Self::suffix()), extension != EXTENSION);
+            let usable = entry.file_name().to_string_lossy().ends_with(&Self::suffix());
+            let partial = extension != EXTENSION;
             Some(CachedLayer { size: metadata.len(), last_used: metadata.modified().ok()?, usable, partial, file })
         };
         let mut layers = Vec::new();

@@ -8,9 +8,10 @@ use std::sync::{Arc, Once, OnceLock};
 use anyhow::{Context, Result, anyhow, ensure};
 use moka::policy::EvictionPolicy;
 
+use super::cache::Cache;
 use super::claim::Claimed;
 use super::scan::{check_room, is_over_limit, scan, scan_within};
-use super::{Cache, LayerIndex, Wanted};
+use super::{LayerIndex, Wanted};
 use crate::base::parallel;
 use crate::base::progress::Progress;
 use crate::base::text::{byte_size, counted};
@@ -146,7 +147,8 @@ impl Indexer {
         let threads = parallel::cores()
             .clamp(if store.repository().is_some() { 3 } else { 1 }, 8)
             .min(self.bounds.layers_at_once);
-        let (first_failure, failed) = (OnceLock::new(), AtomicBool::new(false));
+        let first_failure = OnceLock::new();
+        let failed = AtomicBool::new(false);
         let entries = AtomicUsize::new(0);
         let weight = AtomicUsize::new(0);
         let counted = |index: Arc<LayerIndex>| {

@@ -3,7 +3,7 @@
 mod artifact;
 mod cache;
 mod claim;
-pub mod elf;
+mod elf;
 mod indexer;
 mod keep;
 mod published;
@@ -19,6 +19,12 @@ use serde::{Deserialize, Serialize};
 
 pub use artifact::{Published, publish};
 pub use cache::{Cache, CachedLayer};
+#[cfg(any(test, fuzzing))]
+pub use elf::Summariser;
+pub use elf::{
+    Binary, Elf, HIGHEST_ABI, Import, MORE_MARKERS, OVER_LIMIT, Reading, is_shell, is_shell_script, summarise,
+    summarise_at, symbol_hash,
+};
 pub use indexer::{Bounds, Indexer, check_entry_count};
 pub use keep::CONTENT_LIMIT;
 #[cfg(any(test, fuzzing))]

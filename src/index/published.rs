@@ -140,8 +140,8 @@ pub fn encode(layer: &Digest, index: &LayerIndex) -> Result<Vec<u8>> {
 
 /// Where the writer looked for less than we do, its summaries count as unread, and asking for one reads the layer.
 pub fn decode(layer: &Digest, stored: impl Read) -> Result<LayerIndex> {
-    let (mut reader, mut line) =
-        (BufReader::new(zstd::Decoder::new(stored)?.take(METADATA_LIMIT as u64)), String::new());
+    let mut reader = BufReader::new(zstd::Decoder::new(stored)?.take(METADATA_LIMIT as u64));
+    let mut line = String::new();
     let mut next = |line: &mut String| {
         line.clear();
         reader.by_ref().take(LINE_LIMIT).read_line(line)
@@ -157,7 +157,8 @@ pub fn decode(layer: &Digest, stored: impl Read) -> Result<LayerIndex> {
     let header: Header = serde_json::from_value(start)?;
     ensure!(header.layer == layer.as_str(), "it describes another layer");
     ensure!(header.entries <= ENTRY_LIMIT, "it has more than the limit of {ENTRY_LIMIT} entries");
-    let (is_enough, mut entries) = (header.searched.covers(&Searched::own()), Vec::new());
+    let is_enough = header.searched.covers(&Searched::own());
+    let mut entries = Vec::new();
     while next(&mut line)? > 0 && entries.len() <= header.entries {
         let record: Record = serde_json::from_str(&line).with_context(|| format!("entry {}", entries.len() + 1))?;
         entries.push(record.into_entry(is_enough)?);

@@ -34,7 +34,8 @@ pub fn scan_within(
     wanted: Wanted,
     mut unpacked: Option<&mut Hasher>,
 ) -> Result<LayerIndex> {
-    let (stored_size, mut unpacked_size) = (AtomicU64::new(0), 0);
+    let stored_size = AtomicU64::new(0);
+    let mut unpacked_size = 0;
     let stored = Tapped(stored, |bytes: &[u8]| {
         stored_size.fetch_add(bytes.len() as u64, Ordering::Relaxed);
         Ok(())
@@ -81,7 +82,9 @@ impl<R: Read, F: FnMut(&[u8]) -> io::Result<()>> Read for Tapped<R, F> {
 }
 
 fn index(mut tar: TarStream<impl BufRead>, wanted: Wanted, room: usize) -> Result<LayerIndex> {
-    let (mut entries, mut metadata, mut summariser) = (Vec::new(), 0, elf::Summariser::default());
+    let mut entries = Vec::new();
+    let mut metadata = 0;
+    let mut summariser = elf::Summariser::default();
     let mut budget = Budget { listed: LISTED_LAYER_BUDGET, scripts: SCRIPT_LAYER_BUDGET };
     while let Some(member) = tar.next()? {
         ensure!(entries.len() < ENTRY_LIMIT, OverLimit(format!("it has more than the limit of {ENTRY_LIMIT} entries")));

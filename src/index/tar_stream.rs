@@ -53,7 +53,9 @@ impl<R: BufRead> TarStream<R> {
     }
 
     pub fn next(&mut self) -> Result<Option<Member>> {
-        let (mut records, mut long_name, mut long_link) = (Vec::new(), None, None);
+        let mut records = Vec::new();
+        let mut long_name = None;
+        let mut long_link = None;
         loop {
             let Some(header) = self.header()? else { return Ok(None) };
             let kind = header.entry_type();

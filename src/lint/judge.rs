@@ -7,7 +7,8 @@ use indexmap::IndexMap;
 
 use super::findings::{self, Verdicts};
 use super::starts::{Run, Starts};
-use super::{Column, Linter, Subject};
+use super::table::Column;
+use super::{Linter, Subject};
 use crate::base::doubt::{Doubts, Unjudged};
 use crate::policy::{Context, Finding, Variants};
 use crate::stack::{Inventory, Site};

@@ -160,9 +160,13 @@ impl Linter {
         if let Some(root) = &indexes.source.root {
             return self.examine_root(root, indexes.image, invocation, work);
         }
-        let (image, store, blobs) = (indexes.image, &*indexes.source.store, blobs(indexes.image));
+        let image = indexes.image;
+        let store = &*indexes.source.store;
+        let blobs = blobs(indexes.image);
         let machine = Machine::of(&image.platform).context("its platform cannot be judged")?;
-        let (bindings, invocation, mut rounds) = (Rc::<Bindings>::default(), Rc::new(invocation.clone()), 0);
+        let bindings = Rc::<Bindings>::default();
+        let invocation = Rc::new(invocation.clone());
+        let mut rounds = 0;
         ensure!(indexes.may_read || indexes.layers.iter().all(Option::is_some), NeedsLayers);
         loop {
             let layers = self.indexer.complete(store, &blobs, indexes.layers.clone())?;

@@ -14,7 +14,8 @@ impl Linter {
     /// Returns the artifact's digest, and whether it is new. Only what was made from the layers themselves is published.
     pub fn publish(&self, source: &Source, image: &Image, report: &[u8]) -> Result<(Digest, bool)> {
         let from = source.store.repository().context("only an image in a registry can have something attached")?;
-        let (mut indexes, targets) = (self.verified_indexes(source, image), &self.rules.policy.targets);
+        let mut indexes = self.verified_indexes(source, image);
+        let targets = &self.rules.policy.targets;
         // Another target may ask for a file that ours did not, and its user should not have to read a layer for that.
         let changes_the_search =
             |target: &&Target| target.fabric.is_some() || target.runtime.is_some() || !target.library.is_empty();

@@ -120,9 +120,10 @@ impl Linter {
         invocation: &Invocation,
         work: impl Fn(&Subject) -> Result<T>,
     ) -> Result<T> {
-        let ((tree, folder), mut invocation) = (tree(root), invocation.clone());
-        let (machine, files) =
-            (Machine::of(&image.platform).context("its platform cannot be judged")?, Files::new(tree));
+        let (tree, folder) = tree(root);
+        let mut invocation = invocation.clone();
+        let machine = Machine::of(&image.platform).context("its platform cannot be judged")?;
+        let files = Files::new(tree);
         let runtime = runtime_in(root, &files);
         let mut implied = Implied {
             runtime,
@@ -168,7 +169,8 @@ impl Linter {
 
     /// The place with what the input implies, and why it has a fabric that nobody named.
     pub(super) fn implied_place(&self, subject: &Subject, named: &Place) -> (Place, Option<String>) {
-        let (targets, implied) = (&self.rules.policy.targets, &subject.implied);
+        let targets = &self.rules.policy.targets;
+        let implied = &subject.implied;
         let fabric = implied.node.as_ref().filter(|_| named.fabric.is_none()).and_then(|node| node.fabric_target());
         let runtime = implied.runtime.filter(|_| !named.runtime_is_named);
         let names: Vec<String> = fabric

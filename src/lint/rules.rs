@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 
-use super::{FailOptions, PolicyOptions};
+use super::options::{FailOptions, PolicyOptions};
 use crate::policy::{ConfigFile, FailOn, Policy, Waivers};
 use crate::target::Place;
 

@@ -2,7 +2,9 @@
 
 use std::rc::Rc;
 
-use super::{Judgement, Linter, Starts, Subject};
+use super::judge::Judgement;
+use super::starts::Starts;
+use super::{Linter, Subject};
 use crate::policy::Readiness;
 use crate::stack::Site;
 use crate::target::{Fabric, Target};
@@ -26,8 +28,8 @@ impl Linter {
     pub fn readiness(&self, subject: &Subject, site: &Site, starts: &Starts) -> Vec<Column> {
         let targets = &self.rules.policy.targets;
         let column = |target: &Target, fabric: &Fabric| {
-            let (name, judged) =
-                (target.name.get_ref(), site.place.fabric.as_ref().filter(|judged| judged.name == fabric.name));
+            let name = target.name.get_ref();
+            let judged = site.place.fabric.as_ref().filter(|judged| judged.name == fabric.name);
             // Only a fabric whose host brings something needs the stacks worked out again.
             let own_site = targets
                 .place(std::slice::from_ref(name))

@@ -4,7 +4,7 @@ use std::cmp::{Ordering, Reverse};
 
 use scroll::{LE, Pread};
 
-use super::Libc;
+use super::libc::Libc;
 use crate::base::text::{from_name, to_name};
 use crate::rootfs::Files;
 use crate::target::{Machine, PLATFORMS};
@@ -74,7 +74,8 @@ impl LdCache {
 
     /// The loader's own binary search, so that a cache in the wrong order loses the same entries.
     pub fn lookup(&self, name: &str, machine: &Machine, libc: &Libc) -> Option<&str> {
-        let (mut left, mut right) = (0, self.entries.len().checked_sub(1)?);
+        let mut left = 0;
+        let mut right = self.entries.len().checked_sub(1)?;
         let middle = loop {
             let middle = Some((left + right) / 2).filter(|_| left <= right)?;
             match compare_names(name, &self.entries[middle].key) {
@@ -105,7 +106,8 @@ impl LdCache {
         levels.sort_unstable();
         levels.dedup();
         let strings_at = HEADER_SIZE + ENTRY_SIZE * self.entries.len();
-        let (mut table, mut strings) = (Vec::new(), Vec::new());
+        let mut table = Vec::new();
+        let mut strings = Vec::new();
         let mut add = |text: &str| {
             let offset = (strings_at + strings.len()) as u32;
             strings.extend(to_name(text).into_iter().chain([0]));
@@ -176,7 +178,8 @@ fn entries<'a>(
         let hwcap: u64 = record.pread_with(16, LE).unwrap_or(0);
         let hwcaps =
             (hwcap >> 42 == HWCAPS_BIT >> 42).then(|| levels.get(hwcap as u32 as usize).cloned().unwrap_or_default());
-        let (key, path) = (string(strings, word(record, 4)?)?, string(strings, word(record, 8)?)?);
+        let key = string(strings, word(record, 4)?)?;
+        let path = string(strings, word(record, 8)?)?;
         *text += key.len() + path.len() + hwcaps.as_ref().map_or(0, String::len);
         (*text <= TEXT_LIMIT).then_some(CacheEntry {
             key,

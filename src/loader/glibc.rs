@@ -7,11 +7,12 @@ use std::sync::Arc;
 
 use goblin::elf64::dynamic::{DF_1_NODEFLIB, DF_1_NOOPEN, DF_1_PIE};
 
-use super::process::{Hit, PLAIN_PROGRAM};
-use super::{Object, Process, Step, Tried, Via, within_list_limit};
+use super::process::{Hit, Object, PLAIN_PROGRAM, Process};
+use super::trace::{Step, Tried, Via};
+use super::within_list_limit;
 use crate::base::path;
 use crate::base::text::UNKNOWN;
-use crate::index::elf::{Binary, Elf};
+use crate::index::{Binary, Elf};
 use crate::rootfs::{Found, Kind, Miss};
 use crate::target::PLATFORMS;
 
@@ -31,8 +32,10 @@ struct Search<'a> {
 
 impl Search<'_> {
     fn run(&mut self, requester: usize) -> Flow {
-        let (process, name) = (self.process, self.name);
-        let (program, asking) = (&*process.objects[0], &*process.objects[requester]);
+        let process = self.process;
+        let name = self.name;
+        let program = &*process.objects[0];
+        let asking = &*process.objects[requester];
         let answers = |object: &Rc<Object>| {
             object.opened == name
                 || object.elf.soname.as_deref() == Some(name)
@@ -66,7 +69,8 @@ impl Search<'_> {
         }
         self.try_list(&Via::LibraryPath, self.folders(Some(&process.library_path), &[':', ';'], program))?;
         self.try_list(&Via::Runpath(asking.path.clone()), self.folders(asking.elf.runpath.as_deref(), &[':'], asking))?;
-        let (defaults, no_defaults) = (&process.libc.default_folders, asking.elf.flags & DF_1_NODEFLIB != 0);
+        let defaults = &process.libc.default_folders;
+        let no_defaults = asking.elf.flags & DF_1_NODEFLIB != 0;
         let doubts = process.loader.cache_doubts.iter().filter(|it| it.bears_on(name));
         process.loader.files.doubts.raise_all(doubts.map(|it| &it.doubt));
         let cached = process.loader.cache.lookup(name, process.loader.machine, &process.libc);
@@ -129,7 +133,8 @@ impl Search<'_> {
 
     /// Those of a folder's optimised subfolders that exist, best first.
     fn subfolders(&self, folder: &str) -> Rc<[String]> {
-        let (loader, libc) = (&self.process.loader, &self.process.libc);
+        let loader = &self.process.loader;
+        let libc = &self.process.libc;
         if folder.contains(UNKNOWN) {
             return Rc::default();
         }
@@ -179,7 +184,9 @@ impl Search<'_> {
 
     /// glibc's `open_verify`, and the checks made while mapping.
     fn judge(&self, path: &str) -> Result<(Found, Arc<Elf>), Tried> {
-        let (loader, libc, glibc) = (&self.process.loader, &self.process.libc, &PLATFORMS.glibc);
+        let loader = &self.process.loader;
+        let libc = &self.process.libc;
+        let glibc = &PLATFORMS.glibc;
         // Whether that matters is told once the search has ended.
         if path.contains(UNKNOWN) {
             return Err(Tried::Skipped("not known"));

@@ -2,8 +2,9 @@
 
 use std::collections::{BTreeMap, HashSet, VecDeque};
 
-use super::cache::{CACHE_FILE, CacheEntry, compare_names};
-use super::{LdCache, Libc, conf_entries};
+use super::cache::{CACHE_FILE, CacheEntry, LdCache, compare_names};
+use super::ld_conf::conf_entries;
+use super::libc::Libc;
 use crate::base::doubt::Doubt;
 use crate::base::path;
 use crate::index::Ownership;
@@ -58,7 +59,8 @@ fn rebuild(files: &Files, machine: &Machine, first: &[String], overlay: &mut Ove
         .map(str::to_owned);
     let listed = first.iter().cloned().chain(conf_entries(files).into_iter().map(|entry| entry.folder)).chain(built_in);
     let mut queue: VecDeque<(String, Option<String>)> = listed.map(|folder| (folder, None)).collect();
-    let (mut seen, mut entries) = (HashSet::new(), Vec::new());
+    let mut seen = HashSet::new();
+    let mut entries = Vec::new();
     while let Some((folder, hwcaps)) = queue.pop_front() {
         let Some(real) = files.real_path(&folder).filter(|real| files.is_folder(real) && seen.insert(real.clone()))
         else {

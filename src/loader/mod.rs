@@ -21,6 +21,7 @@ pub use ld_conf::{CONF_FILE, conf_entries};
 pub use ldconfig::{CacheDoubt, ldconfig};
 pub use libc::Libc;
 pub use process::{Load, Mode, Object, Process};
+pub use symbols::Bindings;
 pub use trace::{Fault, Request, Step, Tried, Via};
 
 use crate::base::doubt::Answer;
@@ -48,8 +49,6 @@ pub struct Loader {
     subfolders: RefCell<HashMap<String, Rc<[String]>>>,
     bindings: Rc<Bindings>,
 }
-
-pub use symbols::Bindings;
 
 impl Loader {
     /// `bindings` may be shared between trees, since it depends on the files' contents alone.

@@ -1,11 +1,12 @@
 //! musl's search for one name (`load_library` in `ldso/dynlink.c`).
 
-use super::process::Hit;
-use super::{Object, Process, Step, Tried, Via, within_list_limit};
+use super::process::{Hit, Object, Process};
+use super::trace::{Step, Tried, Via};
+use super::within_list_limit;
 use crate::base::path;
 use crate::base::pattern::Glob;
 use crate::base::text::UNKNOWN;
-use crate::index::elf::Binary;
+use crate::index::Binary;
 use crate::rootfs::{Files, Miss};
 use crate::target::PLATFORMS;
 

@@ -4,12 +4,15 @@ use std::collections::VecDeque;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use super::{Environment, Fault, LIBRARY_PATH, Libc, Loader, PRELOAD, Request, Step, Tried, Via, glibc, musl, symbols};
+use super::environment::Environment;
+use super::libc::Libc;
+use super::trace::{Fault, Request, Step, Tried, Via};
+use super::{LIBRARY_PATH, Loader, PRELOAD, glibc, musl, symbols};
 use crate::base::doubt::Doubt;
 use crate::base::path;
 use crate::base::pattern::Glob;
 use crate::base::text::UNKNOWN;
-use crate::index::elf::Elf;
+use crate::index::Elf;
 use crate::rootfs::Found;
 use crate::target::PLATFORMS;
 
@@ -178,8 +181,9 @@ impl Process {
 
     /// Breadth first, as the loader orders them.
     pub fn closure(&self, roots: impl IntoIterator<Item = usize>) -> Vec<usize> {
-        let (mut order, mut seen, mut queue) =
-            (Vec::new(), vec![false; self.objects.len()], VecDeque::from_iter(roots));
+        let mut order = Vec::new();
+        let mut seen = vec![false; self.objects.len()];
+        let mut queue = VecDeque::from_iter(roots);
         while let Some(object) = queue.pop_front() {
             if !std::mem::replace(&mut seen[object], true) {
                 order.push(object);

@@ -6,8 +6,9 @@ use std::rc::Rc;
 
 use goblin::elf64::dynamic::DF_1_NOW;
 
-use super::{Fault, Object, Process};
-use crate::index::elf::{Elf, Import, symbol_hash};
+use super::process::{Object, Process};
+use super::trace::Fault;
+use crate::index::{Elf, Import, symbol_hash};
 use crate::target::PLATFORMS;
 
 const HIDDEN: u16 = 0x8000;
@@ -96,7 +97,8 @@ fn from_host(elf: &Elf, import: &Import) -> bool {
 fn defines(elf: &Elf, hash: u64, version: Option<&str>) -> bool {
     let mut visible = 0;
     for export in elf.exports_with(hash) {
-        let (index, hidden) = (export.version & !HIDDEN, export.version & HIDDEN != 0);
+        let index = export.version & !HIDDEN;
+        let hidden = export.version & HIDDEN != 0;
         let matches = match version {
             Some(wanted) => elf.version(index).filter(|_| index > 1).map_or(!hidden, |defined| defined.name == wanted),
             None => index <= 2,

@@ -4,12 +4,12 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 
+use super::Step;
 use super::apply::{Patched, apply, variables_of};
 use super::commands::file_commands;
 use super::dockerfile::{as_root, assignment, list_edit};
-use super::planner::{Job, State};
+use super::planner::{Job, Planner, State};
 use super::proof::{Caches, Snapshot, cause};
-use super::{Planner, Step};
 use crate::lint::{Judgement, Linter, Subject};
 use crate::policy::{Action, Advice, Fix, Severity};
 use crate::target::Place;

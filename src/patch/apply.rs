@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use super::{Step, Supplied};
+use super::Step;
+use super::supplied::Supplied;
 use crate::base::text::{UNKNOWN, to_name};
 use crate::index::Ownership;
 use crate::lint::Subject;

@@ -26,7 +26,8 @@ pub fn commands(plan: &Plan) -> Result<Vec<Line>> {
     let mut lines = Vec::new();
     for supplied in &plan.supplied {
         let name = supplied.file.file_name().unwrap_or_default().to_string_lossy();
-        let (folder, package) = (supplied.folder.as_str(), format!("{}.package", supplied.folder));
+        let folder = supplied.folder.as_str();
+        let package = format!("{}.package", supplied.folder);
         let copy = |to: &str| Line::Copy(name.to_string(), to.to_owned());
         lines.extend([
             Line::Comment(format!("--with: {name} must be in the build context")),

@@ -43,7 +43,8 @@ pub fn definition(source: &Source, plan: &Plan) -> Result<String> {
         }
     };
     ensure!(!from.contains('#'), "a definition file cannot name {from:?}, since # starts a comment there");
-    let (mut files, mut post) = (Vec::new(), Vec::new());
+    let mut files = Vec::new();
+    let mut post = Vec::new();
     for line in commands(plan)? {
         match line {
             Line::Comment(text) => post.push(format!("# {}", printable(&text))),

@@ -49,7 +49,8 @@ pub fn moved(site: &Site, then: &Process, now: &Process, names: &BTreeSet<String
             ),
             None => process.open(&real, 0, Mode::Local),
         };
-        let (old, new) = (open(then), open(now));
+        let old = open(then);
+        let new = open(now);
         let faults = |load: &Load| load.faults.iter().map(ToString::to_string).collect::<BTreeSet<_>>();
         for name in needed {
             let file =

@@ -40,10 +40,8 @@ pub fn launcher_settings(plan: &Plan, launcher: Launcher) -> Result<String> {
             lines.push(if set().next().is_some() { "env:" } else { "env: []" }.into());
             for (name, value) in set() {
                 // A JSON string is a YAML string. Kubernetes reads `$$` as `$`, and would expand `$(NAME)`.
-                let (key, value) = (
-                    serde_json::to_string(name)?,
-                    serde_json::to_string(&value.replace("$$", "$$$$").replace("$(", "$$("))?,
-                );
+                let key = serde_json::to_string(name)?;
+                let value = serde_json::to_string(&value.replace("$$", "$$$$").replace("$(", "$$("))?;
                 let key = if is_plain(name) && name.contains('_') { name } else { &key };
                 lines.extend([
                     format!("  # {}", plan.rules_for(name)),

@@ -15,6 +15,8 @@ mod proof;
 mod rewrite;
 mod supplied;
 
+use std::collections::BTreeMap;
+
 pub use advice::{judge_with_advice, pod_advice};
 pub use definition::definition;
 pub use dockerfile::dockerfile;
@@ -22,8 +24,6 @@ pub use launcher::{Launcher, launcher_settings};
 pub use output::Destination;
 pub use planner::{Planner, Refusal};
 pub use supplied::Supplied;
-
-use std::collections::BTreeMap;
 
 use crate::base::doubt::Unjudged;
 use crate::policy::{Finding, Fix, Readiness, Severity};

@@ -6,9 +6,10 @@ use anyhow::{Result, anyhow};
 
 use super::apply::{apply, variables_of};
 use super::layer::ThinLayer;
-use super::planner::State;
+use super::planner::{Planner, Refusal, State};
 use super::proof::{Caches, Cause, Snapshot, cause};
-use super::{Install, Plan, Planner, ReadinessChange, Refusal, Step, Supplied};
+use super::supplied::Supplied;
+use super::{Install, Plan, ReadinessChange, Step};
 use crate::lint::{Judgement, Starts, Subject};
 use crate::loader::PRELOAD;
 use crate::policy::{Action, Finding, Fix};

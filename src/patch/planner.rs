@@ -8,12 +8,13 @@ use anyhow::{Result, anyhow};
 
 use super::apply::{Patched, apply};
 use super::proof::{Caches, Cause, Objection, Snapshot, cause};
-use super::{Plan, Step, Supplied};
+use super::supplied::Supplied;
+use super::{Plan, Step};
 use crate::base::text::listed;
 use crate::lint::{Judgement, Linter, Subject, Verdicts};
 use crate::policy::{Finding, Fix, Severity};
 use crate::source::Source;
-use crate::stack::variables::is_relevant;
+use crate::stack::is_relevant;
 use crate::target::{Machine, Place};
 
 const FIXES_PER_FINDING: usize = 14;
@@ -184,7 +185,8 @@ impl Planner<'_> {
 
     /// An edit is worked out from the file as it is, so only one step may touch each file.
     pub(super) fn first_fixes(&self, findings: &[Finding]) -> Vec<Step> {
-        let (mut causes, mut paths) = (BTreeSet::new(), BTreeSet::new());
+        let mut causes = BTreeSet::new();
+        let mut paths = BTreeSet::new();
         let firsts = findings.iter().filter_map(|finding| Some(Step::new(finding, finding.fixes.first()?.clone())));
         let is_allowed =
             |fix: &Fix| (self.allow_unsafe || !fix.is_unsafe) && !(self.variables_only && fix.changes_files());
@@ -333,7 +335,8 @@ impl Planner<'_> {
         let mut candidates = Vec::new();
         for fix in fixes.into_iter().filter(|fix| from.steps.iter().all(|step| step.fix != *fix)) {
             let step = Step::new(search.finding, fix);
-            let (needs_files, steps) = (step.fix.changes_files(), [&from.steps[..], &[step]].concat());
+            let needs_files = step.fix.changes_files();
+            let steps = [&from.steps[..], &[step]].concat();
             match apply(search.job.base, search.job.supplied, &steps, self.is_at_launch(search.job.base)) {
                 Ok(_) if needs_files && self.variables_only => {
                     search.refusal = search.refusal.clone().max(Refusal::NeedsFiles)

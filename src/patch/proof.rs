@@ -137,10 +137,12 @@ impl<'a> Snapshot<'a> {
         // Other programs in the image share the search path and the cache.
         let elsewhere = || {
             pairs().find_map(|(old, new)| {
-                let (then, now) = (plain_program(old), plain_program(new));
+                let then = plain_program(old);
+                let now = plain_program(new);
                 let names = touched_names(old, new, changed_files);
                 let by_search = names.iter().cloned().find_map(|name| {
-                    let (was, is) = (then.locate(&name)?, now.locate(&name));
+                    let was = then.locate(&name)?;
+                    let is = now.locate(&name);
                     // Regenerating a stale cache is meant to give the conf files their way.
                     let as_rebuilt = || {
                         before.places.iter().flatten().any(|it| {
@@ -180,7 +182,8 @@ fn stack_pairs<'s>(
             (alike.iter().find(|it| it.guesses == way.guesses).or(alike.first()).map_or(0, |it| it.run), way.run)
         };
         ways.map(pair).collect::<BTreeSet<_>>().into_iter().flat_map(move |(was, is)| {
-            let (was, is) = (&old.starts.runs[was], &new.starts.runs[is]);
+            let was = &old.starts.runs[was];
+            let is = &new.starts.runs[is];
             was.stacks.iter().map(move |stack| (&is.site, stack, is.stacks.iter().find(|it| it.name == stack.name)))
         })
     })
@@ -260,7 +263,8 @@ fn touched_names(old: &Judgement, new: &Judgement, changed_files: &[String]) -> 
     for (judgement, folders) in [(old, was), (new, is)] {
         names.extend(folders.into_iter().flat_map(|folder| judgement.site.files().list(folder)));
     }
-    let (before, after) = (&old.site.loader.cache.entries, &new.site.loader.cache.entries);
+    let before = &old.site.loader.cache.entries;
+    let after = &new.site.loader.cache.entries;
     if before != after {
         let [before, after] = [before, after].map(|entries| {
             let mut by_key = BTreeMap::<&str, Vec<&str>>::new();

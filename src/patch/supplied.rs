@@ -10,8 +10,7 @@ use anyhow::{Context, Result, bail, ensure};
 use crate::base::compression::decompress;
 use crate::base::path;
 use crate::base::text::{from_name, listed};
-use crate::index::Ownership;
-use crate::index::elf::{Binary, Elf, Reading, summarise_at};
+use crate::index::{Binary, Elf, Ownership, Reading, summarise_at};
 use crate::lint::Judgement;
 use crate::rootfs::{Change, FileBody};
 use crate::stack::{Component, Nccl, PluginKind};
@@ -47,7 +46,8 @@ impl Supplied {
     fn unpack(file: &Path) -> Result<Self> {
         let mut start = Vec::new();
         File::open(file)?.take(8).read_to_end(&mut start)?;
-        let (mut members, mut left) = (Vec::<(String, Change)>::new(), SIZE_LIMIT);
+        let mut members = Vec::<(String, Change)>::new();
+        let mut left = SIZE_LIMIT;
         let mut library = |reader: &mut dyn Read| -> Result<Change> {
             let mut bytes = Vec::new();
             left = left
@@ -142,7 +142,8 @@ impl Supplied {
 
     fn fault(&self, judgement: &Judgement, pins: &[Pin]) -> Option<String> {
         let (component, elf) = &self.main;
-        let (version, title) = (component.version_in(elf), component.title());
+        let version = component.version_in(elf);
+        let title = component.title();
         if let Some((pin, version)) = pins
             .iter()
             .filter_map(|pin| Some((pin, version.as_ref()?)))

@@ -4,8 +4,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use toml::Spanned;
 
-use super::Severity;
 use super::check::Check;
+use super::rule::Severity;
 use crate::base::version::Range;
 
 /// Releases of a component that are known to be bad. The rule `version-known-bad` reports them.

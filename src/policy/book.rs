@@ -8,9 +8,13 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use toml::Spanned;
 
+use super::SCHEMA;
+use super::action::Action;
 use super::advisory::Advisory;
 use super::check::{Check, Verdict};
-use super::{Finding, Rule, SCHEMA, Subject};
+use super::config::CONFIG_FILE;
+use super::finding::Finding;
+use super::rule::{Rule, Subject};
 use crate::base::path::clean;
 use crate::base::text::unknown_name;
 use crate::base::toml_file::TomlFile;
@@ -176,19 +180,13 @@ impl Policy {
             if let Some(other) = rule.explains.iter().find(|other| !ids.contains(other.get_ref())) {
                 return Err(at(other, unknown_name("rule", other.get_ref(), ids.iter().map(String::as_str))));
             }
-            if let Some(path) = rule
-                .fix
-                .iter()
-                .filter_map(super::Action::path)
-                .find(|path| !path.starts_with('/') || clean(path) == "/")
+            if let Some(path) =
+                rule.fix.iter().filter_map(Action::path).find(|path| !path.starts_with('/') || clean(path) == "/")
             {
                 return Err(at(&rule.id, format!("the fix's path {path:?} must be absolute, and below /")));
             }
-            if let Some(name) = rule
-                .fix
-                .iter()
-                .filter_map(super::Action::variable)
-                .find(|name| name.is_empty() || !name.chars().all(is_plain))
+            if let Some(name) =
+                rule.fix.iter().filter_map(Action::variable).find(|name| name.is_empty() || !name.chars().all(is_plain))
             {
                 return Err(at(&rule.id, format!("the fix's {name:?} is no variable name")));
             }
@@ -235,7 +233,7 @@ fn toml_files(path: &Path) -> Result<Vec<PathBuf>> {
         return Ok(vec![path.to_owned()]);
     }
     let entries = std::fs::read_dir(path).with_context(|| format!("cannot read {}", path.display()))?.flatten();
-    let is_rule_file = |name: &str| name.ends_with(".toml") && !name.starts_with('.') && name != super::CONFIG_FILE;
+    let is_rule_file = |name: &str| name.ends_with(".toml") && !name.starts_with('.') && name != CONFIG_FILE;
     let mut files: Vec<PathBuf> =
         entries.filter(|entry| is_rule_file(&entry.file_name().to_string_lossy())).map(|entry| entry.path()).collect();
     ensure!(!files.is_empty(), "{} holds no .toml rule file", path.display());

@@ -9,9 +9,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use toml::Spanned;
 
-use super::book::parse_versioned;
-use super::waiver::Waiver;
-use super::{FailOn, Policy, Severity, Waivers};
+use super::book::{Policy, parse_versioned};
+use super::rule::{FailOn, Severity};
+use super::waiver::{Waiver, Waivers};
 use crate::base::toml_file::TomlFile;
 use crate::stack::Component;
 use crate::target::Pin;

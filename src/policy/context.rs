@@ -3,7 +3,9 @@
 use std::cell::{Cell, OnceCell};
 use std::rc::Rc;
 
-use super::{Action, Detail, Policy};
+use super::action::Action;
+use super::book::Policy;
+use super::finding::Detail;
 use crate::base::doubt::{Doubt, Doubts};
 use crate::base::path;
 use crate::base::text::shortened;

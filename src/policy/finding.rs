@@ -4,7 +4,10 @@ use std::sync::Arc;
 
 use indexmap::IndexSet;
 
-use super::{Cure, Evidence, Fix, Rule, Severity};
+use super::action::Fix;
+use super::cure::Cure;
+use super::evidence::Evidence;
+use super::rule::{Rule, Severity};
 use crate::base::doubt::Doubt;
 use crate::image::Digest;
 use crate::stack::Start;

@@ -15,13 +15,12 @@ mod waiver;
 
 pub use action::{Action, Fix};
 pub use book::{Policy, RuleFile};
-pub use check::host::HostContext;
-pub use check::pod::{PodContext, as_meant};
-pub use config::{CONFIG_FILE, ConfigFile};
+pub use check::{HostContext, PodContext, as_meant};
+pub use config::ConfigFile;
 pub use context::{Context, Variants};
 pub use cure::Cure;
 pub use evidence::Evidence;
-pub use finding::{Advice, Detail, Finding, Hit};
+pub use finding::{Advice, Finding};
 pub use readiness::Readiness;
 pub use rule::{FailOn, Rule, Severity, Subject};
 pub use waiver::Waivers;

@@ -2,8 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::check::libfabric::lacks_libfabric_provider;
-use super::check::verbs::verbs_fault;
+use super::check::{lacks_libfabric_provider, verbs_fault};
 use crate::stack::{NET_NAME, Outcome, Stack};
 use crate::target::Fabric;
 

@@ -6,8 +6,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use toml::Spanned;
 
+use super::action::{Action, Fix};
 use super::check::{Check, Verdict};
-use super::{Action, Context, Cure, Detail, Finding, Fix, Hit};
+use super::context::Context;
+use super::cure::Cure;
+use super::finding::{Detail, Finding, Hit};
 use crate::base::doubt::{Doubt, Doubts};
 
 /// How much a finding matters.

@@ -7,7 +7,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer};
 use toml::Spanned;
 
-use super::{Detail, Finding, Policy, Subject};
+use super::book::Policy;
+use super::finding::{Detail, Finding};
+use super::rule::Subject;
 use crate::base::path;
 
 /// Sets the findings of one rule aside. In `image`, `host`, `stack` and `path`, `*` matches any text.

@@ -9,7 +9,7 @@ use reqwest::header::{HeaderValue, LOCATION, WWW_AUTHENTICATE};
 use reqwest::{Client, StatusCode, Url};
 use serde_json::Value;
 
-use super::Settings;
+use super::connect::Settings;
 use super::credentials::{self, Credentials, Secret};
 use super::pace::Stopped;
 use super::proxy::is_loopback;

@@ -6,9 +6,8 @@ use anyhow::{Context, Result, anyhow};
 use reqwest::header::{AUTHORIZATION, HeaderValue, LOCATION};
 use reqwest::{Method, RequestBuilder, StatusCode, Url};
 
-use super::Settings;
 use super::auth::{Session, is_a_registrys_challenge};
-use super::connect::Connection;
+use super::connect::{Connection, Settings};
 use super::retry::{Failure, refusal, retrying};
 use super::route::Route;
 use super::wire::{Response, Wire};

@@ -7,11 +7,15 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use reqwest::{Client, StatusCode, Url, redirect};
 
+use super::credentials::Credentials;
+use super::lanes::Lanes;
+use super::pace::Pace;
+use super::pool::Pool;
 use super::retry::{Failure, Untrusted};
 use super::route::{Endpoint, Scheme};
 use super::tls::Trust;
 use super::wire::Wire;
-use super::{Credentials, Lanes, Pace, Pool, proxy};
+use super::{DATA, proxy};
 use crate::base::progress::Progress;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
@@ -45,7 +49,7 @@ pub struct Connection {
 pub fn connect(endpoint: &Endpoint, settings: &Settings) -> Result<Connection, Failure> {
     let mut trust = endpoint.trust.clone();
     trust.ca_files.extend(settings.ca_files.iter().cloned());
-    super::DATA.certificate_folders().for_each(|folder| trust.add_folder(&folder.join(&endpoint.host)));
+    DATA.certificate_folders().for_each(|folder| trust.add_folder(&folder.join(&endpoint.host)));
     let client = client(&trust, endpoint.proxy.as_deref(), settings)?;
     let secure = endpoint.root("https")?;
     let plain = endpoint.root("http")?;

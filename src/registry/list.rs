@@ -10,9 +10,10 @@ use serde_json::Value;
 
 use super::auth::is_a_registrys_challenge;
 use super::client::{Client, NotFound};
+use super::connect::Settings;
+use super::repository::Repository;
 use super::retry::{Failure, document, retrying};
 use super::wire::Response;
-use super::{Repository, Settings};
 use crate::base::doubt::Doubt;
 use crate::image::Reference;
 

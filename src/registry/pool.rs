@@ -7,10 +7,10 @@ use anyhow::{Result, anyhow};
 use moka::sync::Cache;
 
 use super::auth::Session;
-use super::connect::{Connection, connect};
+use super::connect::{Connection, Settings, connect};
+use super::credentials::Credentials;
 use super::retry::Failure;
 use super::route::{Endpoint, Routes};
-use super::{Credentials, Settings};
 use crate::image::Reference;
 
 /// So that a server takes up a new CA file, a new mirror or a changed login.

@@ -7,9 +7,9 @@ use anyhow::{Context, Result};
 use reqwest::header::ACCEPT;
 use reqwest::{Method, RequestBuilder, StatusCode};
 
-use super::Repository;
 use super::client::Client;
 use super::ranged::Ranged;
+use super::repository::Repository;
 use super::resuming::Download;
 use super::retry::{Failure, document};
 use crate::image::{Blob, Digest, MANIFEST_TYPES};

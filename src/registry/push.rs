@@ -6,8 +6,8 @@ use anyhow::{Result, anyhow};
 use reqwest::header::{CONTENT_LENGTH, CONTENT_TYPE};
 use reqwest::{Method, RequestBuilder, StatusCode};
 
-use super::Repository;
 use super::client::location;
+use super::repository::Repository;
 use super::retry::{Failure, retrying};
 use super::wire::Wire;
 use crate::image::Digest;

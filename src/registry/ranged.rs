@@ -64,7 +64,8 @@ impl Ranged {
     }
 
     fn next_part(&mut self) {
-        let (size, here) = (self.download.blob.size, self.position);
+        let size = self.download.blob.size;
+        let here = self.position;
         if let Part::Stretch { since, waited, .. } = &self.part {
             self.starved |= *waited > since.elapsed().mul_f32(STARVED);
         }

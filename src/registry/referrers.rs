@@ -8,9 +8,9 @@ use oci_client::manifest::{OCI_IMAGE_INDEX_MEDIA_TYPE, OCI_IMAGE_MEDIA_TYPE};
 use reqwest::{Method, StatusCode};
 use serde_json::{Value, json};
 
-use super::Repository;
 use super::client::Client;
 use super::pull::accepting_manifests;
+use super::repository::Repository;
 use super::retry::{Failure, document, retrying};
 use crate::image::{Digest, Image};
 

@@ -5,9 +5,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use anyhow::{Error, Result, anyhow};
 
 use super::client::Client;
+use super::connect::Settings;
+use super::pace::Pace;
 use super::retry::{Failure, retrying};
 use super::route::Route;
-use super::{Pace, Settings};
 use crate::image::Reference;
 
 pub struct Repository {

@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 use reqwest::header::{CONTENT_RANGE, RANGE};
 use reqwest::{Method, RequestBuilder, StatusCode, Url};
 
-use super::Repository;
+use super::repository::Repository;
 use super::retry::{self, without_url};
 use super::wire::{Interruption, Meter, Response, Wire};
 use crate::image::Blob;
@@ -58,7 +58,8 @@ impl Download {
         }
         let sent = response.headers().get(CONTENT_RANGE).and_then(|value| value.to_str().ok()).unwrap_or_default();
         let first = sent.trim_start_matches("bytes ").split('-').next().and_then(|first| first.parse().ok());
-        let (first, start) = (first.unwrap_or(u64::MAX), part.start);
+        let first = first.unwrap_or(u64::MAX);
+        let start = part.start;
         ensure!(first <= start, "the registry sent the range {sent:?} when asked to go on from byte {start}");
         Ok((response, first))
     }

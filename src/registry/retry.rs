@@ -8,7 +8,7 @@ use backon::{BackoffBuilder, ExponentialBuilder};
 use oci_client::errors::OciEnvelope;
 use reqwest::header::RETRY_AFTER;
 
-use super::Settings;
+use super::connect::Settings;
 use super::wire::{Interruption, Response, Wire};
 use crate::base::text::{printable, shortened};
 use crate::image::read_document;

@@ -15,7 +15,7 @@ use reqwest::header::CONTENT_LENGTH;
 use reqwest::{Body, Request, RequestBuilder};
 use tokio::runtime::{Builder, Runtime};
 
-use super::Settings;
+use super::connect::Settings;
 use super::pace::{Pace, Stopped};
 use super::retry::{Failure, Unanswered};
 

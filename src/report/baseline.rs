@@ -5,7 +5,8 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 
-use super::{Finding, ImageReport, Report, SCHEMA};
+use super::SCHEMA;
+use super::model::{Finding, ImageReport, Report};
 use crate::base::doubt::{Doubt, Unjudged};
 use crate::base::toml_file::read_text;
 use crate::policy::Severity;

@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::model::{Finding, ImageReport};
 use super::page::{BOLD, PLAIN, Page, style_of};
-use super::{Finding, ImageReport};
 use crate::base::doubt::Unjudged;
 use crate::base::text::{in_words, printable};
 use crate::lint::Judgement;

@@ -4,8 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
+use super::coverage::print;
+use super::inspect::Inspection;
+use super::model::{Finding, Library};
 use super::page::{BAD, BOLD, DIM, GOOD, PLAIN, Page};
-use super::{Finding, Inspection, Library};
 use crate::base::doubt::Unjudged;
 
 #[derive(Serialize)]
@@ -86,7 +88,8 @@ impl Difference {
     pub fn between(before: &Inspection, after: &Inspection) -> Self {
         let stacks: BTreeSet<&String> = before.libraries.keys().chain(after.libraries.keys()).collect();
         let of_stack = |name: &String| {
-            let ([old, old_files], [new, new_files]) = (loads(before, name), loads(after, name));
+            let [old, old_files] = loads(before, name);
+            let [new, new_files] = loads(after, name);
             // For a stack that came or went, its answers say it all.
             let files =
                 if old.is_empty() || new.is_empty() { Vec::new() } else { changes(Some(name), &old_files, &new_files) };
@@ -179,7 +182,7 @@ impl Difference {
             {
                 page.heading(mark, finding.severity, finding.word(), &finding.rule, &finding.message);
             }
-            super::coverage::print(&mut page, "not judged", &it.unjudged);
+            print(&mut page, "not judged", &it.unjudged);
         }
         page.finish()
     }

@@ -5,8 +5,7 @@ use std::path::Path;
 use anyhow::{Context, Result, anyhow};
 use parse_dockerfile::{Command, Instruction, Stage};
 
-use super::Finding;
-use super::model::Line;
+use super::model::{Finding, Line};
 use crate::base::toml_file::read_text;
 
 pub struct Dockerfile {
@@ -27,11 +26,13 @@ enum Step {
 
 impl Dockerfile {
     pub fn read(path: &Path) -> Result<Self> {
-        let (name, text) = (path.display().to_string(), read_text(path)?);
+        let name = path.display().to_string();
+        let text = read_text(path)?;
         let parsed = parse_dockerfile::parse(&text).map_err(|error| anyhow!("{name} is no Dockerfile: {error}"))?;
         let line = |offset: usize| text[..offset].matches('\n').count() + 1;
         let mut stages: Vec<Stage> = parsed.stages().collect();
-        let (mut stage, mut steps) = (stages.pop().with_context(|| format!("{name} has no FROM"))?, Vec::new());
+        let mut stage = stages.pop().with_context(|| format!("{name} has no FROM"))?;
+        let mut steps = Vec::new();
         loop {
             steps.extend(stage.instructions.iter().rev().filter_map(step).map(|(offset, step)| (line(offset), step)));
             let is_parent = |earlier: &Stage| {
@@ -51,7 +52,8 @@ impl Dockerfile {
 
     pub fn locate(&self, findings: &mut [Finding]) {
         for finding in findings {
-            let (leads, made_by) = (&finding.leads, finding.leads.step.as_deref().unwrap_or_default());
+            let leads = &finding.leads;
+            let made_by = finding.leads.step.as_deref().unwrap_or_default();
             let sets = |name: &String| {
                 self.steps.iter().find(|(_, step)| matches!(step, Step::Env(names) if names.contains(name)))
             };

@@ -4,10 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::model::Unread;
+use super::model::{Outcome, Report, Unread};
 use super::page::{BAD, BOLD, GOOD, PLAIN, Page, style_of};
 use super::section::{Mood, Table};
-use super::{Outcome, Report};
 use crate::base::text::{counted, in_words, listed};
 use crate::base::version::Version;
 use crate::policy::{Readiness, Severity};
@@ -93,7 +92,7 @@ impl Report {
 }
 
 /// A line for each image, since there may be thousands.
-pub(super) fn text(report: &Report, page: &mut Page) {
+pub fn text(report: &Report, page: &mut Page) {
     let mut rows =
         vec![["image", "target", "NCCL", "on its fabric", "findings"].map(|title| (BOLD, title.to_owned())).to_vec()];
     for image in &report.images {

@@ -1,6 +1,6 @@
 //! GitHub Actions' workflow commands, which become annotations.
 
-use super::Report;
+use super::model::Report;
 use crate::base::text::printable;
 
 pub fn github(report: &Report) -> String {

@@ -6,9 +6,8 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::model::Proposal;
+use super::model::{Finding, Proposal, Report};
 use super::section::{Mood, Section, Table};
-use super::{Finding, Report};
 use crate::base::text::counted;
 use crate::host::{Device, Node, Probe, Usual, config_space};
 use crate::lint::Rules;
@@ -63,7 +62,8 @@ fn link(device: Option<&Device>) -> Value {
 impl HostReport {
     fn new(node: &Node, findings: Vec<Finding>, waived: Vec<Finding>) -> Self {
         let gpus = node.gpus.iter().map(|gpu| {
-            let (persistence, link) = (gpu.persistence.as_ref().ok(), link(node.device(&gpu.address)));
+            let persistence = gpu.persistence.as_ref().ok();
+let link = link(node.device(&gpu.address));
             json!({ "name": gpu.name, "address": gpu.address, "model": gpu.model, "persistence": persistence, "nvlinks": gpu.nvlinks.len(), "link": link })
         });
         let nics = node.nics.iter().map(|nic| {

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use askama::Template;
 
-use super::Report;
+use super::model::Report;
 use super::section::{Mood, NO_STACK, Section};
 use crate::base::text::{UNKNOWN, printable};
 

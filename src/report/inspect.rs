@@ -4,13 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
-use super::ImageReport;
+use super::coverage::print;
+use super::model::ImageReport;
 use super::page::{BOLD, DIM, GOOD, PLAIN, Page};
+use super::text::header;
 use crate::base::path;
 use crate::base::text::{listed, shortened};
 use crate::lint::{Judgement, Linter, Subject};
-use crate::stack::variables::is_relevant;
-use crate::stack::{Component, Stack};
+use crate::stack::{Component, Stack, is_relevant};
 
 #[derive(Serialize)]
 pub struct Inspection {
@@ -45,7 +46,9 @@ pub struct Sourced {
 
 impl Inspection {
     pub fn new(linter: &Linter, name: &str, subject: &Subject, judgement: &Judgement) -> Self {
-        let (site, run, config) = (&judgement.reported().site, judgement.reported(), &subject.image.config);
+        let site = &judgement.reported().site;
+        let run = judgement.reported();
+        let config = &subject.image.config;
         let part = |name: &str, version: Option<String>, path: &str, live_in| Part {
             name: name.to_owned(),
             version,
@@ -118,7 +121,7 @@ impl Inspection {
         let mut page = Page::default();
         for inspection in inspections {
             page.gap();
-            super::text::header(&mut page, &inspection.image);
+            header(&mut page, &inspection.image);
             page.gap();
             let mut rows = vec![
                 ["component", "version", "live in", "folder", "from"].map(|title| (BOLD, title.to_owned())).to_vec(),
@@ -164,7 +167,7 @@ impl Inspection {
                     (DIM, &format!("  ({})", setting.source)),
                 ]);
             }
-            super::coverage::print(&mut page, "not judged", &inspection.image.unjudged);
+            print(&mut page, "not judged", &inspection.image.unjudged);
         }
         page.finish()
     }

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use anyhow::Result;
 use quick_junit::{NonSuccessKind, TestCase, TestCaseStatus, TestSuite};
 
-use super::Report;
+use super::model::Report;
 use super::section::Section;
 use crate::base::doubt::Unjudged;
 use crate::base::text::printable;
@@ -23,7 +23,8 @@ pub fn junit(report: &Report, rules: &Rules) -> Result<String> {
     for error in &report.errors {
         let mut status = TestCaseStatus::non_success(NonSuccessKind::Error);
         status.set_message(error.one_line());
-        let (name, mut case) = (printable(&error.reference), TestCase::new("can be read", status));
+        let name = printable(&error.reference);
+        let mut case = TestCase::new("can be read", status);
         case.set_classname(&name);
         let mut suite = TestSuite::new(name);
         suite.add_test_case(case);
@@ -33,7 +34,8 @@ pub fn junit(report: &Report, rules: &Rules) -> Result<String> {
 }
 
 fn suite(section: &Section, rules: &Rules) -> TestSuite {
-    let (mut suite, mut seen) = (TestSuite::new(section.title()), HashMap::<&str, usize>::new());
+    let mut suite = TestSuite::new(section.title());
+    let mut seen = HashMap::<&str, usize>::new();
     let live = section.findings.iter().map(|finding| (finding, false));
     for (finding, is_aside) in live.chain(section.waived.iter().chain(section.baselined).map(|finding| (finding, true)))
     {

@@ -2,7 +2,7 @@
 //!
 //! Whatever came from an image is set as code, where neither markup nor links nor @mentions take effect.
 
-use super::Report;
+use super::model::Report;
 use super::section::{Mood, NO_STACK, Table};
 use crate::base::text::{counted, printable};
 

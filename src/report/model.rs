@@ -43,7 +43,7 @@ pub struct Report {
 
 /// An input that could not be judged.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Unread {
+pub struct Unread {
     pub reference: String,
     pub message: String,
 }
@@ -99,14 +99,14 @@ pub struct ImageReport {
 
 /// Layers that were not read, since a trusted registry had their indexes.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Trusted {
+pub struct Trusted {
     pub registry: String,
     pub layers: usize,
 }
 
 /// A column of the readiness table.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct FabricColumn {
+pub struct FabricColumn {
     pub target: String,
     pub title: String,
     /// It is the fabric that the findings are about.
@@ -196,14 +196,14 @@ pub struct Finding {
 
 /// A line of a Dockerfile or a manifest.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Line {
+pub struct Line {
     pub file: String,
     pub line: usize,
 }
 
 /// What may lead from a finding to the line behind it.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Leads {
+pub struct Leads {
     /// Its subject, which may be a variable, and the variables that its fix changes.
     pub variables: Vec<String>,
     /// The build step that made its file.
@@ -212,7 +212,7 @@ pub(crate) struct Leads {
 
 /// What mends a finding.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Proposal {
+pub struct Proposal {
     pub actions: Vec<String>,
     #[serde(rename = "unsafe")]
     pub is_unsafe: bool,
@@ -244,7 +244,8 @@ impl Report {
 
     /// Lints each image. One that cannot be read goes into `errors`, and the others are still judged.
     pub(crate) fn of(linter: &Linter, names: &[String], publish: bool) -> Self {
-        let (mut report, mut used) = (Self::empty(), BTreeSet::new());
+        let mut report = Self::empty();
+        let mut used = BTreeSet::new();
         for name in names {
             if let Err(error) =
                 linter.open(name).and_then(|source| report.add(linter, name, &source, publish, &mut used))
@@ -366,7 +367,8 @@ impl ImageReport {
         judgement: &Judgement,
         used_waivers: &mut BTreeSet<usize>,
     ) -> Self {
-        let (run, mut findings) = (judgement.reported(), judgement.findings.clone());
+        let run = judgement.reported();
+        let mut findings = judgement.findings.clone();
         let waived = linter.rules.waivers.apply(name, &mut findings, used_waivers);
         let columns = linter.table(subject, judgement);
         let place = &judgement.site.place;

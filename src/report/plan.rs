@@ -2,6 +2,9 @@
 
 use serde_json::{Value, json};
 
+use super::SCHEMA;
+use super::coverage::print;
+use super::model::Finding;
 use super::page::{BAD, BOLD, DIM, GOOD, PLAIN, Page};
 use crate::base::text::{counted, listed};
 use crate::image::{Digest, Image};
@@ -69,7 +72,7 @@ pub fn plan_summary(title: &str, plan: &Plan) -> String {
             page.spans(&[(GOOD, "  help: "), (PLAIN, &finding.rule.remedy)]);
         }
     }
-    super::coverage::print(&mut page, "not judged", &plan.unjudged);
+    print(&mut page, "not judged", &plan.unjudged);
     page.gap();
     let errors = plan.remaining.iter().filter(|(finding, _)| finding.severity == Severity::Error).count();
     let size = match (plan.variables.len(), plan.files.len()) {
@@ -103,12 +106,14 @@ pub fn plans_as_json(reference: &str, patched: &[(&Image, &Plan)], written: Opti
             json!({ "rule": step.rule, "message": step.message, "actions": actions })
         });
         let readiness = plan.readiness.iter().map(|it| {
-            let (before, after) = (it.before, it.after);
+            let before = it.before;
+            let after = it.after;
             json!({ "stack": it.stack, "fabric": it.fabric, "before": before, "after": after, "worse": it.is_worse() })
         });
-        let remaining = plan.remaining.iter().map(
-            |(finding, refusal)| json!({ "finding": super::Finding::from(finding), "reason": refusal.to_string() }),
-        );
+        let remaining = plan
+            .remaining
+            .iter()
+            .map(|(finding, refusal)| json!({ "finding": Finding::from(finding), "reason": refusal.to_string() }));
         json!({
             "reference": reference,
             "digest": image.digest.as_str(),
@@ -122,5 +127,5 @@ pub fn plans_as_json(reference: &str, patched: &[(&Image, &Plan)], written: Opti
         })
     };
     let images: Value = patched.iter().map(image).collect();
-    json!({ "schema": super::SCHEMA, "images": images, "written": written.map(Digest::as_str) })
+    json!({ "schema": SCHEMA, "images": images, "written": written.map(Digest::as_str) })
 }

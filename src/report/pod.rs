@@ -6,9 +6,8 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use super::baseline::repository;
-use super::model::{Line, Unread};
+use super::model::{Finding, ImageReport, Line, Report, Unread};
 use super::section::Section;
-use super::{Finding, ImageReport, Report};
 use crate::base::doubt::{Doubt, Unjudged};
 use crate::image::{Image, Location};
 use crate::lint::{Linter, Scheduled, Subject};

@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::model::{ImageReport, Library};
 use super::section::{Mood, Table};
-use super::{ImageReport, Library};
 use crate::lint::Judgement;
 use crate::stack::Observed;
 
@@ -19,8 +19,8 @@ pub struct ProcessReport {
 impl ProcessReport {
     pub fn of(judgement: &Judgement) -> Option<Self> {
         let running = judgement.site.ground.invocation.running.as_ref()?;
-        let (pid, observed) =
-            (running.pid?, Observed::of(&judgement.site, &judgement.reported().stacks, &running.mapped));
+        let pid = running.pid?;
+        let observed = Observed::of(&judgement.site, &judgement.reported().stacks, &running.mapped);
         Some(Self {
             pid,
             stack: observed.stack.map(|stack| stack.name.clone()),

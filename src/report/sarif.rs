@@ -6,8 +6,8 @@ use indexmap::IndexSet;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 
+use super::model::{Finding, Report};
 use super::section::Section;
-use super::{Finding, Report};
 use crate::base::text::printable;
 use crate::image::Digest;
 use crate::policy::Policy;
@@ -17,7 +17,9 @@ const NOT_IN_A_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').rem
 
 /// Waived and baselined findings are left out, since GitHub would open an alert for each, suppressed or not.
 pub fn sarif(report: &Report, policy: &Policy) -> Value {
-    let (mut ids, mut seen, mut results) = (IndexSet::new(), HashMap::<String, usize>::new(), Vec::new());
+    let mut ids = IndexSet::new();
+    let mut seen = HashMap::<String, usize>::new();
+    let mut results = Vec::new();
     for section in report.sections() {
         for finding in section.findings {
             let hash = Digest::of(format!("{}\0{}", section.identity, finding.fingerprint).as_bytes());

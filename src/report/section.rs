@@ -2,9 +2,9 @@
 
 use super::baseline::repository;
 use super::host::HostReport;
+use super::model::{Finding, ImageReport, Report, Stack};
 use super::page::{BAD, BOLD, GOOD, PLAIN, Page};
 use super::pod::PodReport;
-use super::{Finding, ImageReport, Report, Stack};
 use crate::base::doubt::Unjudged;
 use crate::base::text::{counted, listed, printable};
 use crate::policy::{Readiness, Severity};
@@ -52,7 +52,8 @@ impl Table {
 
 impl Report {
     pub(crate) fn sections(&self) -> Vec<Section<'_>> {
-        let (pods, hosts) = (self.pods.iter().map(PodReport::section), self.hosts.iter().map(HostReport::section));
+        let pods = self.pods.iter().map(PodReport::section);
+        let hosts = self.hosts.iter().map(HostReport::section);
         self.images.iter().map(ImageReport::section).chain(pods).chain(hosts).collect()
     }
 }

@@ -1,8 +1,9 @@
 //! The report for people: the answer first, then the evidence, then the cure.
 
+use super::coverage;
+use super::model::{Finding, ImageReport, Report};
 use super::page::{BOLD, DIM, GOOD, PLAIN, Page};
 use super::section::{NO_STACK, Section};
-use super::{Finding, ImageReport, Report, coverage};
 use crate::base::text::listed;
 use crate::policy::Severity;
 use crate::stack::Start;

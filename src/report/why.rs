@@ -70,7 +70,8 @@ struct Dependency {
 impl Why {
     pub fn new(reference: &str, platform: String, judgement: &Judgement, library: &str) -> Result<Self> {
         let run = judgement.reported();
-        let (site, env) = (&run.site, &run.launch.env);
+        let site = &run.site;
+        let env = &run.launch.env;
         let doubted = |name: &str, work: &dyn Fn() -> Load| {
             let (load, unknown) = site.files().doubts.during(work);
             Answer { unknown, ..answer(site, name, &load) }
@@ -177,7 +178,9 @@ pub(super) fn load_in(stack: &Stack, library: &str) -> Load {
 }
 
 pub(super) fn answer(site: &Site, name: &str, load: &Load) -> Answer {
-    let (files, request, found) = (site.files(), &load.request, load.found());
+    let files = site.files();
+    let request = &load.request;
+    let found = load.found();
     let place = |step: &Step| Place {
         via: step.via.to_string(),
         path: step.path.clone(),
@@ -208,7 +211,8 @@ pub(super) fn answer(site: &Site, name: &str, load: &Load) -> Answer {
 }
 
 fn why_lost(site: &Site, load: &Load, copy: &str) -> String {
-    let (files, request) = (site.files(), &load.request);
+    let files = site.files();
+    let request = &load.request;
     let real_folder = |file: &str| files.real_path(path::parent(file));
     if let Some(step) = request.steps.iter().find(|step| {
         step.result != Tried::Absent && !step.path.is_empty() && real_folder(&step.path) == real_folder(copy)

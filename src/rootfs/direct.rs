@@ -5,8 +5,7 @@ use std::io;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use super::Unread;
-use crate::index::CONTENT_LIMIT;
-use crate::index::elf::{Binary, Reading};
+use crate::index::{Binary, CONTENT_LIMIT, Reading, summarise};
 
 pub fn unread(path: &str) -> impl Fn(io::Error) -> Unread {
     move |error| Unread(format!("cannot read {path}: {error}"))

@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use super::{Kind, Node, Tree, Unread, User};
+use super::user::User;
+use super::{Kind, Node, Tree, Unread};
 use crate::base::doubt::{Doubt, Doubts};
 use crate::base::path;
 use crate::base::pattern::Glob;
 use crate::base::text::{UNKNOWN, from_name};
-use crate::index::elf::{Binary, Elf, OVER_LIMIT, Reading};
+use crate::index::{Binary, Elf, OVER_LIMIT, Reading};
 
 const LINK_LIMIT: usize = 40;
 const PATH_LIMIT: usize = 4096;
@@ -83,7 +84,9 @@ impl Files {
         }
         let root = || self.tree.stat("/").map(|node| Found { path: "/".into(), node }).ok_or(Miss::Absent);
         let mut rest = if path.starts_with('/') { path.to_owned() } else { path::join(&self.working_folder, path) };
-        let (mut here, mut links, mut position) = (root()?, 0, 0);
+        let mut here = root()?;
+        let mut links = 0;
+        let mut position = 0;
         while position <= rest.len() {
             let name = rest[position..].split('/').next().unwrap_or_default();
             position += name.len() + 1;

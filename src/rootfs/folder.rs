@@ -14,8 +14,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 use super::direct::{Summaries, content, unread};
 use super::{Kind, Node, Tree, Unread, holds_no_library};
 use crate::base::{path, text};
-use crate::index::elf::{Binary, Reading, summarise_at};
-use crate::index::{CONTENT_LIMIT, Ownership};
+use crate::index::{Binary, CONTENT_LIMIT, Ownership, Reading, summarise_at};
 
 const ENTRY_LIMIT: usize = 5_000_000;
 

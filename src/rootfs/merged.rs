@@ -8,9 +8,9 @@ use anyhow::{Result, ensure};
 use super::{Kind, Node, Tree, Unread};
 use crate::base::path;
 use crate::base::text::shortened;
-use crate::index::elf::{Binary, Reading};
 use crate::index::{
-    CONTENT_LIMIT, Entry, EntryKind, FolderExtras, LayerIndex, Ownership, Summary, Wanted, check_entry_count,
+    Binary, CONTENT_LIMIT, Entry, EntryKind, FolderExtras, LayerIndex, Ownership, Reading, Summary, Wanted,
+    check_entry_count,
 };
 
 const ROOT: usize = 0;
@@ -77,7 +77,8 @@ impl Merged {
             .enumerate()
             .filter(|(_, entry)| entry.path != "/" && !path::parent(&entry.path).contains("/.wh."))
         {
-            let (folder, name) = (self.make_folder(path::parent(&entry.path), layer), path::file_name(&entry.path));
+            let folder = self.make_folder(path::parent(&entry.path), layer);
+            let name = path::file_name(&entry.path);
             ensure!(
                 self.implied_folders <= IMPLIED_FOLDER_LIMIT,
                 "its paths imply more than the limit of {IMPLIED_FOLDER_LIMIT} folders that its layers do not list"
@@ -112,7 +113,8 @@ impl Merged {
         let mut folder = folder.to_owned();
         let mut links = 0;
         'restart: loop {
-            let (mut slot, mut end) = (ROOT, 0);
+            let mut slot = ROOT;
+            let mut end = 0;
             for name in folder.split('/').skip(1).filter(|name| !name.is_empty()) {
                 end += 1 + name.len();
                 let child = self.slots[slot].children.get(name).copied();

@@ -19,8 +19,7 @@ pub use overlay::{Change, FileBody, Overlay};
 pub use squashed::Squashed;
 pub use user::User;
 
-use crate::index::elf::{Binary, Reading};
-use crate::index::{FolderExtras, Ownership};
+use crate::index::{Binary, FolderExtras, Ownership, Reading};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Node {

@@ -3,9 +3,11 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::{Change, Folder, Node, Overlay, Tree, Unread};
+use super::folder::Folder;
+use super::overlay::{Change, Overlay};
+use super::{Node, Tree, Unread};
 use crate::base::path;
-use crate::index::elf::{Binary, Reading};
+use crate::index::{Binary, Reading};
 
 pub struct Mounted {
     below: Overlay,

@@ -8,8 +8,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::{Kind, Node, Tree, Unread};
 use crate::base::path;
-use crate::index::elf::{Binary, Reading};
-use crate::index::{FolderExtras, Ownership};
+use crate::index::{Binary, FolderExtras, Ownership, Reading};
 
 #[derive(Clone, Debug)]
 pub enum Change {

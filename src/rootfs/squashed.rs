@@ -11,8 +11,7 @@ use super::direct::{Summaries, content};
 use super::{Kind, Node, Tree, Unread};
 use crate::base::path;
 use crate::base::text::from_name;
-use crate::index::Ownership;
-use crate::index::elf::{Binary, Reading, summarise_at};
+use crate::index::{Binary, Ownership, Reading, summarise_at};
 use crate::source::Squashfs;
 
 pub struct Squashed {

@@ -1,6 +1,6 @@
 //! Who a process runs as, worked out from `USER` as runtimes do.
 
-use super::Files;
+use super::files::Files;
 use crate::index::Ownership;
 
 const STRANGER: u32 = 1_000_650_000;

@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result, bail, ensure};
 
+use super::daemon::Failed;
 use super::{BlobReader, Passing, Store};
 use crate::base::compression::{Compression, decompress};
 use crate::base::{path, text};
@@ -78,7 +79,9 @@ impl Archive {
             io::copy(&mut reader.by_ref().take(offset), &mut io::sink())?;
             Ok(reader)
         });
-        let (mut members, mut documents, mut kept) = (HashMap::new(), HashMap::new(), 0);
+        let mut members = HashMap::new();
+        let mut documents = HashMap::new();
+        let mut kept = 0;
         let mut archive = tar::Archive::new(reopen(0)?);
         for entry in archive.entries()? {
             let entry = entry.map_err(damaged)?;
@@ -136,7 +139,7 @@ fn offer(content: &mut impl Read, claimed: Option<Blob>, passing: Passing) -> Re
 }
 
 fn damaged(error: io::Error) -> anyhow::Error {
-    match error.downcast::<super::daemon::Failed>() {
+    match error.downcast::<Failed>() {
         Ok(failed) => failed.into(),
         Err(error) => anyhow::anyhow!(
             "{DAMAGED} ({})\n  help: save or copy it again",

@@ -5,8 +5,9 @@ use oci_client::manifest::ImageIndexEntry;
 use serde::Deserialize;
 
 use super::archive::digest_in_name;
-use super::select::{Candidate, Offer};
-use super::{Chosen, Held, Request, Store, layout, read_member, select};
+use super::contents::Held;
+use super::select::{self, Candidate, Offer};
+use super::{Chosen, Request, Store, layout, read_member};
 use crate::base::path;
 use crate::image::{Blob, Config, Digest, Image};
 
@@ -79,7 +80,8 @@ fn image(store: &dyn Store, saved: Saved) -> Result<Image> {
     if let Ok(digest) = format!("sha256:{stem}").parse::<Digest>() {
         digest.verify(&raw_config).context("cannot read the config")?;
     }
-    let (members, diff_ids) = (saved.layers.unwrap_or_default(), Config::parse(&raw_config)?.diff_ids);
+    let members = saved.layers.unwrap_or_default();
+    let diff_ids = Config::parse(&raw_config)?.diff_ids;
     ensure!(
         members.len() == diff_ids.len(),
         "manifest.json lists {} layers and the config {}",

@@ -59,7 +59,8 @@ impl Process {
         let link = |name: &str| {
             fs::read_link(folder.join(name)).map(|target| from_name(target.as_os_str().as_bytes())).map_err(refused)
         };
-        let (status, root) = (text("status")?, link("root")?);
+        let status = text("status")?;
+        let root = link("root")?;
         let numbers = |field: &str| -> Vec<u32> {
             let line = status.lines().find_map(|line| line.strip_prefix(field)).unwrap_or_default();
             line.split_whitespace().filter_map(|number| number.parse().ok()).collect()

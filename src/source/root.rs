@@ -34,7 +34,8 @@ impl Root {
         } else if !path.is_file() {
             return Ok(None);
         }
-        let (file, mut start) = (File::open(path).context("cannot open it")?, Vec::new());
+        let file = File::open(path).context("cannot open it")?;
+        let mut start = Vec::new();
         (&file).take(64).read_to_end(&mut start)?;
         if start.get(sif::MAGIC.0..).is_some_and(|rest| rest.starts_with(sif::MAGIC.1)) {
             let extent = sif::root_partition(&file)?;

@@ -17,7 +17,8 @@ const OVERLAY: u32 = 4;
 /// The bytes of its squashfs.
 pub fn root_partition(mut file: impl Read + Seek) -> Result<Range<u64>> {
     let cut = "it is cut short\n  help: copy or build it again";
-    let (length, mut header) = (file.seek(SeekFrom::End(0))?, [0; 128]);
+    let length = file.seek(SeekFrom::End(0))?;
+    let mut header = [0; 128];
     file.rewind().and_then(|()| file.read_exact(&mut header)).ok().context(cut)?;
     ensure!(&header[42..44] == b"01", "it is a SIF file of a version that imglint does not know");
     let (count, table_at): (u64, u64) = (header.pread_with(88, LE)?, header.pread_with(96, LE)?);

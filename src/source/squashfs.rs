@@ -31,7 +31,8 @@ pub struct Squashfs {
 
 impl Squashfs {
     pub fn open(mut file: File, extent: Range<u64>) -> Result<Self> {
-        let (mut start, again) = ([0; 96], "help: copy or import it again");
+        let mut start = [0; 96];
+        let again = "help: copy or import it again";
         file.read_exact_at(&mut start, extent.start).ok().with_context(|| format!("it is cut short\n  {again}"))?;
         ensure!(start.starts_with(MAGIC), "its root file system is damaged, or is no squashfs\n  {again}");
         let (entries, compressor, version): (u32, u16, u16) =

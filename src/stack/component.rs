@@ -6,13 +6,14 @@ use std::sync::{Arc, LazyLock};
 
 use serde::Deserialize;
 
-use super::Package;
+use super::nccl::PluginKind;
+use super::python::Package;
 use crate::base::path;
 use crate::base::pattern::{Glob, Regex};
 use crate::base::text::unknown_name;
 use crate::base::toml_file::built_in;
 use crate::base::version::{Range, Version};
-use crate::index::elf::{Elf, MORE_MARKERS};
+use crate::index::{Elf, MORE_MARKERS};
 use crate::loader::Object;
 use crate::rootfs::Files;
 use crate::target::Pin;
@@ -238,7 +239,7 @@ impl Installed {
     }
 
     pub fn is_net_plugin(&self) -> bool {
-        self.component.plugin.is_some() && !super::PluginKind::Net.offered_by(&self.elf).is_empty()
+        self.component.plugin.is_some() && !PluginKind::Net.offered_by(&self.elf).is_empty()
     }
 
     pub fn is_from_host(&self) -> bool {

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use super::{Component, Installed, Python};
+use super::component::{Component, Installed};
+use super::python::Python;
 use crate::base::doubt::{Doubt, Doubts, Unjudged};
 use crate::base::path;
 use crate::loader::Copies;

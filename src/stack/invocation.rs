@@ -4,11 +4,10 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::Start;
+use super::launch::Start;
 use crate::base::path;
 use crate::image::Config;
-use crate::index::Ownership;
-use crate::index::elf::{Binary, is_shell_script};
+use crate::index::{Binary, Ownership, is_shell_script};
 use crate::loader::Unsure;
 use crate::rootfs::{Change, FileBody, Files, Mounted, Overlay, User};
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::Site;
+use super::site::Site;
 use super::variables::is_relevant;
 use crate::base::doubt::{Doubt, Unjudged};
 use crate::loader::{CacheDoubt, Environment, LIBRARY_PATH, conf_entries};

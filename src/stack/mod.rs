@@ -12,14 +12,14 @@ mod python;
 mod python_import;
 mod python_layout;
 mod reach;
-pub mod requirement;
+mod requirement;
 mod routes;
 mod settings;
 mod shell;
 mod site;
 mod stored_env;
-pub mod ucc;
-pub mod variables;
+mod ucc;
+mod variables;
 pub mod verbs;
 
 use std::rc::Rc;
@@ -27,20 +27,25 @@ use std::rc::Rc;
 pub use component::{Component, Installed};
 pub use inventory::Inventory;
 pub use invocation::{Command, ImageStart, Invocation, Mount, MpiLauncher, Ranks, Running};
-pub use launch::{Changes, Launch, Route, Start};
+pub use launch::{Launch, Route, Start};
 pub use nccl::{Nccl, PluginKind};
-pub use net::{NET_NAME, Net, Plugin, Refusal};
+pub use net::{NET_NAME, Plugin, Refusal};
 pub use observed::Observed;
 pub use programs::is_mpi;
 pub use python::{Package, Python};
 pub use reach::reach;
-pub use settings::{ConfigLine, Setting, Settings};
+pub use requirement::{DISABLE_REQUIRE, Met, REQUIRE_PREFIX, cuda_of, is_met};
+pub use settings::{Setting, Settings};
+pub use shell::command;
 pub use site::{Ground, Site};
 pub use stored_env::{APPTAINER_ENV, ENROOT_START, read_apptainer, read_enroot};
+pub use ucc::{MPI_PREFIX, Ucc, list_allows, tune_wants};
+pub use variables::{Effect, VARIABLES, ValueType, is_relevant};
 
 use crate::base::doubt::{Answer, Unjudged};
 use crate::base::version::Version;
 use crate::loader::{Environment, Load, Mode, Object, PRELOAD, Process};
+use net::Net;
 
 pub const SYSTEM: &str = "system";
 

@@ -6,10 +6,10 @@ use std::sync::{Arc, LazyLock};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Component, Installed};
+use super::component::{Component, Installed};
 use crate::base::toml_file::built_in;
 use crate::base::version::{Range, Version};
-use crate::index::elf::{Elf, HIGHEST_ABI};
+use crate::index::{Elf, HIGHEST_ABI};
 use crate::loader::{Load, Mode, Process};
 use crate::rootfs::Files;
 
@@ -125,7 +125,8 @@ pub struct Nccl {
 impl Nccl {
     /// The copy that the root's symbols bind to, which a preload may decide. It may be linked into the root itself.
     pub fn of(root: &Load) -> Option<Self> {
-        let (process, files) = (&root.process, &root.process.loader.files);
+        let process = &root.process;
+        let files = &root.process.loader.files;
         let scope = process.scope(root.object.as_slice());
         let shared = scope.iter().find_map(|&object| {
             let found = &process.objects[object];
@@ -208,7 +209,8 @@ impl Nccl {
 
     /// `libnccl-net`. RCCL's tuner prefix has changed between releases, so its own strings decide.
     pub fn prefix(&self, kind: PluginKind) -> String {
-        let (own, word) = (self.installed.component.collectives.as_ref().map_or("", |it| &it.prefix), kind.word());
+        let own = self.installed.component.collectives.as_ref().map_or("", |it| &it.prefix);
+        let word = kind.word();
         let upstream = format!("libnccl-{word}");
         if kind == PluginKind::Tuner && self.installed.elf.has_marker(&upstream) {
             upstream
@@ -223,7 +225,8 @@ impl Nccl {
         else {
             return Vec::new();
         };
-        let (prefix, given_only) = (self.prefix(kind), self.is_some(kind.facts().given_only.as_ref()));
+        let prefix = self.prefix(kind);
+        let given_only = self.is_some(kind.facts().given_only.as_ref());
         let Some(value) = value.filter(|value| !value.is_empty() || !naming.empty_means_unset) else {
             // The first tuner releases open nothing unasked.
             return if given_only && kind == PluginKind::Tuner {
@@ -236,7 +239,8 @@ impl Nccl {
             return Vec::new();
         }
         let names = |entry: &str| {
-            let (given, wrapped) = (entry.to_owned(), format!("{prefix}-{entry}.so"));
+            let given = entry.to_owned();
+            let wrapped = format!("{prefix}-{entry}.so");
             let is_library_name = entry.starts_with("lib") && entry.ends_with(".so");
             match naming.tries {
                 _ if given_only => vec![given],

@@ -1,8 +1,11 @@
 //! NCCL's choice of a network (`src/plugin/net.cc`): external plugins in turn, then built-in `IB`, then `Socket`.
 
-use super::nccl::DATA;
+use super::component::{Component, Installed};
+use super::nccl::{DATA, Nccl, PluginKind};
+use super::settings::Settings;
+use super::site::Site;
 use super::variables::{Effect, FatalSetting, fatal_settings};
-use super::{Component, Installed, Nccl, Outcome, PluginKind, Settings, Site, verbs};
+use super::{Outcome, verbs};
 use crate::base::pattern::Glob;
 use crate::loader::{Load, Mode, Process};
 use crate::target::Fabric;
@@ -133,14 +136,16 @@ fn same_name(nccl: &Nccl, wanted: &str, name: &str) -> bool {
 
 impl Plugin {
     fn judge(load: Load, nccl: &Nccl, settings: &Settings) -> Self {
-        let (files, kind) = (&load.process.loader.files, PluginKind::Net);
+        let files = &load.process.loader.files;
+        let kind = PluginKind::Net;
         // `dlsym` searches the library's dependencies too, so a shim may stand before the real plugin.
         let (object, offered) = load
             .closure()
             .map(|object| (object, kind.offered_by(&object.elf)))
             .find(|(_, offered)| !offered.is_empty())
             .unzip();
-        let (object, offered) = (object.or(load.found()), offered.unwrap_or_default());
+        let object = object.or(load.found());
+        let offered = offered.unwrap_or_default();
         let installed = object.and_then(|object| Installed::of(files, object));
         let abi = nccl.accepts(kind).into_iter().rfind(|abi| offered.contains(abi));
         let symbol = abi.map(|abi| format!("{}{abi}", kind.symbol()));

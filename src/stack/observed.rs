@@ -2,7 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use super::{Component, Installed, SYSTEM, Site, Stack};
+use super::component::{Component, Installed};
+use super::site::Site;
+use super::{SYSTEM, Stack};
 use crate::base::path;
 
 pub struct Observed<'a> {
@@ -15,7 +17,9 @@ pub struct Observed<'a> {
 
 impl<'a> Observed<'a> {
     pub fn of(site: &Site, stacks: &'a [Stack], mapped: &BTreeSet<String>) -> Self {
-        let (files, mut nccl, mut plugins) = (site.files(), Vec::new(), Vec::new());
+        let files = site.files();
+        let mut nccl = Vec::new();
+        let mut plugins = Vec::new();
         let is_candidate =
             |file: &&String| path::file_name(file).contains("ccl") || Component::may_be(path::file_name(file));
         for (real, elf) in mapped.iter().filter(is_candidate).filter_map(|file| files.elf(file)) {

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use serde::Deserialize;
 
-use super::Component;
+use super::component::Component;
 use super::python_layout::Layout;
 use crate::base::doubt::{Doubt, Unjudged};
 use crate::base::path;

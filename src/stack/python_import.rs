@@ -2,8 +2,10 @@
 
 use std::collections::HashSet;
 
-use super::python::DATA;
-use super::{Component, Nccl, Python, open_by_name};
+use super::component::Component;
+use super::nccl::Nccl;
+use super::open_by_name;
+use super::python::{DATA, Python};
 use crate::base::doubt::{Answer, Doubt, Unjudged};
 use crate::base::path;
 use crate::base::text::UNKNOWN;
@@ -28,7 +30,8 @@ impl Imported {
 
 /// The load that brings NCCL: torch's library, else the first library that needs it, else NCCL itself.
 pub fn root(python: &Python, started: &Load, env: &Environment) -> Option<Load> {
-    let (process, files) = (&started.process, &started.process.loader.files);
+    let process = &started.process;
+    let files = &started.process.loader.files;
     // What is installed does not depend on who may read it.
     let as_root = files.with_user(User::root());
     let extra = env
@@ -67,7 +70,8 @@ pub fn root(python: &Python, started: &Load, env: &Environment) -> Option<Load> 
 
 /// Replays `_load_global_deps` from torch's own `__init__.py`, then opens its CUDA library.
 fn import_torch(python: &Python, sys_path: &[&str], started: &Process, root: &str) -> Load {
-    let (files, torch) = (&started.loader.files, &DATA.torch);
+    let files = &started.loader.files;
+    let torch = &DATA.torch;
     let package = path::parent(path::parent(root));
     let first = path::join(package, &torch.opened_first);
     if !files.exists(&first) {
@@ -78,7 +82,8 @@ fn import_torch(python: &Python, sys_path: &[&str], started: &Process, root: &st
     let preload = |mut process: Process| {
         let mut seen = HashSet::new();
         for found in torch.preload_list.0.captures_iter(&script) {
-            let (wheel, name) = (&found[1], &found[2]);
+            let wheel = &found[1];
+            let name = &found[2];
             if seen.insert(found[0].to_owned()) && seen.len() > WHEEL_LIMIT {
                 files.doubt(format!("torch preloads more than the limit of {WHEEL_LIMIT} libraries"));
                 break;

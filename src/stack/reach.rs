@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use serde::Deserialize;
 
-use super::Site;
+use super::site::Site;
 use crate::base::path;
 use crate::base::toml_file::built_in;
 use crate::loader::{Environment, LIBRARY_PATH, conf_entries};

@@ -2,11 +2,14 @@
 
 use std::rc::Rc;
 
+use super::invocation::{Command, Ranks};
+use super::launch::{Launch, Route};
 use super::shell::{Shell, USERS_COMMAND};
-use super::{Command, ENROOT_START, Ground, Launch, Ranks, Route, Site};
+use super::site::{Ground, Site};
+use super::stored_env::ENROOT_START;
 use crate::base::doubt::Doubt;
 use crate::image::Config;
-use crate::index::elf::is_shell;
+use crate::index::is_shell;
 use crate::loader::{Names, Unsure};
 use crate::target::{CacheState, Starter};
 

@@ -3,8 +3,7 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use super::Nccl;
-use super::nccl::DATA;
+use super::nccl::{DATA, Nccl};
 use crate::base::doubt::{Doubt, Doubts};
 use crate::base::path;
 use crate::loader::Environment;
@@ -83,7 +82,8 @@ impl Settings {
 }
 
 fn config_lines(files: &Files, env: &Environment, nccl: &Nccl) -> Vec<ConfigLine> {
-    let (facts, name) = (&DATA.config, nccl.installed.component.collectives.as_ref().map_or("", |it| &it.config));
+    let facts = &DATA.config;
+    let name = nccl.installed.component.collectives.as_ref().map_or("", |it| &it.config);
     let named = nccl.is(&facts.own_file_variable).then(|| env.read("NCCL_CONF_FILE", &files.doubts)).flatten();
     let named = named.filter(|file| !file.is_empty()).map(str::to_owned);
     let home = if nccl.is(&facts.home_from_environment) { env.get("HOME") } else { files.user.home.as_ref() };

@@ -3,13 +3,14 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
-use super::invocation::mount_point;
-use super::{Changes, Inventory, Invocation, Mount, Stack};
+use super::Stack;
+use super::inventory::Inventory;
+use super::invocation::{Invocation, Mount, mount_point};
+use super::launch::Changes;
 use crate::base::doubt::Doubt;
 use crate::base::path;
 use crate::base::pattern::Glob;
-use crate::index::Ownership;
-use crate::index::elf::{Binary, Elf};
+use crate::index::{Binary, Elf, Ownership};
 use crate::loader::{Bindings, CONF_FILE, CacheDoubt, Environment, Loader, ldconfig};
 use crate::rootfs::{Change, FileBody, Files, Overlay, User};
 use crate::target::{CacheState, DriverPlacement, Machine, PLATFORMS, Place, Starter};

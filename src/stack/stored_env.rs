@@ -5,9 +5,10 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
+use super::launch::Launch;
 use super::shell::Shell;
+use super::site::Site;
 use super::variables::is_relevant;
-use super::{Launch, Site};
 use crate::base::text::UNKNOWN;
 use crate::image::Config;
 use crate::loader::{LIBRARY_PATH, Unsure};

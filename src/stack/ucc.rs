@@ -2,7 +2,8 @@
 
 use std::collections::HashSet;
 
-use super::{ConfigLine, Setting, Site};
+use super::settings::{ConfigLine, Setting};
+use super::site::Site;
 use crate::base::path;
 use crate::loader::{Environment, Load, Mode, Process};
 
@@ -83,7 +84,10 @@ pub fn tune_wants(value: &str) -> bool {
 }
 
 fn parse(file: &str, text: &str) -> (Vec<ConfigLine>, Option<(ConfigLine, &'static str)>) {
-    let (mut lines, mut seen, mut section, mut follows_a_key) = (Vec::new(), HashSet::new(), "", false);
+    let mut lines = Vec::new();
+    let mut seen = HashSet::new();
+    let mut section = "";
+    let mut follows_a_key = false;
     for (at, raw) in text.trim_start_matches('\u{feff}').split('\n').enumerate() {
         let line = raw.trim_ascii();
         let line = line.split(" ;").next().and_then(|line| line.split("\t;").next()).unwrap_or(line).trim_ascii_end();

@@ -5,7 +5,8 @@ use std::sync::LazyLock;
 
 use serde::Deserialize;
 
-use super::{Installed, Settings};
+use super::component::Installed;
+use super::settings::Settings;
 use crate::base::pattern::Glob;
 use crate::base::text::UNKNOWN;
 use crate::base::toml_file::built_in;

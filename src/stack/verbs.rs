@@ -1,7 +1,7 @@
 //! libibverbs, and how it finds a provider for a NIC (rdma-core's `dynamic_driver.c`).
 
-use super::nccl::DATA;
-use super::{Nccl, Settings};
+use super::nccl::{DATA, Nccl};
+use super::settings::Settings;
 use crate::base::path;
 use crate::loader::{Load, Mode, Process};
 
@@ -30,7 +30,8 @@ pub enum Provider {
 }
 
 pub fn provider(process: &Process, verbs: usize, name: &str, settings: &Settings) -> Provider {
-    let (files, library) = (&process.loader.files, &process.objects[verbs]);
+    let files = &process.loader.files;
+    let library = &process.objects[verbs];
     // A provider that something links, as libfabric does libefa, registers itself.
     if process.objects.iter().any(|object| object.elf.soname == Some(format!("lib{name}.so.1"))) {
         return Provider::Loads(Box::new(process.clone()));

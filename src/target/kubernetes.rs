@@ -2,9 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::Target;
+use super::place::{Place, Targets};
 use super::placement::{Matters, NodeLabels, Placement, Span};
 use super::signs::{Holds, Label, NODES, Presence, Signs};
-use super::{Place, Target, Targets};
 use crate::base::doubt::{Doubt, Unjudged};
 
 const ARCHITECTURE_LABEL: &str = "kubernetes.io/arch";

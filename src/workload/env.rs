@@ -3,12 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::spec::{ContainerSpec, Named, VariablesFrom};
-use super::{Budget, DATA, Malformed, Spot, Store, StoreKind, Stores};
+use super::store::{Store, StoreKind, Stores};
+use super::{Budget, DATA, Malformed, Spot};
 use crate::base::doubt::Doubt;
 use crate::base::pattern::Glob;
 use crate::base::text::{UNKNOWN, from_name};
 use crate::loader::{Names, Unsure};
-use crate::stack::variables::VARIABLES;
+use crate::stack::VARIABLES;
 
 #[derive(Default)]
 pub struct Variables {
@@ -96,7 +97,9 @@ impl Variables {
 
     /// `$$` gives `$`. A name that the pod has not set stays as it is written: the image's ENV is never asked.
     pub fn expand(&self, text: &str, at: &Spot, budget: &mut Budget) -> Result<String, Malformed> {
-        let (mut expanded, mut rest, last_close) = (String::new(), text, text.rfind(')'));
+        let mut expanded = String::new();
+        let mut rest = text;
+        let last_close = text.rfind(')');
         while let Some((before, after)) = rest.split_once('$') {
             let may_close = last_close.is_some_and(|close| close >= text.len() - after.len());
             let reference = after.strip_prefix('(').filter(|_| may_close).and_then(|inside| inside.split_once(')'));

@@ -8,8 +8,11 @@ use anyhow::{Context, Result, anyhow, ensure};
 use serde_json::Value;
 use serde_saphyr::Spanned;
 
+use super::library::Library;
+use super::reader::{TEMPLATES_LIMIT, Workload};
+use super::store::{Store, StoreKind, Stores};
 use super::yaml::{self, SIZE_LIMIT, Yaml};
-use super::{Container, Library, Malformed, Spot, Store, StoreKind, Stores, TEMPLATES_LIMIT, Workload, kinds};
+use super::{Container, Malformed, Spot, kinds};
 
 /// Those of one kind and name, each with its namespace.
 type Namesakes = Vec<(Option<String>, Arc<Store>)>;

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use super::node::Node;
-use super::{Container, DATA, Workload};
+use super::reader::Workload;
+use super::{Container, DATA};
 use crate::base::path;
 use crate::stack::{MpiLauncher, Ranks, is_mpi};
 

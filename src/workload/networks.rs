@@ -2,9 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::library::Library;
 use super::node::Node;
 use super::reader::{Reader, Template};
-use super::{DATA, Library, Malformed, yaml};
+use super::{DATA, Malformed, yaml};
 use crate::base::doubt::Doubt;
 use crate::base::pattern::Glob;
 use crate::base::text::shortened;

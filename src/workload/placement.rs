@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 use super::claims::Request;
-use super::reader::Template;
+use super::reader::{Template, span_of};
 use super::spec::ContainerSpec;
 use super::{DATA, volumes};
 use crate::base::pattern::Glob;
@@ -119,7 +119,7 @@ fn span(template: &Template, spec: &ContainerSpec, invocation: &Invocation) -> S
     let told = by_flag.chain(counting.map(|variable| variable.value.0.as_str())).map(|count| {
         // An elastic job gives its least and its most: `1:4`.
         match count.rsplit(':').next().unwrap_or(count).parse::<u64>() {
-            Ok(nodes) => super::reader::span_of(nodes),
+            Ok(nodes) => span_of(nodes),
             Err(_) => Span::Unknown,
         }
     });

@@ -2,9 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::library::Library;
 use super::node::Node;
 use super::spec::{ContainerSpec, PodSpec};
-use super::{Budget, Library, Malformed, Spot, StoreKind, claims, kinds, mpi, networks, nodes, yaml};
+use super::store::StoreKind;
+use super::{Budget, Malformed, Spot, claims, kinds, mpi, networks, nodes, yaml};
 use crate::base::doubt::{Doubt, Unjudged};
 use crate::base::text::{UNKNOWN, shortened};
 use crate::target::{Devices, Gap, Matters, NodeLabels, Span};

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::spec::{ContainerSpec, Named, PodSpec, Volume, VolumeMount};
-use super::{Budget, Malformed, Spot, StoreKind, Stores};
+use super::store::{StoreKind, Stores};
+use super::{Budget, Malformed, Spot};
 use crate::base::path;
 use crate::stack::Mount;
 

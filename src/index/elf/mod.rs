@@ -12,12 +12,14 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
+pub use seek::{Reading, summarise_at};
+pub use tables::summarise;
+
 use super::Summary;
 use super::keep::DATA;
 use crate::base::path;
 use crate::base::pattern::Glob;
 use markers::Markers;
-pub use seek::{Reading, summarise_at};
 use window::Window;
 
 /// Enough for the header and the program headers of nearly every file.
@@ -200,7 +202,8 @@ impl Summariser {
             Err(binary) => return Ok(Summary::Known(binary)),
         };
         self.window.plan([window::likely_ranges(&header, &start, size), extra.to_vec()].concat(), size);
-        let (mut markers, mut reader) = (Markers::default(), start.chain(data));
+        let mut markers = Markers::default();
+        let mut reader = start.chain(data);
         loop {
             let chunk = reader.fill_buf()?;
             if chunk.is_empty() {

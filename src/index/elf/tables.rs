@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use goblin::elf64::dynamic::*;
+use goblin::elf64::dynamic::{DF_1_NOW, *};
 use goblin::elf64::header::{self, Header};
 use goblin::elf64::program_header::{PF_X, PT_DYNAMIC, PT_GNU_STACK, PT_INTERP, PT_LOAD, ProgramHeader, SIZEOF_PHDR};
 use goblin::elf64::reloc::{Rela, SIZEOF_RELA, r_sym};
@@ -80,7 +80,8 @@ pub fn summarise(header: &Header, window: &Window, markers: Vec<String>) -> Summ
     }
     let of_type = |kind| segments.iter().find(|segment| segment.p_type == kind);
     let range_of = |kind| of_type(kind).map_or(0..0, |segment| extent(segment.p_offset, segment.p_filesz));
-    let (dynamic, interpreter) = (range_of(PT_DYNAMIC), range_of(PT_INTERP));
+    let dynamic = range_of(PT_DYNAMIC);
+    let interpreter = range_of(PT_INTERP);
     if dynamic.is_empty() || !window.holds(&dynamic) || !window.holds(&interpreter) {
         return unread(vec![dynamic, interpreter], "object file has no dynamic section");
     }
@@ -242,7 +243,9 @@ impl Tables<'_> {
             return if self.value(DT_HASH).is_some() { Some(0..word(self.table(DT_HASH), 1)?) } else { Some(0..0) };
         }
         let table = self.table(DT_GNU_HASH);
-        let (buckets, first, buckets_at) = (word(table, 0)?, word(table, 1)?, 4 + 2 * word(table, 2)?);
+        let buckets = word(table, 0)?;
+        let first = word(table, 1)?;
+        let buckets_at = 4 + 2 * word(table, 2)?;
         let mut last = (0..buckets).try_fold(0, |last, bucket| Some(word(table, buckets_at + bucket)?.max(last)))?;
         if last < first.max(1) {
             return Some(0..0);
@@ -287,7 +290,8 @@ impl Tables<'_> {
             let table = self.table(DT_VERNEED);
             for file in chain(table, 0, 12)? {
                 for at in chain(table, file + word(table, file + 8)?, 12)? {
-                    let (weak, index) = (half(table, at + 4)? & WEAK != 0, half(table, at + 6)? & 0x7fff);
+                    let weak = half(table, at + 4)? & WEAK != 0;
+                    let index = half(table, at + 6)? & 0x7fff;
                     versions.push(SymbolVersion {
                         index,
                         name: name(table, at + 8)?,

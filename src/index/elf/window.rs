@@ -5,6 +5,7 @@ use std::ops::Range;
 use goblin::elf64::header::Header;
 use goblin::elf64::program_header::{PF_X, PT_DYNAMIC, PT_GNU_EH_FRAME, PT_LOAD};
 
+use super::seek::ReadAt;
 use super::tables;
 
 /// Files and data segments up to this size are kept whole.
@@ -28,7 +29,8 @@ pub fn likely_ranges(header: &Header, start: &[u8], size: u64) -> Vec<Range<u64>
     let mut left = BUDGET;
     let unwinding = segments.iter().find(|segment| segment.p_type == PT_GNU_EH_FRAME).map(|segment| segment.p_offset);
     for segment in &segments {
-        let (first, code) = (segment.p_type == PT_LOAD && segment.p_offset == 0, segment.p_flags & PF_X != 0);
+        let first = segment.p_type == PT_LOAD && segment.p_offset == 0;
+        let code = segment.p_flags & PF_X != 0;
         let length = match segment.p_type {
             PT_LOAD if first && code => segment.p_filesz.min(SMALL),
             PT_LOAD if first && unwinding.is_some_and(|at| at < segment.p_filesz) => {
@@ -86,9 +88,10 @@ impl Window {
     }
 
     /// Reads what was planned, in place of being fed.
-    pub fn fill(&mut self, limit: u64, read_at: super::seek::ReadAt) -> std::io::Result<()> {
+    pub fn fill(&mut self, limit: u64, read_at: ReadAt) -> std::io::Result<()> {
         for range in &self.ranges {
-            let (before, length) = (self.bytes.len(), range.end - range.start);
+            let before = self.bytes.len();
+            let length = range.end - range.start;
             if before as u64 + length > limit {
                 return Err(std::io::Error::other(format!("its tables are over the limit of {} MiB", limit >> 20)));
             }
@@ -103,7 +106,8 @@ impl Window {
         let mut base = 0;
         for range in &self.ranges {
             if range.contains(&wanted.start) {
-                let (from, to) = (base + wanted.start - range.start, base + wanted.end.min(range.end) - range.start);
+                let from = base + wanted.start - range.start;
+                let to = base + wanted.end.min(range.end) - range.start;
                 return self.bytes.get(from as usize..to as usize).unwrap_or_default();
             }
             base += range.end - range.start;

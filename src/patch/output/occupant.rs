@@ -5,6 +5,7 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
 
+use super::layout::INDEX;
 use super::{DEFAULT_TAG, same_file};
 use crate::base::text::{listed, printable};
 use crate::image::{Digest, Engine, Location, Reference};
@@ -80,7 +81,7 @@ impl Check<'_> {
     }
 
     fn layout(&self, folder: &Path, name: &str) -> Result<()> {
-        if !folder.join(super::layout::INDEX).exists() {
+        if !folder.join(INDEX).exists() {
             return Ok(());
         }
         let all = held_at(folder).with_context(|| format!("{} is no OCI layout", folder.display()))?;

@@ -16,7 +16,8 @@ pub fn push(image: &NewImage, to: &Reference, from: Option<&Reference>, settings
         .map(|from| from.repository.as_str());
     let repository = Repository::for_push(to, mount_from, settings)?;
     parallel::try_each(&image.blobs, UPLOADS_AT_ONCE, |out| {
-        let (blob, is_base) = (&out.blob, out.bytes.is_none());
+        let blob = &out.blob;
+        let is_base = out.bytes.is_none();
         if repository.has_or_mounts(&blob.digest, mount_from.filter(|_| is_base))? {
             return Ok(());
         } else if is_base {

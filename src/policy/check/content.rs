@@ -8,8 +8,9 @@ use super::setting::is_entry;
 use crate::base::path;
 use crate::base::pattern::{Glob, Regex};
 use crate::loader::{Load, Mode, conf_entries};
+use crate::policy::context::Context;
 use crate::policy::evidence::{describe_fault, how_found};
-use crate::policy::{Context, Detail};
+use crate::policy::finding::Detail;
 use crate::rootfs::User;
 
 /// A file, folder or link of the image itself. With the path alone, it must exist. Of several that a glob matches, one
@@ -28,11 +29,13 @@ pub struct FileIs {
 
 impl FileIs {
     pub fn verdict(&self, context: &Context) -> Verdict {
-        let (files, pattern) = (&context.site.ground.files.with_user(User::root()), self.path.as_str());
+        let files = &context.site.ground.files.with_user(User::root());
+        let pattern = self.path.as_str();
         let mut found = match pattern.split_once("**") {
             None => files.glob(pattern),
             Some(_) => {
-                let (top, last) = (path::parent(self.path.literal_start()), Glob::new(path::file_name(pattern)).ok());
+                let top = path::parent(self.path.literal_start());
+                let last = Glob::new(path::file_name(pattern)).ok();
                 let real = files.real_path(if top == "." { "/" } else { top }).unwrap_or_default();
                 let below = if real.is_empty() {
                     Vec::new()
@@ -111,7 +114,8 @@ pub struct Library {
 
 impl Library {
     pub fn verdict(&self, context: &Context) -> Verdict {
-        let (name, load) = (&self.name, open(context, &self.name));
+        let name = &self.name;
+        let load = open(context, &self.name);
         let Some(found) = load.found().filter(|_| load.is_ok()) else {
             return Verdict::holds(
                 false,

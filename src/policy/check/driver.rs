@@ -7,10 +7,13 @@ use super::Verdict;
 use crate::base::path;
 use crate::base::text::{UNKNOWN, shortened};
 use crate::loader::{LIBRARY_PATH, Load, Mode, Via, conf_entries};
-use crate::policy::evidence::{how_found, trace};
-use crate::policy::{Action, Context, Cure, Detail, Evidence, Fix, Severity};
-use crate::stack::requirement::{DISABLE_REQUIRE, Met, REQUIRE_PREFIX, cuda_of, is_met};
-use crate::stack::{Installed, Nccl};
+use crate::policy::action::{Action, Fix};
+use crate::policy::context::Context;
+use crate::policy::cure::Cure;
+use crate::policy::evidence::{Evidence, how_found, trace};
+use crate::policy::finding::Detail;
+use crate::policy::rule::Severity;
+use crate::stack::{DISABLE_REQUIRE, Installed, Met, Nccl, REQUIRE_PREFIX, cuda_of, is_met};
 use crate::target::{DriverPlacement, PLATFORMS};
 
 const DRIVER: &str = "cuda-driver";
@@ -73,7 +76,8 @@ impl Driver {
     }
 
     fn outranks_host(self, context: &Context, load: &Load) -> Option<Detail> {
-        let (found, place) = (load.found()?, &context.site.place);
+        let found = load.found()?;
+        let place = &context.site.place;
         let library = Installed::of(context.files(), found)
             .filter(|library| !library.is_from_host() && kind_of(library) == self)?;
         let via = &found.request.decisive()?.via;
@@ -129,8 +133,8 @@ impl Driver {
 }
 
 fn too_old(context: &Context) -> Option<Detail> {
-    let (place, (stack, nccl)) =
-        (&context.site.place, context.site.place.driver_version.as_ref().and_then(|_| context.running())?);
+    let place = &context.site.place;
+    let (stack, nccl) = context.site.place.driver_version.as_ref().and_then(|_| context.running())?;
     let host = place.driver_version.as_ref()?;
     let built = [
         (stack.framework_cuda(), "its framework".to_owned()),
@@ -168,7 +172,8 @@ fn too_old(context: &Context) -> Option<Detail> {
 
 /// The runtime reads them before any script has run.
 fn requirements(context: &Context) -> Verdict {
-    let (runtime, launch) = (&context.site.place.runtime, context.direct);
+    let runtime = &context.site.place.runtime;
+    let launch = context.direct;
     let is_off = launch.env.get(DISABLE_REQUIRE).is_some_and(|value| !value.is_empty())
         || launch.env.get("NVIDIA_VISIBLE_DEVICES").is_some_and(|devices| devices == "void");
     let may_check = runtime.checks_requirements || runtime.adds_compat;
@@ -197,7 +202,8 @@ fn requirements(context: &Context) -> Verdict {
 }
 
 fn baked_in(context: &Context) -> Option<Detail> {
-    let (site, files) = (context.site, context.files());
+    let site = context.site;
+    let files = context.files();
     let is_own = |library: &&Installed| {
         !library.is_from_host() && site.ground.files.exists(&library.path) && kind_of(library) == Driver::NotBakedIn
     };

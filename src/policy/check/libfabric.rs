@@ -6,8 +6,12 @@ use serde::Deserialize;
 use super::Verdict;
 use crate::base::path;
 use crate::loader::Mode;
+use crate::policy::action::{Action, Fix};
+use crate::policy::context::Context;
+use crate::policy::cure::Cure;
 use crate::policy::evidence::{describe_fault, how_found, installed_in};
-use crate::policy::{Action, Context, Cure, Detail, Fix, Severity};
+use crate::policy::finding::Detail;
+use crate::policy::rule::Severity;
 use crate::stack::{Installed, Plugin, Settings, Stack};
 use crate::target::Fabric;
 
@@ -115,7 +119,8 @@ fn without_cuda(context: &Context, stack: &Stack, plugin: &Plugin, loaded: &Inst
     if !loaded.has_feature("cuda") {
         return Some(detail(format!("{loaded} was built without CUDA support, so GPUDirect RDMA is off")));
     }
-    let (name, process) = (loaded.opens()?, &plugin.load.process);
+    let name = loaded.opens()?;
+    let process = &plugin.load.process;
     let load =
         Some(process.open(name, process.objects.iter().position(|object| object.path == loaded.path)?, Mode::Local))
             .filter(|load| !load.is_ok())?;

@@ -10,8 +10,12 @@ use super::Verdict;
 use crate::base::path;
 use crate::base::text::{counted, listed};
 use crate::loader::{Fault, LIBRARY_PATH, Load, PRELOAD, Process, conf_entries};
-use crate::policy::evidence::{describe_fault, how_found, installed_in, trace};
-use crate::policy::{Action, Context, Cure, Detail, Evidence, Fix, Severity};
+use crate::policy::action::{Action, Fix};
+use crate::policy::context::Context;
+use crate::policy::cure::Cure;
+use crate::policy::evidence::{Evidence, describe_fault, how_found, installed_in, trace};
+use crate::policy::finding::Detail;
+use crate::policy::rule::Severity;
 use crate::rootfs::User;
 use crate::stack::{Component, Installed, Stack};
 use crate::target::PLATFORMS;
@@ -167,8 +171,10 @@ fn lost_preloads(context: &Context) -> Vec<Detail> {
 }
 
 fn shadowed_nccl(context: &Context, stack: &Stack) -> Option<Detail> {
-    let (nccl, files) = (stack.nccl.as_ref()?, context.files());
-    let (loaded, (real, elf)) = (&nccl.installed, files.elf(stack.python.as_ref()?.nccl_wheel()?)?);
+    let nccl = stack.nccl.as_ref()?;
+    let files = context.files();
+    let loaded = &nccl.installed;
+    let (real, elf) = files.elf(stack.python.as_ref()?.nccl_wheel()?)?;
     let wheel = Installed::at(files, &real, &elf).filter(|wheel| wheel.component.name == loaded.component.name)?;
     let is_pinned =
         context.policy.pins.iter().any(|pin| pin.component == loaded.component.name && loaded.is(&pin.range));
@@ -225,7 +231,8 @@ fn shadowed_cuda_libraries(context: &Context, stack: &Stack) -> Vec<Detail> {
 
 /// Stock images list the folders of both architectures, and that is fine.
 fn wrong_architecture(context: &Context) -> Vec<Detail> {
-    let (files, machine) = (&context.files().with_user(User::root()), context.site.ground.machine);
+    let files = &context.files().with_user(User::root());
+    let machine = context.site.ground.machine;
     let on_path = context
         .env()
         .get(LIBRARY_PATH)

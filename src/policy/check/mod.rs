@@ -2,17 +2,17 @@
 
 mod content;
 mod driver;
-pub(super) mod host;
-pub(super) mod libfabric;
+mod host;
+mod libfabric;
 mod loading;
-pub(super) mod net_plugin;
+mod net_plugin;
 mod plugin;
-pub(super) mod pod;
+mod pod;
 mod setting;
 mod starting;
 mod ucc;
 mod variables;
-pub(super) mod verbs;
+mod verbs;
 mod versions;
 
 use std::ops::Range;
@@ -20,7 +20,15 @@ use std::ops::Range;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Context, Detail, Subject};
+pub use host::HostContext;
+pub use libfabric::{companion, lacks_libfabric_provider};
+pub use net_plugin::plugins_for;
+pub use pod::{PodContext, as_meant};
+pub use verbs::verbs_fault;
+
+use super::context::Context;
+use super::finding::Detail;
+use super::rule::Subject;
 use crate::base::doubt::Answer;
 use crate::base::pattern::Glob;
 use crate::stack::{Component, PluginKind};
@@ -60,7 +68,9 @@ impl Verdict {
     }
 
     fn all(verdicts: impl Iterator<Item = Self>) -> Self {
-        let (mut passed, mut failed, mut unknown) = (None::<Vec<Detail>>, Vec::new(), None);
+        let mut passed = None::<Vec<Detail>>;
+        let mut failed = Vec::new();
+        let mut unknown = None;
         for verdict in verdicts {
             match verdict {
                 Self::Pass(details) => passed.get_or_insert_default().extend(details),
@@ -222,7 +232,8 @@ impl Check {
     pub fn validate(&self, subject: Subject, targets: &Targets, depth: usize) -> Result<(), Invalid> {
         match self {
             _ if !self.subjects().contains(&subject) => {
-                let (own, wanted) = (self.subjects()[0].word(), subject.word());
+                let own = self.subjects()[0].word();
+                let wanted = subject.word();
                 Err((None, format!("its subject is {wanted:?}, and it has a check for the subject {own:?}")))
             }
             _ if depth > NESTING_LIMIT => Err((None, format!("checks nest deeper than the limit of {NESTING_LIMIT}"))),

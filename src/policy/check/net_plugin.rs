@@ -4,13 +4,17 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::Verdict;
+use super::plugin::net_name_cure;
 use crate::base::doubt::Answer;
 use crate::base::path;
 use crate::base::pattern::Glob;
 use crate::base::text::listed;
 use crate::loader::{LdCache, Load, conf_entries};
-use crate::policy::evidence::{describe_fault, how_found, installed_in, trace};
-use crate::policy::{Context, Cure, Detail, Evidence, Severity};
+use crate::policy::context::Context;
+use crate::policy::cure::Cure;
+use crate::policy::evidence::{Evidence, describe_fault, how_found, installed_in, trace};
+use crate::policy::finding::Detail;
+use crate::policy::rule::Severity;
 use crate::stack::{Component, Installed, NET_NAME, Nccl, Outcome, Plugin, PluginKind, Refusal, Site, Stack};
 use crate::target::{CacheState, Fabric};
 
@@ -144,7 +148,8 @@ impl Case<'_> {
 
     /// `on EFA, NCCL will fall back to TCP sockets`
     fn detail(&self, cause: &str) -> Detail {
-        let (title, fails) = (self.nccl.installed.component.title(), self.stack.net.outcome() == Outcome::Fails);
+        let title = self.nccl.installed.component.title();
+        let fails = self.stack.net.outcome() == Outcome::Fails;
         let effect = match self.required {
             _ if fails => "will refuse to start",
             Some(_) => "will fall back to TCP sockets",
@@ -170,7 +175,8 @@ impl Case<'_> {
     }
 
     fn search(&self) -> Vec<Evidence> {
-        let (failures, nccl) = (&self.stack.net.failures, &self.nccl.installed);
+        let failures = &self.stack.net.failures;
+        let nccl = &self.nccl.installed;
         let Some(last) = failures.last() else {
             return self
                 .variable()
@@ -185,7 +191,8 @@ impl Case<'_> {
 
     /// Where the right plugin is, and the less obvious reasons why it is not found.
     fn whereabouts(&self) -> Vec<Evidence> {
-        let (site, files) = (self.context.site, self.context.files());
+        let site = self.context.site;
+        let files = self.context.files();
         let Some(plugin) = self.available.guess().first() else { return Vec::new() };
         let asked: Vec<&str> = self
             .stack
@@ -258,7 +265,8 @@ impl Case<'_> {
 
     /// With no fabric named: signs that the image once had a plugin, or was meant to have one.
     fn traces(&self) -> Option<Detail> {
-        let (site, files) = (self.context.site, self.context.files());
+        let site = self.context.site;
+        let files = self.context.files();
         let (component, family) = Component::all()
             .iter()
             .find_map(|it| Some((it, it.plugin.as_ref().filter(|family| family.implies_target.is_some())?)))?;
@@ -348,7 +356,7 @@ impl Case<'_> {
             Refusal::NotAskedFor if self.required.is_some() && self.stack.net.has_builtin => {
                 let detail = about(&format!(": {NET_NAME} passes over the plugin"))
                     .line(self.context.quote(NET_NAME, self.stack.settings.values.get(NET_NAME)?));
-                Some((NetPlugin::Selected, detail.cure(super::plugin::net_name_cure(self.context, self.stack))))
+                Some((NetPlugin::Selected, detail.cure(net_name_cure(self.context, self.stack))))
             }
             // These have ids of their own: `variable-fatal` and `nccl-net-unavailable`.
             Refusal::NotAskedFor | Refusal::Settings(_) => None,

@@ -7,8 +7,12 @@ use super::Verdict;
 use crate::base::path;
 use crate::base::text::listed;
 use crate::loader::{LIBRARY_PATH, Load};
+use crate::policy::action::{Action, Fix};
+use crate::policy::context::Context;
+use crate::policy::cure::Cure;
 use crate::policy::evidence::{describe_fault, how_found, installed_in};
-use crate::policy::{Action, Context, Cure, Detail, Fix, Severity};
+use crate::policy::finding::Detail;
+use crate::policy::rule::Severity;
 use crate::stack::{Installed, NET_NAME, Nccl, PluginKind, Refusal, Stack};
 
 #[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]

@@ -8,8 +8,11 @@ use super::{Check, Verdict};
 use crate::base::pattern::Glob;
 use crate::base::text::shortened;
 use crate::loader::Environment;
-use crate::policy::{Action, Cure, Detail, Fix, Severity};
-use crate::stack::variables::is_relevant;
+use crate::policy::action::{Action, Fix};
+use crate::policy::cure::Cure;
+use crate::policy::finding::Detail;
+use crate::policy::rule::Severity;
+use crate::stack::is_relevant;
 use crate::target::{Destination, Span};
 use crate::workload::Container;
 

@@ -7,7 +7,10 @@ use toml::Spanned;
 use super::{Invalid, Verdict};
 use crate::base::pattern::{Glob, Regex};
 use crate::base::text::{UNKNOWN, shortened, unknown_name};
-use crate::policy::{Context, Cure, Detail, Fix};
+use crate::policy::action::Fix;
+use crate::policy::context::Context;
+use crate::policy::cure::Cure;
+use crate::policy::finding::Detail;
 use crate::stack::{Launch, Outcome};
 use crate::target::{PLATFORMS, Place, Target, Targets};
 
@@ -196,7 +199,8 @@ impl PathList {
 
     pub fn verdict(&self, context: &Context) -> Verdict {
         let described = Context { launch: context.described, ..context.clone() };
-        let (name, value) = (&self.name, described.env().read(&self.name, &context.files().doubts).unwrap_or_default());
+        let name = &self.name;
+        let value = described.env().read(&self.name, &context.files().doubts).unwrap_or_default();
         let entries: Vec<&str> = value.split(':').collect();
         let has = |glob: &&Glob| entries.iter().any(|entry| is_entry(glob, entry));
         let mut faults: Vec<String> =

@@ -8,11 +8,14 @@ use crate::base::path;
 use crate::base::pattern::Glob;
 use crate::base::text::listed;
 use crate::loader::{CACHE_FILE, Environment, Fault, Load, Process, Via};
-use crate::policy::evidence::installed_in;
-use crate::policy::{Action, Context, Cure, Detail, Evidence, Fix, Severity};
+use crate::policy::action::{Action, Fix};
+use crate::policy::context::Context;
+use crate::policy::cure::Cure;
+use crate::policy::evidence::{Evidence, installed_in};
+use crate::policy::finding::Detail;
+use crate::policy::rule::Severity;
 use crate::rootfs::{Miss, User};
-use crate::stack::variables::VARIABLES;
-use crate::stack::{Launch, Observed, Site, Stack};
+use crate::stack::{Launch, Observed, Site, Stack, VARIABLES};
 use crate::target::{CacheState, PLATFORMS, Starter};
 
 #[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
@@ -76,7 +79,8 @@ fn difference(context: &Context, other: &Site) -> Option<(String, Option<String>
     if context.site.loader.cache.entries == other.loader.cache.entries && other.loader.cache_doubts.is_empty() {
         return None;
     }
-    let (here, there) = (context.stacks, &other.stacks(context.env())[..]);
+    let here = context.stacks;
+    let there = &other.stacks(context.env())[..];
     let found =
         |site: &Site, name: &str| Process::start(&site.loader, None, &Environment::default()).process.locate(name);
     let loaded = |stacks: &[Stack], stack: &str, name: &str| {
@@ -98,13 +102,15 @@ fn difference(context: &Context, other: &Site) -> Option<(String, Option<String>
     });
     by_cache.find_map(|(stack, request)| {
         let name = &request.name;
-        let (was, is) = (loaded(here, stack, name), loaded(there, stack, name));
+        let was = loaded(here, stack, name);
+        let is = loaded(there, stack, name);
         (was != is && found(context.site, name) != found(other, name)).then(|| (name.clone(), was, is))
     })
 }
 
 fn stale_cache(context: &Context) -> Option<Detail> {
-    let (is_shipped, runtime) = (context.site.cache == CacheState::Shipped, &context.site.place.runtime.name);
+    let is_shipped = context.site.cache == CacheState::Shipped;
+    let runtime = &context.site.place.runtime.name;
     let (name, here, there) =
         difference(context, context.with_cache(if is_shipped { CacheState::Rebuilt } else { CacheState::Shipped }))?;
     let (shipped, rebuilt) = if is_shipped { (here, there) } else { (there, here) };
@@ -156,9 +162,12 @@ fn order_matters(context: &Context) -> Option<Detail> {
 
 fn differs_from_process(context: &Context) -> Option<Detail> {
     let running = context.site.ground.invocation.running.as_ref()?;
-    let (pid, observed) = (running.pid?, Observed::of(context.site, context.stacks, &running.mapped));
-    let (stack, mapped) = (observed.stack.filter(|stack| stack.outcome.doubts.is_empty())?, observed.nccl.first()?);
-    let (nccl, plugin) = (stack.nccl.as_ref().map(|it| &it.installed.path), stack.net.selected().map(|it| &it.path));
+    let pid = running.pid?;
+    let observed = Observed::of(context.site, context.stacks, &running.mapped);
+    let stack = observed.stack.filter(|stack| stack.outcome.doubts.is_empty())?;
+    let mapped = observed.nccl.first()?;
+    let nccl = stack.nccl.as_ref().map(|it| &it.installed.path);
+    let plugin = stack.net.selected().map(|it| &it.path);
     let (what, predicted, found) = if observed.nccl.iter().all(|it| Some(&it.path) != nccl) {
         ("NCCL", nccl, Some(&mapped.path))
     } else {
@@ -196,7 +205,8 @@ fn denial(stack: &Stack) -> Option<(String, String)> {
 }
 
 fn unreadable(context: &Context, stack: &Stack) -> Option<Detail> {
-    let (files, uid) = (context.files(), context.files().user.uid);
+    let files = context.files();
+    let uid = context.files().user.uid;
     let stranger = files.with_user(User::stranger());
     let only_root = || {
         stack.objects().find_map(|object| {

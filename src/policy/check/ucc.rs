@@ -5,10 +5,13 @@ use serde::Deserialize;
 
 use super::Verdict;
 use crate::base::path;
+use crate::policy::action::{Action, Fix};
+use crate::policy::context::Context;
+use crate::policy::cure::Cure;
 use crate::policy::evidence::describe_fault;
-use crate::policy::{Action, Context, Cure, Detail, Fix, Severity};
-use crate::stack::ucc::{MPI_PREFIX, Ucc, list_allows, tune_wants};
-use crate::stack::{Setting, Stack};
+use crate::policy::finding::Detail;
+use crate::policy::rule::Severity;
+use crate::stack::{MPI_PREFIX, Setting, Stack, Ucc, list_allows, tune_wants};
 
 const ENABLE: &str = "OMPI_MCA_coll_ucc_enable";
 /// The first is the list that counts. It inherits from the second.

@@ -8,9 +8,12 @@ use crate::base::pattern::Glob;
 use crate::base::text::{UNKNOWN, nearest};
 use crate::base::version::Range;
 use crate::loader::Names;
-use crate::policy::{Action, Context, Cure, Detail, Fix, Severity};
-use crate::stack::variables::{Effect, VARIABLES, ValueType, is_relevant};
-use crate::stack::{Installed, Setting, Settings, Stack};
+use crate::policy::action::{Action, Fix};
+use crate::policy::context::Context;
+use crate::policy::cure::Cure;
+use crate::policy::finding::Detail;
+use crate::policy::rule::Severity;
+use crate::stack::{Effect, Installed, Setting, Settings, Stack, VARIABLES, ValueType, is_relevant};
 
 #[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
@@ -136,7 +139,8 @@ fn not_read(context: &Context, name: &str, _: &Setting) -> Option<Detail> {
 
 fn fatal(context: &Context, stack: &Stack) -> Vec<Detail> {
     let details = stack.net.fatal_settings().filter_map(|fatal| {
-        let (name, setting) = (&fatal.name, stack.settings.values.get(&fatal.name)?);
+        let name = &fatal.name;
+        let setting = stack.settings.values.get(&fatal.name)?;
         let effect = match fatal.effect {
             Effect::Abort => "kills the process",
             Effect::Init if stack.net.has_builtin => "does not start, and NCCL goes on without it",
@@ -161,15 +165,15 @@ fn fatal(context: &Context, stack: &Stack) -> Vec<Detail> {
 }
 
 fn misread_value(context: &Context, name: &str, setting: &Setting) -> Option<Detail> {
-    let (value, nccl_type) =
-        (setting.value.as_str(), known(name).filter(|(component, ..)| *component == "nccl").map(|(_, kind, _)| kind));
+    let value = setting.value.as_str();
+    let nccl_type = known(name).filter(|(component, ..)| *component == "nccl").map(|(_, kind, _)| kind);
     let is_fatal =
         context.stack().is_some_and(|stack| stack.net.guess().fatal_settings().any(|fatal| fatal.name == name));
     if !is_relevant(name) || is_fatal || value.contains(UNKNOWN) || Glob::any(&VARIABLES.foreign, name) {
         return None;
     }
-    let (bare, is_integer) =
-        (value.split(" #").next().unwrap_or(value).trim_ascii(), nccl_type == Some(ValueType::Integer));
+    let bare = value.split(" #").next().unwrap_or(value).trim_ascii();
+    let is_integer = nccl_type == Some(ValueType::Integer);
     let unquoted = ['"', '\''].iter().find_map(|&quote| bare.strip_prefix(quote)?.strip_suffix(quote));
     let (how, meant) = match (unquoted, bare.to_lowercase().as_str()) {
         (Some(inner), _) if !(is_integer && inner == "0") => ("the quotes are part of its value", Some(inner)),

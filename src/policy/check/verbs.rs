@@ -8,8 +8,11 @@ use serde::Deserialize;
 use super::Verdict;
 use crate::base::path;
 use crate::loader::{Fault, Load, Process};
-use crate::policy::evidence::describe_fault;
-use crate::policy::{Action, Context, Cure, Detail, Evidence, Fix};
+use crate::policy::action::{Action, Fix};
+use crate::policy::context::Context;
+use crate::policy::cure::Cure;
+use crate::policy::evidence::{Evidence, describe_fault};
+use crate::policy::finding::Detail;
 use crate::stack::verbs::{self, Provider};
 use crate::stack::{Installed, Stack};
 use crate::target::Fabric;
@@ -46,8 +49,8 @@ pub enum VerbsFault {
 
 /// The process with verbs and a provider loaded. `None` when NCCL has no use for verbs here.
 fn with_verbs(stack: &Stack, fabric: &Fabric) -> Option<Result<Process, Box<VerbsFault>>> {
-    let (nccl, running) =
-        (stack.nccl.as_ref().filter(|_| stack.root.is_ok() && !fabric.verbs_providers.is_empty())?, stack.running());
+    let nccl = stack.nccl.as_ref().filter(|_| stack.root.is_ok() && !fabric.verbs_providers.is_empty())?;
+    let running = stack.running();
     let serves = stack.net.selected().is_some_and(|plugin| plugin.serves(fabric) == Some(true));
     let (process, library) = match verbs::loaded(running).filter(|_| serves) {
         Some(library) => (running.clone(), library),

@@ -11,8 +11,11 @@ use crate::base::path;
 use crate::base::pattern::Glob;
 use crate::base::text::listed;
 use crate::base::version::{Range, Version};
-use crate::policy::evidence::{how_found, installed_in};
-use crate::policy::{Context, Cure, Detail, Evidence, Severity};
+use crate::policy::context::Context;
+use crate::policy::cure::Cure;
+use crate::policy::evidence::{Evidence, how_found, installed_in};
+use crate::policy::finding::Detail;
+use crate::policy::rule::Severity;
 use crate::stack::{Component, Nccl, Package, Python, Stack};
 use crate::target::Pin;
 
@@ -156,7 +159,8 @@ impl Versions {
 
 fn pinned(context: &Context, pin: &Pin) -> Verdict {
     let Ok(component) = Component::named(&pin.component) else { return Verdict::NotApplicable };
-    let (title, mut copies) = (component.title(), live(context, component));
+    let title = component.title();
+    let mut copies = live(context, component);
     if copies.is_empty() {
         // It is enough that some stack has it.
         if (0..context.stacks.len()).any(|at| !live(&context.for_stack(at), component).is_empty()) {
@@ -218,7 +222,8 @@ fn advisories(context: &Context, component: &Component) -> Option<Detail> {
     let version = copy.version.as_ref()?;
     let is_vendors = component.vendor_suffixes.iter().any(|suffix| version.as_str().contains(suffix));
     let known = known.filter(|advisory| advisory.vendor_builds || !is_vendors);
-    let (mut applying, mut unsure) = (Vec::new(), Vec::new());
+    let mut applying = Vec::new();
+    let mut unsure = Vec::new();
     for advisory in known.filter(|advisory| advisory.versions.contains(version)) {
         let applies = || advisory.when.as_ref().is_none_or(|when| matches!(when.verdict(context), Verdict::Pass(_)));
         match context.files().doubts.during(applies) {
@@ -287,7 +292,8 @@ fn collisions(context: &Context, python: &Python) -> Vec<Detail> {
 
 fn other_cuda(context: &Context, stack: &Stack) -> Option<Detail> {
     let nccl = &stack.nccl.as_ref()?.installed;
-    let (own, framework) = (Nccl::cuda(&nccl.elf)?, stack.framework_cuda()?);
+    let own = Nccl::cuda(&nccl.elf)?;
+    let framework = stack.framework_cuda()?;
     let message = format!(
         "{nccl} is built for CUDA {}, and {} for CUDA {}",
         own.major(),

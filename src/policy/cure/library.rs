@@ -2,7 +2,8 @@
 
 use crate::base::path;
 use crate::loader::{Environment, Fault, LIBRARY_PATH, Load, Mode, PRELOAD, Process};
-use crate::policy::{Action, Context, Fix};
+use crate::policy::action::{Action, Fix};
+use crate::policy::context::Context;
 use crate::stack::Component;
 
 const ROUNDS: usize = 8;
@@ -26,7 +27,8 @@ pub fn load_with(context: &Context, name: &str, copies: &[String]) -> Load {
 
 /// The copies in the image that must come first for `name` to load, by the names that they are asked for under.
 pub fn needed_copies(context: &Context, name: &str, mut copies: Vec<String>) -> Option<Vec<String>> {
-    let (files, machine) = (context.files(), context.site.ground.machine);
+    let files = context.files();
+    let machine = context.site.ground.machine;
     for _ in 0..ROUNDS {
         let load = load_with(context, name, &copies);
         let Some(fault) = load.faults.first() else { return Some(copies) };
@@ -175,7 +177,8 @@ pub fn preferring(context: &Context, file: &str) -> Vec<Fix> {
 }
 
 pub fn bare_name_fixes(context: &Context, name: &str) -> Vec<Fix> {
-    let (process, prefix) = (context.process(), format!("{name}."));
+    let process = context.process();
+    let prefix = format!("{name}.");
     let loaded =
         process.objects.iter().map(|object| &object.opened).find(|file| path::file_name(file).starts_with(&prefix));
     let versioned = loaded

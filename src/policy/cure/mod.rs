@@ -3,7 +3,8 @@
 mod library;
 mod plugin;
 
-use super::{Context, Fix};
+use super::action::Fix;
+use super::context::Context;
 use crate::target::Pin;
 use library::{bare_name_fixes, opening_fixes, preferring};
 

@@ -4,10 +4,9 @@ use std::cmp::Reverse;
 
 use super::library::{folders, in_conf, linked, load_with, moved, needed_copies, on_path, under_own_names};
 use crate::base::path;
-
-use crate::policy::check::libfabric::companion;
-use crate::policy::check::net_plugin::plugins_for;
-use crate::policy::{Action, Context, Fix};
+use crate::policy::action::{Action, Fix};
+use crate::policy::check::{companion, plugins_for};
+use crate::policy::context::Context;
 use crate::stack::{Installed, Nccl, Plugin, PluginKind, Refusal, Stack};
 
 const NET: PluginKind = PluginKind::Net;
@@ -78,8 +77,8 @@ impl<'a> PluginWays<'a> {
     }
 
     fn folder_sets(&self) -> Vec<Vec<String>> {
-        let (site, own) =
-            (self.context.site, folders(&[std::slice::from_ref(&self.plugin.path), &self.copies].concat()));
+        let site = self.context.site;
+        let own = folders(&[std::slice::from_ref(&self.plugin.path), &self.copies].concat());
         if self.plugin.is_from_host() {
             // Nodes differ, so every folder that it may be in is added.
             let mut all: Vec<String> =
@@ -92,7 +91,8 @@ impl<'a> PluginWays<'a> {
 
     /// A baked-in name switches off other fabrics' plugins, so the default name comes before a suffix.
     fn by_variables(&self) -> Vec<Fix> {
-        let (variable, prefix) = (NET.variable(), self.nccl.prefix(NET));
+        let variable = NET.variable();
+        let prefix = self.nccl.prefix(NET);
         let is_set = self.stack.settings.values.get(variable);
         let folder = path::parent(&self.plugin.path);
         let beside =
@@ -119,7 +119,8 @@ impl<'a> PluginWays<'a> {
         else {
             return Vec::new();
         };
-        let (file, files) = (&self.plugin.path, self.context.files());
+        let file = &self.plugin.path;
+        let files = self.context.files();
         let link_in = |folder: &str| {
             Some(path::join(folder, name))
                 .filter(|link| files.resolve_link(link).is_err())

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::{Form, Secret, field, program, text_field};
 use crate::image::Reference;
-use crate::registry::Settings;
+use crate::registry::connect::Settings;
 
 const HUB_KEY: &str = "https://index.docker.io/v1/";
 /// Docker's web login keeps these beside the real login. They are no passwords.

@@ -11,7 +11,8 @@ use serde_json::{Value, json};
 
 pub use keyring::Keyring;
 
-use super::{DATA, Settings, expanded};
+use super::connect::Settings;
+use super::{DATA, expanded};
 use crate::base::child::is_on_path;
 use crate::base::pattern::Glob;
 use crate::base::toml_file::read_text;

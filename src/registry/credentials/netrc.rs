@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::{Secret, program};
 use crate::image::Reference;
-use crate::registry::Settings;
+use crate::registry::connect::Settings;
 
 /// enroot asks the token server, so older files name that and not the registry.
 const ALIASES: [(&str, &[&str]); 2] =
@@ -18,7 +18,8 @@ pub fn look_up(text: &str, host: &str, settings: &Settings) -> Result<Option<Sec
         [host, without_port].contains(&machine)
             || ALIASES.iter().any(|(own, others)| *own == host && others.contains(&machine))
     };
-    let (mut machine, mut user) = ("", "");
+    let mut machine = "";
+    let mut user = "";
     for mut rest in text.lines().map(str::trim).filter(|line| !line.starts_with('#')) {
         while let Some((key, after)) = rest.split_once([' ', '\t']) {
             let after = after.trim_start();

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::{Secret, text_field};
 use crate::base::child::Child;
-use crate::registry::Settings;
+use crate::registry::connect::Settings;
 
 /// A cloud's program needs some seconds just to start.
 const LEAST_TIME: Duration = Duration::from_secs(10);

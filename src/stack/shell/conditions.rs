@@ -8,7 +8,7 @@ use super::step::Step;
 use super::syntax::{Condition, Dialect, Word};
 use super::text::{are_equal, is_empty, is_known, is_spread};
 use super::variables::Value;
-use super::with_stack;
+use super::{REGEX_COST, with_stack};
 use crate::rootfs::{Kind, User};
 
 const NUMERIC: [&str; 6] = ["-eq", "-ne", "-lt", "-le", "-gt", "-ge"];
@@ -192,7 +192,7 @@ impl Step<'_, '_> {
 
     fn matches_regex(&mut self, text: &str, word: &Word) -> Option<bool> {
         let written = self.written(word);
-        let is_affordable = is_known(text) && self.shell.affords(super::REGEX_COST + written.len());
+        let is_affordable = is_known(text) && self.shell.affords(REGEX_COST + written.len());
         let regex =
             is_affordable.then(|| PosixRegex::new(&written, true, self.state.has_option("nocasematch"))).flatten();
         let groups = regex.as_ref().and_then(|regex| regex.matches(text)).map(|matches| {

@@ -116,7 +116,8 @@ impl Shell<'_> {
     fn piped(&mut self, mut state: State, commands: &[Command]) -> States {
         let runs_last_itself = state.has_option("lastpipe");
         let heeds_all = state.has_option("pipefail");
-        let (input, output) = (state.stream(0), state.stream(1));
+        let input = state.stream(0);
+        let output = state.stream(1);
         let pipes: Vec<usize> = commands[1..].iter().map(|_| state.new_pipe(String::new())).collect();
         let mut states = vec![state.with_status(Status::OK)];
         for (at, command) in commands.iter().enumerate() {
@@ -152,7 +153,8 @@ impl Shell<'_> {
 
     /// All that comes back from `run` is its status, and what it did to the world.
     pub(super) fn subshell(&mut self, state: State, run: impl FnOnce(&mut Self, State) -> States) -> States {
-        let (variables, process) = (state.variables.clone(), Rc::clone(&state.process));
+        let variables = state.variables.clone();
+        let process = Rc::clone(&state.process);
         let outer = self.context.clone();
         self.context.is_child = true;
         let ways = run(self, state);

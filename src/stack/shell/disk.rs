@@ -10,8 +10,7 @@ use super::text::{covering, is_known, outside, unknown};
 use crate::base::doubt::Doubt;
 use crate::base::path;
 use crate::base::text::{from_name, to_name};
-use crate::index::Ownership;
-use crate::index::elf::{Binary, is_shell_script};
+use crate::index::{Binary, Ownership, is_shell_script};
 use crate::loader::CacheDoubt;
 use crate::rootfs::{Change, FileBody, Files, Found, Kind, Miss, Node, Overlay, User};
 
@@ -97,7 +96,8 @@ impl Disk {
 
     /// What differs between the two becomes unknown.
     pub fn join(&mut self, other: &Self) {
-        let (own, theirs) = (Rc::clone(&self.written), &other.written);
+        let own = Rc::clone(&self.written);
+        let theirs = &other.written;
         for file in own.keys().chain(theirs.keys()).filter(|file| own.get(*file) != theirs.get(*file)) {
             match (own.get(file), theirs.get(file)) {
                 (Some(Written::Text(a)), Some(Written::Text(b))) => {

@@ -1,6 +1,5 @@
 //! Word expansion: tildes, substitutions, field splitting and globs.
 
-use super::braces;
 use super::control::only_input;
 use super::disk::Sight;
 use super::pattern::{Pattern, Style, Written};
@@ -9,7 +8,7 @@ use super::step::{Step, VALUE_LIMIT};
 use super::streams::FIRST_SUBSTITUTED;
 use super::syntax::{Dialect, List, Part, Word, is_name};
 use super::text::{SPREAD, flat, is_known, is_spread, unknown};
-use super::with_stack;
+use super::{braces, with_stack};
 use crate::base::text::UNKNOWN;
 use crate::rootfs::User;
 

@@ -2,9 +2,9 @@
 
 use std::rc::Rc;
 
-use super::job;
 use super::state::{Process, State, States, Status};
 use super::text::{SPREAD, covering};
+use super::{BY_HAND, job};
 use crate::base::doubt::Doubt;
 use crate::stack::variables::VARIABLES;
 
@@ -14,7 +14,7 @@ const EXACT_LIMIT: usize = 8;
 pub const WAY_LIMIT: usize = 24;
 
 pub fn too_many_ways() -> Doubt {
-    Doubt::new("the start-up scripts can go more ways than imglint follows").help(super::BY_HAND)
+    Doubt::new("the start-up scripts can go more ways than imglint follows").help(BY_HAND)
 }
 
 pub fn merged(states: States) -> States {

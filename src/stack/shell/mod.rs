@@ -36,11 +36,11 @@ mod variables;
 
 use std::rc::Rc;
 
-use super::Site;
-use crate::base::doubt::Doubt;
-#[cfg(doc)]
-use state::State;
+pub use builtins::command;
 pub use text::USERS_COMMAND;
+
+use super::site::Site;
+use crate::base::doubt::Doubt;
 
 const DEPTH_LIMIT: usize = 150;
 const STEP_LIMIT: usize = 300_000;

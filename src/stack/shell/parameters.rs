@@ -277,7 +277,8 @@ impl Step<'_, '_> {
         let offset = self.calculated(offset);
         let length = length.map_or(Some(None), |length| self.calculated(length).map(Some));
         let range = |size: usize| {
-            let (size, offset) = (size as i64, offset?);
+            let size = size as i64;
+            let offset = offset?;
             let start = Some(if offset < 0 { size + offset } else { offset })
                 .filter(|start| *start >= 0)
                 .unwrap_or(size)

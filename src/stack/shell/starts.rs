@@ -16,7 +16,7 @@ use super::variables::{Variable, Variables};
 use crate::base::doubt::Doubt;
 use crate::base::path;
 use crate::loader::{LIBRARY_PATH, has_relative_folder};
-use crate::stack::Command;
+use crate::stack::invocation::Command;
 use crate::stack::launch::{BY_MPIRUN, Changes, Launch};
 use crate::stack::programs::{PROGRAMS, is_among};
 

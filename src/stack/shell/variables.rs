@@ -255,7 +255,8 @@ impl Variables {
             Rc::make_mut(&mut joined.open).extend(self.open.iter().map(|(prefix, it)| (prefix.clone(), Rc::clone(it))));
         }
         for name in self.names().chain(other.names()).collect::<BTreeSet<_>>() {
-            let (own, theirs) = (self.slot(name), other.slot(name));
+            let own = self.slot(name);
+            let theirs = other.slot(name);
             if own == theirs {
                 continue;
             }

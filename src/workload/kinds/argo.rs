@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use indexmap::IndexMap;
 
-use super::{no_image, text};
+use super::{is_shared, no_image, text};
 use crate::base::doubt::Doubt;
 use crate::base::text::UNKNOWN;
 use crate::target::Span;
@@ -61,7 +61,7 @@ pub fn read(reader: &mut Reader) -> Result<(), Malformed> {
     globals.extend(reader.workload.namespace.clone().map(|namespace| ("workflow.namespace".to_owned(), namespace)));
     let templates = by_name(&spec);
     let scopes = IndexMap::from([(("", String::new()), templates.clone())]);
-    let is_shared = super::is_shared(&reader.object);
+    let is_shared = is_shared(&reader.object);
     let mut run = Run { reader, spec: spec.clone(), globals, scopes, waiting: VecDeque::new(), seen: BTreeMap::new() };
     // The workflow's arguments are also its first template's.
     let first =

@@ -11,7 +11,8 @@ use super::{Check, Verdict};
 use crate::base::pattern::Regex;
 use crate::base::text::shortened;
 use crate::host::{Node, Probe, Usual};
-use crate::policy::{Detail, Evidence};
+use crate::policy::evidence::Evidence;
+use crate::policy::finding::Detail;
 
 pub struct HostContext<'a> {
     pub node: &'a Node,
@@ -87,7 +88,8 @@ impl HostContext<'_> {
     }
 
     fn analyse(&self, check: Host) -> Verdict {
-        let (node, mut found) = (self.node, Found::default());
+        let node = self.node;
+        let mut found = Found::default();
         let (question, analysis): (&str, fn(&Node, &mut Found)) = match check {
             Host::LikeTheRest => return Verdict::faults(Some(system::differences(node, self.usual))),
             Host::HasGpus => ("which GPUs it has", system::gpus),

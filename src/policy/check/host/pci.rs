@@ -6,7 +6,8 @@ use super::Found;
 use crate::base::text::listed;
 use crate::host::config_space::{ACS_REDIRECTS, acs_flags};
 use crate::host::{Device, Distance, Gpu, Known, Link, Nic, Node};
-use crate::policy::{Detail, Severity};
+use crate::policy::finding::Detail;
+use crate::policy::rule::Severity;
 
 fn nic_devices(node: &Node) -> impl Iterator<Item = (&Nic, &Device)> {
     node.nics.iter().filter_map(|nic| Some((nic, node.device(nic.address.as_ref()?)?)))
@@ -30,7 +31,8 @@ pub fn acs(node: &Node, found: &mut Found) {
     if node.is_virtual || !has_peers(node) {
         return;
     }
-    let (gpus, mut crossed) = (gpu_devices(node, found), BTreeMap::<&String, BTreeSet<&str>>::new());
+    let gpus = gpu_devices(node, found);
+    let mut crossed = BTreeMap::<&String, BTreeSet<&str>>::new();
     for (gpu, device) in &gpus {
         let over_pcie = gpus.iter().filter(|(other, _)| node.distance(gpu, Some(&other.address)) >= Distance::Pix);
         for (name, peer) in

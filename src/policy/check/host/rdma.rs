@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use super::Found;
 use crate::base::text::{counted, listed};
 use crate::host::{DATA, Nic, Node, Port};
-use crate::policy::{Detail, Severity};
+use crate::policy::finding::Detail;
+use crate::policy::rule::Severity;
 
 type NicPort<'a> = (&'a Nic, &'a Port);
 
@@ -93,7 +94,8 @@ pub fn gpudirect(node: &Node, found: &mut Found) {
     if !applies || node.has_peer_memory == Ok(true) {
         return;
     }
-    let (floor, driver) = (&DATA.dma_buf, node.driver.as_ref().map_err(String::clone));
+    let floor = &DATA.dma_buf;
+    let driver = node.driver.as_ref().map_err(String::clone);
     let conditions = [
         node.kernel
             .clone()

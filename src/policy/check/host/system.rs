@@ -3,7 +3,8 @@
 use super::Found;
 use crate::base::text::listed;
 use crate::host::{DATA, Gpu, Node, Usual};
-use crate::policy::{Detail, Evidence};
+use crate::policy::evidence::Evidence;
+use crate::policy::finding::Detail;
 
 pub fn gpus(node: &Node, found: &mut Found) {
     // With no PCI bus at all and no driver, as in a small virtual machine, there is none to hide.

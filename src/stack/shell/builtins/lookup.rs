@@ -1,5 +1,6 @@
 //! `command -v`, `type` and `compgen`.
 
+use super::exists;
 use crate::stack::shell::options::parse;
 use crate::stack::shell::programs::Program;
 use crate::stack::shell::state::Status;
@@ -10,7 +11,7 @@ use crate::stack::shell::text::unknown;
 fn describe(step: &mut Step, name: &str, only_files: bool) -> Option<(&'static str, String)> {
     if !only_files && step.state.process.functions.contains_key(name) {
         return Some(("function", name.to_owned()));
-    } else if !only_files && super::exists(name, step.state.process.dialect) {
+    } else if !only_files && exists(name, step.state.process.dialect) {
         return Some(("builtin", name.to_owned()));
     }
     match step.find_program(name) {

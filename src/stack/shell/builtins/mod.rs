@@ -7,6 +7,10 @@ mod print;
 mod read;
 mod settings;
 
+pub use lookup::command;
+pub use print::{echo, printf};
+pub use settings::option_named;
+
 use super::Shell;
 use super::options::parse;
 use super::simple::Setting;
@@ -15,8 +19,6 @@ use super::step::Step;
 use super::syntax::Dialect;
 use super::text::{SPREAD, is_known, unknown};
 use crate::base::text::UNKNOWN;
-pub(super) use print::{echo, printf};
-pub(super) use settings::option_named;
 
 /// In dash an error in one of these ends the shell, and an assignment before it lasts.
 const SPECIAL: &str = ". : break continue eval exec exit export local readonly return set shift times trap unset";

@@ -15,7 +15,7 @@ use super::text::{flat, is_known, is_spread};
 use super::{Shell, utilities};
 use crate::base::path;
 use crate::base::pattern::Glob;
-use crate::index::elf::{Binary, is_shell};
+use crate::index::{Binary, is_shell};
 use crate::rootfs::Kind;
 use crate::stack::programs::{PROGRAMS, is_among};
 

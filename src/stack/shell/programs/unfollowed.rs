@@ -3,7 +3,7 @@
 use crate::base::doubt::Doubt;
 use crate::base::path;
 use crate::base::pattern::Glob;
-use crate::index::elf::is_shell;
+use crate::index::is_shell;
 use crate::loader::CacheDoubt;
 use crate::stack::programs::{PROGRAMS, is_among};
 use crate::stack::shell::Shell;
@@ -14,7 +14,8 @@ use crate::stack::shell::text::{is_known, outside, unknown};
 
 impl Shell<'_> {
     pub(super) fn unfollowed(&mut self, state: State, words: &[String]) -> States {
-        let (name, arguments) = (path::file_name(&words[0]), &words[1..]);
+        let name = path::file_name(&words[0]);
+        let arguments = &words[1..];
         if let Some(printer) = PROGRAMS.printer(name, arguments) {
             let settings = printer.sets.iter().map(|name| format!("export {name}='{}';\n", unknown()));
             let functions = printer.defines.iter().map(|name| format!("{name}() {{ eval '{}'; }};\n", unknown()));
@@ -63,7 +64,8 @@ impl Step<'_, '_> {
     fn handed_command(&mut self, arguments: &[String]) -> Option<usize> {
         let is_first_process = !self.shell.context.is_child;
         (0..arguments.len()).find(|at| {
-            let (word, rest) = (&arguments[*at], &arguments[*at..]);
+            let word = &arguments[*at];
+            let rest = &arguments[*at..];
             let is_runner =
                 is_shell(word) || is_among(&PROGRAMS.interpreters, word) || is_among(&PROGRAMS.launchers, word);
             let follows_option = *at > 0 && arguments[at - 1].starts_with('-') && arguments[at - 1] != "--";

@@ -2,16 +2,15 @@
 
 use super::Program;
 use crate::base::path;
-use crate::index::elf::is_shell;
+use crate::index::is_shell;
 use crate::stack::programs::{PROGRAMS, is_among};
-use crate::stack::shell::Shell;
 use crate::stack::shell::job::{Rank, is_users_command};
 use crate::stack::shell::options::parse;
 use crate::stack::shell::state::{Flow, State, States, Status};
 use crate::stack::shell::step::Step;
 use crate::stack::shell::text::{SPREAD, flat, is_known, is_spread};
 use crate::stack::shell::variables::{Variable, Variables};
-use crate::stack::shell::{mpi, utilities};
+use crate::stack::shell::{Shell, mpi, utilities};
 
 const SEARCH_LIMIT: usize = 200;
 
@@ -200,7 +199,8 @@ impl Shell<'_> {
                 continue;
             }
             let outer = std::mem::replace(&mut self.context.is_launched, true);
-            let (started, earlier) = (state.clone(), state.world.jobs.clone());
+            let started = state.clone();
+            let earlier = state.world.jobs.clone();
             for way in self.exec(state, command, false) {
                 let has_job = way.world.jobs != earlier;
                 done.extend(if has_job { vec![way] } else { self.job_of_rank(started.clone(), words, Rank::Sure) });

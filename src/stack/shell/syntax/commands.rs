@@ -2,11 +2,8 @@
 
 use std::rc::Rc;
 
-use super::parser::Parsed;
-use super::{
-    Argument, Arm, ArmEnd, Assigned, Assignment, Command, Item, Kind, List, Parser, Pipeline, SyntaxError, Word,
-    is_name, literal,
-};
+use super::parser::{Parsed, Parser, SyntaxError};
+use super::{Argument, Arm, ArmEnd, Assigned, Assignment, Command, Item, Kind, List, Pipeline, Word, is_name, literal};
 
 const CLOSERS: [&str; 8] = ["then", "elif", "else", "fi", "do", "done", "esac", "}"];
 const DECLARING: [&str; 5] = ["export", "declare", "typeset", "local", "readonly"];

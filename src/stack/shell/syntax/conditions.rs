@@ -1,7 +1,7 @@
 //! What stands inside `[[ ]]`.
 
-use super::parser::Parsed;
-use super::{Condition, Parser, SyntaxError, literal};
+use super::parser::{Parsed, Parser, SyntaxError};
+use super::{Condition, literal};
 
 impl Parser<'_> {
     pub(super) fn condition(&mut self) -> Parsed<Condition> {

@@ -1,7 +1,7 @@
 //! `$name`, and all that may stand in `${…}`.
 
-use super::parser::Parsed;
-use super::{Index, Operation, Parameter, Parser, Part, SyntaxError, Word};
+use super::parser::{Parsed, Parser, SyntaxError};
+use super::{Index, Operation, Parameter, Part, Word};
 
 const SPECIAL: &str = "@*#?-$!";
 

@@ -2,8 +2,8 @@
 
 use std::rc::Rc;
 
-use super::parser::{Parsed, PendingDocument};
-use super::{Parser, Part, Redirect, Target, is_name};
+use super::parser::{Parsed, Parser, PendingDocument};
+use super::{Part, Redirect, Target, is_name};
 
 impl Parser<'_> {
     pub(super) fn redirect(&mut self) -> Parsed<Option<Redirect>> {

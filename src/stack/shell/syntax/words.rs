@@ -2,8 +2,8 @@
 
 use std::rc::Rc;
 
-use super::parser::Parsed;
-use super::{Dialect, List, Parser, Part, SyntaxError, Word};
+use super::parser::{Parsed, Parser, SyntaxError};
+use super::{Dialect, List, Part, Word};
 use crate::base::text::UNKNOWN;
 use crate::stack::shell::escapes::{self, Escapes};
 

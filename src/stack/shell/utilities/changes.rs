@@ -3,8 +3,7 @@
 use std::sync::Arc;
 
 use crate::base::path;
-use crate::index::Ownership;
-use crate::index::elf::Binary;
+use crate::index::{Binary, Ownership};
 use crate::loader::{self, CACHE_FILE, CacheDoubt, LdCache};
 use crate::rootfs::{Change, FileBody, Kind};
 use crate::stack::shell::disk::{Sight, Written};

@@ -7,12 +7,13 @@ mod paths;
 mod sed;
 mod system;
 
+pub use system::print_environment;
+
 use super::builtins;
 use super::state::Status;
 use super::step::Step;
 use super::syntax::Dialect;
 use super::text::is_known;
-pub use system::print_environment;
 
 /// `None` when it cannot be followed.
 type Utility = fn(&mut Step, &[String]) -> Option<Status>;
