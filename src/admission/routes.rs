@@ -31,7 +31,7 @@ const BODY_START: usize = 48 << 10;
 static BODIES: Semaphore = Semaphore::const_new(48 << 20);
 
 type Reply = Response<Full<Bytes>>;
-struct Refusal(StatusCode, String);
+struct HttpError(StatusCode, String);
 
 impl Gate {
     pub(super) async fn route(self: Arc<Self>, request: Request<Incoming>) -> Reply {
@@ -50,12 +50,16 @@ impl Gate {
                 ))
             }
             (_, "/validate" | "/events") => {
-                Err(Refusal(StatusCode::METHOD_NOT_ALLOWED, "this route takes POST".into()))
+                Err(HttpError(StatusCode::METHOD_NOT_ALLOWED, "this route takes POST".into()))
             }
-            (_, "/healthz" | "/metrics") => Err(Refusal(StatusCode::METHOD_NOT_ALLOWED, "this route takes GET".into())),
-            _ => Err(Refusal(StatusCode::NOT_FOUND, "the routes are /validate, /events, /healthz and /metrics".into())),
+            (_, "/healthz" | "/metrics") => {
+                Err(HttpError(StatusCode::METHOD_NOT_ALLOWED, "this route takes GET".into()))
+            }
+            _ => {
+                Err(HttpError(StatusCode::NOT_FOUND, "the routes are /validate, /events, /healthz and /metrics".into()))
+            }
         };
-        result.unwrap_or_else(|Refusal(status, cause)| {
+        result.unwrap_or_else(|HttpError(status, cause)| {
             let cause = printable(&shortened(&cause, 500));
             self.metrics.refused.inc();
             self.log.write(
@@ -67,7 +71,7 @@ impl Gate {
         })
     }
 
-    async fn validate(self: &Arc<Self>, request: Request<Incoming>) -> Result<Reply, Refusal> {
+    async fn validate(self: &Arc<Self>, request: Request<Incoming>) -> Result<Reply, HttpError> {
         let stated =
             parameter(&request, "timeout").and_then(|time| time.parse::<jiff::SignedDuration>().ok()?.try_into().ok());
         // The API server rounds its remaining time up to whole seconds, and the answer has to travel.
@@ -84,9 +88,9 @@ impl Gate {
         Ok(reply(StatusCode::OK, "application/json", answer.to_string()))
     }
 
-    async fn events(self: &Arc<Self>, request: Request<Incoming>) -> Result<Reply, Refusal> {
+    async fn events(self: &Arc<Self>, request: Request<Incoming>) -> Result<Reply, HttpError> {
         let off = || {
-            Refusal(
+            HttpError(
                 StatusCode::FORBIDDEN,
                 "push events need a shared secret; start the server with --events-secret-file".into(),
             )
@@ -94,7 +98,7 @@ impl Gate {
         let pushes = self.pushes.as_ref().ok_or_else(off)?;
         let named = parameter(&request, "registry");
         if !request.headers().get(AUTHORIZATION).is_some_and(|header| pushes.admits(header.as_bytes())) {
-            return Err(Refusal(
+            return Err(HttpError(
                 StatusCode::UNAUTHORIZED,
                 "the Authorization header does not have the shared secret".into(),
             ));
@@ -103,19 +107,19 @@ impl Gate {
         let share = self.room.take(weight::parsed(&body), Instant::now() + USUAL_DEADLINE).await.map_err(|lack| {
             let status =
                 if let NoRoom::Never = lack { StatusCode::PAYLOAD_TOO_LARGE } else { StatusCode::SERVICE_UNAVAILABLE };
-            Refusal(status, lack.to_string())
+            HttpError(status, lack.to_string())
         })?;
         let images = share.work(|| self.pushed_images(&body, named.as_deref())).map_err(bad_request)?;
         let answer = json!({ "accepted": images.len() }).to_string();
         // The sender tries again after a 503, so nothing is lost.
         let queued = images.into_iter().try_for_each(|image| self.queue_push(pushes, image));
-        queued.map_err(|full| Refusal(StatusCode::SERVICE_UNAVAILABLE, full.to_string()))?;
+        queued.map_err(|full| HttpError(StatusCode::SERVICE_UNAVAILABLE, full.to_string()))?;
         Ok(reply(StatusCode::ACCEPTED, "application/json", answer))
     }
 }
 
-fn bad_request(error: anyhow::Error) -> Refusal {
-    Refusal(StatusCode::BAD_REQUEST, format!("{error:#}"))
+fn bad_request(error: anyhow::Error) -> HttpError {
+    HttpError(StatusCode::BAD_REQUEST, format!("{error:#}"))
 }
 
 fn parameter(request: &Request<Incoming>, name: &str) -> Option<String> {
@@ -124,9 +128,9 @@ fn parameter(request: &Request<Incoming>, name: &str) -> Option<String> {
 }
 
 /// With its share of the room for bodies. That is taken as the bytes come, so a slow sender holds none of it.
-async fn body(request: Request<Incoming>) -> Result<(Vec<u8>, Option<SemaphorePermit<'static>>), Refusal> {
+async fn body(request: Request<Incoming>) -> Result<(Vec<u8>, Option<SemaphorePermit<'static>>), HttpError> {
     let too_big =
-        || Refusal(StatusCode::PAYLOAD_TOO_LARGE, format!("the body is over the limit of {} MiB", BODY_LIMIT >> 20));
+        || HttpError(StatusCode::PAYLOAD_TOO_LARGE, format!("the body is over the limit of {} MiB", BODY_LIMIT >> 20));
     let mut body = request.into_body();
     let read = async {
         if body.size_hint().lower() > BODY_LIMIT as u64 {
@@ -143,7 +147,8 @@ async fn body(request: Request<Incoming>) -> Result<(Vec<u8>, Option<SemaphorePe
             if bytes.len() + data.len() > BODY_LIMIT {
                 return Err(too_big());
             }
-            let busy = |_| Refusal(StatusCode::SERVICE_UNAVAILABLE, "too many large requests are being handled".into());
+            let busy =
+                |_| HttpError(StatusCode::SERVICE_UNAVAILABLE, "too many large requests are being handled".into());
             let charged = (bytes.len() + data.len()).saturating_sub(BODY_START).min(data.len());
             let share = BODIES.try_acquire_many(charged as u32).map_err(busy)?;
             match &mut room {
@@ -156,7 +161,7 @@ async fn body(request: Request<Incoming>) -> Result<(Vec<u8>, Option<SemaphorePe
     };
     timeout(BODY_TIME, read)
         .await
-        .map_err(|_| Refusal(StatusCode::REQUEST_TIMEOUT, "the body did not arrive in time".into()))?
+        .map_err(|_| HttpError(StatusCode::REQUEST_TIMEOUT, "the body did not arrive in time".into()))?
 }
 
 fn reply(status: StatusCode, content_type: &'static str, body: String) -> Reply {

@@ -26,5 +26,5 @@ impl Inspect {
 }
 
 pub fn inspect(linter: &Linter, image: &str) -> Result<Vec<Inspection>> {
-    for_each_place(linter, image, |subject, judgement| Inspection::new(linter, image, subject, judgement))
+    for_each_place(linter, image, |subject, assessment| Inspection::new(linter, image, subject, assessment))
 }

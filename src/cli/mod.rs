@@ -24,7 +24,7 @@ use serde::Serialize;
 
 use crate::base::progress::Progress;
 use crate::base::text::printable;
-use crate::lint::{Judgement, LintOptions, Linter, Subject};
+use crate::lint::{Assessment, LintOptions, Linter, Subject};
 use crate::report::SCHEMA;
 
 const IMAGE_FORMS: &str = "\
@@ -185,7 +185,7 @@ fn print_entries<T: Serialize>(format: Format, key: &str, entries: &[T], text: f
 }
 
 /// The result of `view` for each platform and place of one image.
-fn for_each_place<T>(linter: &Linter, name: &str, view: impl Fn(&Subject, &Judgement) -> T) -> Result<Vec<T>> {
+fn for_each_place<T>(linter: &Linter, name: &str, view: impl Fn(&Subject, &Assessment) -> T) -> Result<Vec<T>> {
     let all = || -> Result<_> {
         let source = linter.open(name)?;
         let mut results = Vec::new();

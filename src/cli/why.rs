@@ -26,8 +26,8 @@ impl Why {
             .ok()
             .and_then(|component| component.library.as_ref())
             .unwrap_or(&self.library);
-        let answers = for_each_place(&self.common.linter()?, &self.image, |subject, judgement| {
-            report::Why::new(&self.image, subject.image.platform.to_string(), judgement, library)
+        let answers = for_each_place(&self.common.linter()?, &self.image, |subject, assessment| {
+            report::Why::new(&self.image, subject.image.platform.to_string(), assessment, library)
         })?;
         let answers = answers.into_iter().collect::<Result<Vec<_>>>()?;
         print_entries(self.format, "images", &answers, report::Why::text).map(|()| Exit::Clean)

@@ -14,7 +14,7 @@ use crate::base::text::from_name;
 use crate::image::{Config, Platform};
 use crate::lint::{PolicyOptions, Rules};
 use crate::rootfs::{Files, Folder, User};
-use crate::stack::{Command, Ground, Inventory, Invocation, Launch, Route, Site};
+use crate::stack::{Command, Ground, Inventory, Invocation, Launch, MountedImage, Route};
 use crate::target::{CacheState, Machine, Place};
 
 const WATCHED: [&str; 5] = ["NCCL_A", "NCCL_B", "NCCL_C", "NCCL_R", "LD_LIBRARY_PATH"];
@@ -135,8 +135,8 @@ impl Bench {
         let command = Command { entrypoint: vec![self.shell.into(), self.path("start")], arguments: self.job() };
         let invocation = Rc::new(Invocation { command: Some(command), ..Invocation::default() });
         let ground = Ground { files, machine: Machine::of(&platform).unwrap(), invocation, bindings: Rc::default() };
-        let site = Site::new(&ground, place, CacheState::Shipped, Some(Rc::new(Inventory::default())));
-        let mut launches = Launch::direct(&site, &self.env()).routes(&site, &Config::bare(platform), &self.env());
+        let mounted = MountedImage::new(&ground, place, CacheState::Shipped, Some(Rc::new(Inventory::default())));
+        let mut launches = Launch::direct(&mounted, &self.env()).routes(&mounted, &Config::bare(platform), &self.env());
         launches.retain(|launch| launch.route == Route::Command);
         launches
     }

@@ -12,7 +12,7 @@ use crate::lint::{CacheOptions, LintOptions, Linter, PolicyOptions, Rules, Subje
 use crate::report::{ImageReport, Report, text};
 use crate::rootfs::{Change, FileBody, Overlay, User};
 use crate::source::Source;
-use crate::stack::{Launch, Site, read_apptainer, read_enroot};
+use crate::stack::{Launch, MountedImage, read_apptainer, read_enroot};
 use crate::target::CacheState;
 use crate::workload::Manifests;
 
@@ -56,12 +56,12 @@ fn with_file(path: &str, body: FileBody, work: impl Fn(&Linter, Subject)) {
 pub fn image_config(input: &[u8]) {
     let Some(end) = memchr::memchr(b'\n', input).filter(|end| input.starts_with(b"/") && *end < 200) else { return };
     with_file(&from_name(&input[..end]), FileBody::plain(input[end + 1..].to_vec()), |linter, subject| {
-        let judgement = linter.judge(&subject, &linter.rules.places[0], 1);
+        let assessment = linter.judge(&subject, &linter.rules.places[0], 1);
         let mut report = Report::empty();
         User::resolve("app:app", &subject.ground.files);
         read_enroot(&subject.ground.files, &mut subject.image.config.clone());
-        read_apptainer(&judgement.site, &mut subject.image.config.clone());
-        report.images.push(ImageReport::new(linter, "image", &subject, &judgement, &mut BTreeSet::new()));
+        read_apptainer(&assessment.mounted, &mut subject.image.config.clone());
+        report.images.push(ImageReport::new(linter, "image", &subject, &assessment, &mut BTreeSet::new()));
         let text = text(&report, &Default::default());
         assert!(!text.contains(|c: char| c.is_control() && !['\n', '\x1b'].contains(&c)), "{text:?}");
     });
@@ -71,8 +71,8 @@ pub fn image_config(input: &[u8]) {
 pub fn shell(input: &[u8]) {
     let body = FileBody { bytes: input.into(), binary: Binary::Script { for_shell: true } };
     with_file("/entrypoint.sh", body, |linter, subject| {
-        let site = Site::new(&subject.ground, &linter.rules.places[0], CacheState::Shipped, None);
-        assert!(Launch::direct(&site, &subject.env).routes(&site, &subject.image.config, &subject.env).len() > 1);
+        let mounted = MountedImage::new(&subject.ground, &linter.rules.places[0], CacheState::Shipped, None);
+        assert!(Launch::direct(&mounted, &subject.env).routes(&mounted, &subject.image.config, &subject.env).len() > 1);
     });
 }
 

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use super::starts::{Starts, Taken, Way};
 use crate::base::doubt::{Doubt, Unjudged};
 use crate::base::text::{counted, in_words, listed};
-use crate::policy::{Context, Cure, Evidence, Finding, Severity, Subject};
+use crate::policy::{Context, Evidence, Finding, FixHint, Severity, Subject};
 use crate::stack::{Launch, Route, Start};
 
 #[derive(Default)]
@@ -20,7 +20,7 @@ pub struct Verdicts {
 
 struct Gathered {
     finding: Finding,
-    cure: Cure,
+    hint: FixHint,
     /// The run and stack that its evidence is from.
     first: (usize, usize),
     /// The runs that it shows in, each with the doubts about it there. `None` is certain.
@@ -37,7 +37,7 @@ impl Gathered {
     }
 
     fn cause(&self) -> (&str, &str) {
-        (self.finding.rule.group(), &self.finding.subject)
+        (self.finding.rule.group(), &self.finding.key)
     }
 }
 
@@ -52,7 +52,7 @@ pub fn gather(contexts: &[Context], starts: &Starts, fixes: &dyn Fn(&Finding) ->
         let most = fixes(&finding);
         if most > 0 {
             let context = contexts[one.first.0].for_stack(one.first.1);
-            finding.fixes = context.files().doubts.during(|| one.cure.fixes(&context, most)).0;
+            finding.fixes = context.files().doubts.during(|| one.hint.fixes(&context, most)).0;
             finding.fixes.iter_mut().for_each(|fix| fix.is_unsafe |= finding.rule.fix_is_unsafe);
         }
         findings.push(finding);
@@ -79,12 +79,12 @@ fn run_rules<'a>(contexts: &[Context<'a>], starts: &Starts) -> (Vec<Gathered>, B
                 blocked.entry(doubt).or_default().insert(rule.id());
             }
             for mut hit in hits {
-                let cure = std::mem::take(&mut hit.detail.cure);
-                let doubts = hit.unknown.then(|| std::mem::take(&mut hit.detail.doubts));
-                let finding = Finding::new(rule, hit.detail, false);
-                let at = *places.entry((finding.subject.clone(), finding.message.clone())).or_insert_with(|| {
+                let hint = std::mem::take(&mut hit.observation.hint);
+                let doubts = hit.unknown.then(|| std::mem::take(&mut hit.observation.doubts));
+                let finding = Finding::new(rule, hit.observation, false);
+                let at = *places.entry((finding.key.clone(), finding.message.clone())).or_insert_with(|| {
                     let first = (run, hit.stack.unwrap_or(0));
-                    gathered.push(Gathered { finding: finding.clone(), cure, first, runs: BTreeMap::new() });
+                    gathered.push(Gathered { finding: finding.clone(), hint, first, runs: BTreeMap::new() });
                     gathered.len() - 1
                 });
                 let known = &mut gathered[at];

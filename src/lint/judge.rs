@@ -11,12 +11,12 @@ use super::table::Column;
 use super::{Linter, Subject};
 use crate::base::doubt::{Doubts, Unjudged};
 use crate::policy::{Context, Finding, Variants};
-use crate::stack::{Inventory, Site};
+use crate::stack::{Inventory, MountedImage};
 use crate::target::{CacheState, Place};
 
-pub struct Judgement {
+pub struct Assessment {
     /// Before any script has run.
-    pub site: Site,
+    pub mounted: MountedImage,
     /// Why it was judged for a fabric that nobody named.
     pub inferred: Option<String>,
     pub starts: Starts,
@@ -29,7 +29,7 @@ pub struct Judgement {
     pub(super) table: OnceCell<Vec<Column>>,
 }
 
-impl Judgement {
+impl Assessment {
     /// The launch whose stacks are shown.
     pub fn reported(&self) -> &Run {
         &self.starts.runs[0]
@@ -52,10 +52,10 @@ impl Judgement {
 impl Linter {
     /// With no fabric named, an image that carries a fabric's plugin is judged for that fabric, unless it is a pod's.
     /// `fixes` is how many fixes to work out for each finding.
-    pub fn judge(&self, subject: &Subject, place: &Place, fixes: usize) -> Judgement {
+    pub fn judge(&self, subject: &Subject, place: &Place, fixes: usize) -> Assessment {
         let (place, by_node) = &self.implied_place(subject, place);
-        let mut site = Site::new(&subject.ground, place, place.runtime.cache, None);
-        let implied = site
+        let mut mounted = MountedImage::new(&subject.ground, place, place.runtime.cache, None);
+        let implied = mounted
             .inventory
             .installed
             .iter()
@@ -69,10 +69,10 @@ impl Linter {
             },
         );
         let inferred = implied.map(|(place, reason)| {
-            site.place = self.as_found(subject, place);
+            mounted.place = self.as_found(subject, place);
             reason
         });
-        Judgement { inferred: inferred.or_else(|| by_node.clone()), ..self.judge_site(subject, site, fixes) }
+        Assessment { inferred: inferred.or_else(|| by_node.clone()), ..self.judge_site(subject, mounted, fixes) }
     }
 
     /// At exactly this place, and with this cache whatever the runtime does.
@@ -82,18 +82,18 @@ impl Linter {
         place: &Place,
         cache: CacheState,
         inventory: Option<Rc<Inventory>>,
-    ) -> Judgement {
-        self.judge_site(subject, Site::new(&subject.ground, place, cache, inventory), 0)
+    ) -> Assessment {
+        self.judge_site(subject, MountedImage::new(&subject.ground, place, cache, inventory), 0)
     }
 
-    fn judge_site(&self, subject: &Subject, site: Site, fixes: usize) -> Judgement {
-        let starts = Starts::all(subject, &site);
+    fn judge_site(&self, subject: &Subject, mounted: MountedImage, fixes: usize) -> Assessment {
+        let starts = Starts::all(subject, &mounted);
         let Verdicts { findings, absorbed, unjudged: of_rules } = self.verdicts(subject, &starts, &|_| fixes);
         let of_stacks = starts.runs[0].stacks.iter().flat_map(|stack| stack.unjudged.clone());
         let mut unjudged: Vec<Unjudged> =
-            site.inventory.unjudged().chain(starts.unjudged.clone()).chain(of_stacks).collect();
+            mounted.inventory.unjudged().chain(starts.unjudged.clone()).chain(of_stacks).collect();
         unjudged.extend(of_rules);
-        Judgement { site, inferred: None, starts, findings, absorbed, unjudged, table: OnceCell::new() }
+        Assessment { mounted, inferred: None, starts, findings, absorbed, unjudged, table: OnceCell::new() }
     }
 
     /// `fixes` says how many fixes to work out for each finding.
@@ -101,11 +101,11 @@ impl Linter {
         let shared = Variants::default();
         let own: Vec<_> =
             starts.runs.iter().map(|run| run.launch.changes.as_ref().map(|_| Variants::default())).collect();
-        let contexts = starts.runs.iter().zip(&own).map(|(Run { launch, site, stacks, doubts }, own)| Context {
+        let contexts = starts.runs.iter().zip(&own).map(|(Run { launch, mounted, stacks, doubts }, own)| Context {
             policy: &self.rules.policy,
             image: subject.image,
             hidden_symlinks: subject.hidden_symlinks,
-            site,
+            mounted,
             variants: own.as_ref().unwrap_or(&shared),
             launch,
             described: starts.described(),

@@ -16,7 +16,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, anyhow, ensure};
 
 pub use findings::Verdicts;
-pub use judge::Judgement;
+pub use judge::Assessment;
 pub use options::{CacheOptions, FailOptions, LintOptions, PolicyOptions};
 pub use pod::Scheduled;
 pub use root::runtime_of;
@@ -31,7 +31,7 @@ use crate::index::{Bounds, Indexer, LayerIndex, Published};
 use crate::loader::Bindings;
 use crate::registry::Settings;
 use crate::rootfs::{Files, Merged, User};
-use crate::source::{Request, Source};
+use crate::source::{OpenOptions, Source};
 use crate::stack::{Ground, Invocation};
 use crate::target::Machine;
 
@@ -109,8 +109,12 @@ impl Linter {
     pub fn open_with(&self, location: Location, platform: &PlatformChoice, settings: &Settings) -> Result<Source> {
         let passing =
             |claimed: Option<&_>, reader: &mut (dyn std::io::Read + Send)| self.indexer.passing(claimed, reader);
-        let request =
-            Request { platform, supported: |platform| Machine::of(platform).is_some(), settings, passing: &passing };
+        let request = OpenOptions {
+            platform,
+            supported: |platform| Machine::of(platform).is_some(),
+            settings,
+            passing: &passing,
+        };
         let mut source = Source::open(location, &request)?;
         if let Some(root) = &source.root {
             source.images = vec![self.describe(root, platform)?];

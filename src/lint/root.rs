@@ -11,8 +11,8 @@ use crate::host::{Node, Probe};
 use crate::image::{Config, Digest, Image, Platform, PlatformChoice};
 use crate::loader::Environment;
 use crate::rootfs::{Files, Folder, Squashed, Tree, Unread};
-use crate::source::{Process, Root};
-use crate::stack::{self, Command, Ground, Inventory, Invocation, Running, Site};
+use crate::source::{LiveProcess, Root};
+use crate::stack::{self, Command, Ground, Inventory, Invocation, MountedImage, Running};
 use crate::target::{CacheState, Machine, PLATFORMS, Place};
 
 const PROGRAMS: [&str; 4] = ["/bin/sh", "/usr/bin/env", "/usr/bin/python3", "/bin/busybox"];
@@ -107,10 +107,10 @@ impl Linter {
     }
 
     /// Enough to read config files and follow scripts, without walking anything.
-    fn bare_site(&self, files: &Files, machine: &'static Machine, runtime: &str) -> Result<Site> {
+    fn bare_site(&self, files: &Files, machine: &'static Machine, runtime: &str) -> Result<MountedImage> {
         let ground = Ground { files: files.clone(), machine, invocation: Rc::default(), bindings: Rc::default() };
         let place = self.rules.policy.targets.place(&[runtime.to_owned()])?;
-        Ok(Site::new(&ground, &place, CacheState::Shipped, Some(Rc::new(Inventory::default()))))
+        Ok(MountedImage::new(&ground, &place, CacheState::Shipped, Some(Rc::new(Inventory::default()))))
     }
 
     pub(super) fn examine_root<T>(
@@ -139,8 +139,8 @@ impl Linter {
         }
         if let (Root::Live(process), Some(folder)) = (root, &folder) {
             let env: Environment = process.env.iter().chain(&invocation.env).cloned().collect();
-            let site = self.bare_site(&files, machine, "plain")?;
-            folder.reach.get_or_init(|| files.doubts.during(|| stack::reach(&site, &env, &process.mapped)).0);
+            let mounted = self.bare_site(&files, machine, "plain")?;
+            folder.reach.get_or_init(|| files.doubts.during(|| stack::reach(&mounted, &env, &process.mapped)).0);
             implied.node = Some(Rc::new(Node::read(&Probe::of_folder(&process.root))));
             invocation = as_running(invocation, process);
         }
@@ -198,7 +198,7 @@ impl Linter {
 }
 
 /// Its environment is final, so no script is followed unless the user asks.
-fn as_running(invocation: Invocation, process: &Process) -> Invocation {
+fn as_running(invocation: Invocation, process: &LiveProcess) -> Invocation {
     Invocation {
         command: invocation.start.is_none().then(Command::default),
         groups: if invocation.user.is_none() { process.groups.clone() } else { Vec::new() },

@@ -2,13 +2,13 @@
 
 use super::Subject;
 use crate::base::doubt::{Doubt, Unjudged};
-use crate::stack::{Launch, Route, Site, Stack, Start};
+use crate::stack::{Launch, MountedImage, Route, Stack, Start};
 
 /// The stacks under one launch.
 pub struct Run {
     pub launch: Launch,
     /// As the launch's scripts leave it.
-    pub site: Site,
+    pub mounted: MountedImage,
     pub stacks: Vec<Stack>,
     /// Why a stack may be missing from them.
     pub doubts: Vec<Doubt>,
@@ -42,25 +42,25 @@ pub struct Starts {
 }
 
 impl Starts {
-    pub fn all(subject: &Subject, site: &Site) -> Self {
-        Self::new(subject, site, usize::MAX)
+    pub fn all(subject: &Subject, mounted: &MountedImage) -> Self {
+        Self::new(subject, mounted, usize::MAX)
     }
 
     /// With the route that is shown, and no other.
-    pub fn shown(subject: &Subject, site: &Site) -> Self {
-        Self::new(subject, site, 1)
+    pub fn shown(subject: &Subject, mounted: &MountedImage) -> Self {
+        Self::new(subject, mounted, 1)
     }
 
-    fn new(subject: &Subject, site: &Site, most_routes: usize) -> Self {
-        let direct = Launch::direct(site, &subject.env);
-        let mut launches = direct.routes(site, &subject.image.config, &subject.env);
+    fn new(subject: &Subject, mounted: &MountedImage, most_routes: usize) -> Self {
+        let direct = Launch::direct(mounted, &subject.env);
+        let mut launches = direct.routes(mounted, &subject.image.config, &subject.env);
         let has = |route: Route| launches.iter().any(|launch| launch.route == route);
         let known = [Route::Ranks, Route::Command].into_iter().find(|route| has(*route));
         // enroot has no start without a login shell.
         if has(Route::Pyxis) {
             launches.retain(|launch| launch.route != Route::Direct);
         }
-        let named = site.ground.invocation.start;
+        let named = mounted.ground.invocation.start;
         let counts = |route: Route| known.map_or_else(|| route.is_meant_by(named), |known| known == route);
         launches.sort_by_key(|launch| !counts(launch.route));
         let mut starts =
@@ -70,7 +70,7 @@ impl Starts {
             if counts(route) {
                 starts.unjudged.extend(ways.iter().flat_map(|launch| launch.unjudged.clone()));
             }
-            let ways = ways.iter().map(|launch| starts.add_way(site, launch)).collect();
+            let ways = ways.iter().map(|launch| starts.add_way(mounted, launch)).collect();
             starts.routes.push(Taken { route, counts: counts(route), ways });
         }
         let is_scripted = || starts.shown_runs().any(|run| !run.launch.is_like(&starts.direct));
@@ -82,13 +82,13 @@ impl Starts {
         starts
     }
 
-    fn add_way(&mut self, site: &Site, launch: &Launch) -> Way {
+    fn add_way(&mut self, mounted: &MountedImage, launch: &Launch) -> Way {
         let known = self.runs.iter().position(|run| run.launch.is_like(launch));
         if known.is_none() {
-            let site = launch.changes.as_ref().map_or_else(|| site.clone(), |changes| site.after(changes));
-            let (stacks, mut doubts) = site.files().doubts.during(|| site.stacks(&launch.env));
-            doubts.extend(site.doubts.iter().filter(|_| stacks.is_empty()).cloned());
-            self.runs.push(Run { launch: launch.clone(), site, stacks, doubts });
+            let mounted = launch.changes.as_ref().map_or_else(|| mounted.clone(), |changes| mounted.after(changes));
+            let (stacks, mut doubts) = mounted.files().doubts.during(|| mounted.stacks(&launch.env));
+            doubts.extend(mounted.doubts.iter().filter(|_| stacks.is_empty()).cloned());
+            self.runs.push(Run { launch: launch.clone(), mounted, stacks, doubts });
         }
         Way { run: known.unwrap_or(self.runs.len() - 1), guesses: launch.guesses.clone() }
     }

@@ -2,11 +2,11 @@
 
 use std::rc::Rc;
 
-use super::judge::Judgement;
+use super::judge::Assessment;
 use super::starts::Starts;
 use super::{Linter, Subject};
 use crate::policy::Readiness;
-use crate::stack::Site;
+use crate::stack::MountedImage;
 use crate::target::{Fabric, Target};
 
 pub struct Column {
@@ -21,15 +21,15 @@ pub struct Column {
 
 impl Linter {
     /// For the stacks that are shown. It is worked out once.
-    pub fn table<'j>(&self, subject: &Subject, judgement: &'j Judgement) -> &'j [Column] {
-        judgement.table.get_or_init(|| self.readiness(subject, &judgement.site, &judgement.starts))
+    pub fn table<'j>(&self, subject: &Subject, assessment: &'j Assessment) -> &'j [Column] {
+        assessment.table.get_or_init(|| self.readiness(subject, &assessment.mounted, &assessment.starts))
     }
 
-    pub fn readiness(&self, subject: &Subject, site: &Site, starts: &Starts) -> Vec<Column> {
+    pub fn readiness(&self, subject: &Subject, mounted: &MountedImage, starts: &Starts) -> Vec<Column> {
         let targets = &self.rules.policy.targets;
         let column = |target: &Target, fabric: &Fabric| {
             let name = target.name.get_ref();
-            let judged = site.place.fabric.as_ref().filter(|judged| judged.name == fabric.name);
+            let judged = mounted.place.fabric.as_ref().filter(|judged| judged.name == fabric.name);
             // Only a fabric whose host brings something needs the stacks worked out again.
             let own_site = targets
                 .place(std::slice::from_ref(name))
@@ -38,7 +38,12 @@ impl Linter {
             let there = own_site.map(|place| {
                 Starts::shown(
                     subject,
-                    &Site::new(&subject.ground, &place, place.runtime.cache, Some(Rc::clone(&site.inventory))),
+                    &MountedImage::new(
+                        &subject.ground,
+                        &place,
+                        place.runtime.cache,
+                        Some(Rc::clone(&mounted.inventory)),
+                    ),
                 )
             });
             let stacks = starts.runs[0].stacks.iter();
@@ -49,7 +54,7 @@ impl Linter {
         };
         let mut shown: Vec<(&Target, &Fabric)> = Vec::new();
         for (target, fabric) in targets.all().iter().filter_map(|target| Some((target, target.fabric.as_ref()?))) {
-            let is_judged = site.place.fabric.as_ref().is_some_and(|judged| judged.name == fabric.name);
+            let is_judged = mounted.place.fabric.as_ref().is_some_and(|judged| judged.name == fabric.name);
             if (fabric.always_shown || is_judged) && shown.iter().all(|(_, known)| known.name != fabric.name) {
                 shown.push((target, fabric));
             }

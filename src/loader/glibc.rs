@@ -20,17 +20,17 @@ use crate::target::PLATFORMS;
 type Flow = ControlFlow<Option<Hit>>;
 
 pub fn search(process: &Process, name: &str, requester: usize, by_dlopen: bool, steps: &mut Vec<Step>) -> Option<Hit> {
-    Search { process, name, by_dlopen, steps }.run(requester).break_value().flatten()
+    Searcher { process, name, by_dlopen, steps }.run(requester).break_value().flatten()
 }
 
-struct Search<'a> {
+struct Searcher<'a> {
     process: &'a Process,
     name: &'a str,
     by_dlopen: bool,
     steps: &'a mut Vec<Step>,
 }
 
-impl Search<'_> {
+impl Searcher<'_> {
     fn run(&mut self, requester: usize) -> Flow {
         let process = self.process;
         let name = self.name;

@@ -22,7 +22,7 @@ pub use ldconfig::{CacheDoubt, ldconfig};
 pub use libc::Libc;
 pub use process::{Load, Mode, Object, Process};
 pub use symbols::Bindings;
-pub use trace::{Fault, Request, Step, Tried, Via};
+pub use trace::{Fault, Search, Step, Tried, Via};
 
 use crate::base::doubt::Answer;
 use crate::rootfs::Files;

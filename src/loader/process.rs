@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::environment::Environment;
 use super::libc::Libc;
-use super::trace::{Fault, Request, Step, Tried, Via};
+use super::trace::{Fault, Search, Step, Tried, Via};
 use super::{LIBRARY_PATH, Loader, PRELOAD, glibc, musl, symbols};
 use crate::base::doubt::Doubt;
 use crate::base::path;
@@ -28,9 +28,9 @@ pub struct Object {
     pub opened: String,
     pub elf: Arc<Elf>,
     /// The search that brought it in.
-    pub request: Rc<Request>,
+    pub request: Rc<Search>,
     /// One for each `DT_NEEDED`: its search, and the object that it gave.
-    pub needs: Vec<(Rc<Request>, Option<usize>)>,
+    pub needs: Vec<(Rc<Search>, Option<usize>)>,
     /// Whose `DT_NEEDED` loaded it first. `dlopen` leaves none, which cuts the chain of RPATHs.
     pub(super) parent: Option<usize>,
     /// The names that it was asked for by.
@@ -55,7 +55,7 @@ pub struct Process {
     /// In load order. The program is first.
     pub objects: Vec<Rc<Object>>,
     /// Preloads that did not load. The loader prints a line and goes on.
-    pub lost_preloads: Vec<Rc<Request>>,
+    pub lost_preloads: Vec<Rc<Search>>,
     pub library_path: Rc<str>,
     /// Why that list is not sure, and whether all of it is in doubt or only its unknown parts.
     path_doubts: Rc<[Doubt]>,
@@ -68,7 +68,7 @@ pub struct Process {
 pub struct Load {
     /// With all that was mapped on the way. After a fault the real process would have none of that.
     pub process: Process,
-    pub request: Rc<Request>,
+    pub request: Rc<Search>,
     pub object: Option<usize>,
     pub faults: Vec<Fault>,
 }
@@ -120,7 +120,7 @@ impl Process {
             is_path_unsure: env.is_unsure(LIBRARY_PATH),
             global: Vec::new(),
         };
-        let request = Rc::new(Request { name: path.clone(), requester: String::new(), steps: Vec::new() });
+        let request = Rc::new(Search { name: path.clone(), requester: String::new(), steps: Vec::new() });
         let given = |path: &str, opened: &str, elf| {
             let inode = loader.files.resolve(opened).ok().map(|found| found.node.inode);
             Rc::new(Object {
@@ -256,7 +256,7 @@ impl Process {
     }
 
     /// `parent` is the requester for a `DT_NEEDED`, and nobody for a `dlopen`.
-    fn request(&mut self, name: &str, requester: usize, parent: Option<usize>) -> (Rc<Request>, Option<usize>) {
+    fn request(&mut self, name: &str, requester: usize, parent: Option<usize>) -> (Rc<Search>, Option<usize>) {
         let mut steps = Vec::new();
         let hit = match self.libc.glibc {
             _ if self.objects.len() >= OBJECT_LIMIT => {
@@ -274,8 +274,7 @@ impl Process {
         let ended = steps.last().is_some_and(|step| matches!(step.result, Tried::Found | Tried::Refused(_)));
         let from_host = self.host_symbols(name).filter(|_| !ended);
         steps.extend(from_host.map(|_| Step { via: Via::Host, path: name.to_owned(), result: Tried::Found }));
-        let request =
-            Rc::new(Request { name: name.to_owned(), requester: self.objects[requester].path.clone(), steps });
+        let request = Rc::new(Search { name: name.to_owned(), requester: self.objects[requester].path.clone(), steps });
         let new = |path, opened, elf, inode| Object {
             path,
             opened,

@@ -44,14 +44,14 @@ pub struct Step {
 }
 
 #[derive(Debug)]
-pub struct Request {
+pub struct Search {
     pub name: String,
     /// The path of the object that asked.
     pub requester: String,
     pub steps: Vec<Step>,
 }
 
-impl Request {
+impl Search {
     /// The step that ended the search, well or badly.
     pub fn decisive(&self) -> Option<&Step> {
         self.steps.last().filter(|step| matches!(step.result, Tried::Found | Tried::Refused(_)))
@@ -68,7 +68,7 @@ impl Request {
 #[derive(Clone, Debug)]
 pub enum Fault {
     /// Not found, or found and refused.
-    Unloadable(Rc<Request>),
+    Unloadable(Rc<Search>),
     /// Objects are named by real path.
     Version {
         object: String,

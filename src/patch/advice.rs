@@ -10,7 +10,7 @@ use super::commands::file_commands;
 use super::dockerfile::{as_root, assignment, list_edit};
 use super::planner::{Job, Planner, State};
 use super::proof::{Caches, Snapshot, cause};
-use crate::lint::{Judgement, Linter, Subject};
+use crate::lint::{Assessment, Linter, Subject};
 use crate::policy::{Action, Advice, Fix, Severity};
 use crate::target::Place;
 
@@ -18,34 +18,34 @@ use crate::target::Place;
 const PROOF_LIMIT: usize = 24;
 
 /// Judges it, and gives advice for each finding whose fix holds at this place.
-pub fn judge_with_advice(linter: &Linter, name: &str, subject: &Subject, place: &Place) -> Judgement {
-    let judgement = linter.judge(subject, place, 1);
-    if judgement.findings.iter().all(|finding| finding.severity == Severity::Note || finding.fixes.is_empty()) {
-        return judgement;
+pub fn judge_with_advice(linter: &Linter, name: &str, subject: &Subject, place: &Place) -> Assessment {
+    let assessment = linter.judge(subject, place, 1);
+    if assessment.findings.iter().all(|finding| finding.severity == Severity::Note || finding.fixes.is_empty()) {
+        return assessment;
     }
     let is_root = subject.image.layers.is_empty();
     let variables_only = is_root && subject.implied.runtime != Some("apptainer");
     let planner =
         Planner { linter, image_name: name, supplied: &[], allow_unsafe: true, variables_only, for_dockerfile: false };
-    let places = [judgement.site.place.clone()];
+    let places = [assessment.mounted.place.clone()];
     let job = Job::new(subject, &places, &[], Caches::Own, PROOF_LIMIT);
-    let firsts = planner.first_fixes(&planner.open_among([&judgement]));
+    let firsts = planner.first_fixes(&planner.open_among([&assessment]));
     let mut start =
-        State { steps: Vec::new(), snapshot: Snapshot { subject: subject.clone(), places: vec![vec![judgement]] } };
+        State { steps: Vec::new(), snapshot: Snapshot { subject: subject.clone(), places: vec![vec![assessment]] } };
     let together = planner.mend_together(&job, &start, &firsts);
     let (one_by_one, _) = planner.mend_each(&job, together.as_ref().unwrap_or(&start));
     let steps = one_by_one.or(together).map(|state| state.steps).unwrap_or_default();
-    let mut judgement = start.snapshot.places.swap_remove(0).swap_remove(0);
-    let Ok(whole) = apply(subject, &[], &steps, planner.is_at_launch(subject)) else { return judgement };
+    let mut assessment = start.snapshot.places.swap_remove(0).swap_remove(0);
+    let Ok(whole) = apply(subject, &[], &steps, planner.is_at_launch(subject)) else { return assessment };
     let writer = Writer { planner: &planner, subject, steps: &steps, whole: &whole };
-    for finding in &mut judgement.findings {
+    for finding in &mut assessment.findings {
         let own: Vec<Step> = steps.iter().filter(|step| step.cause == cause(finding)).cloned().collect();
         if !own.is_empty() {
             finding.advice = Some(writer.advice(&own));
             finding.fixes = own.into_iter().map(|step| step.fix).collect();
         }
     }
-    judgement
+    assessment
 }
 
 struct Writer<'w> {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use crate::base::path;
 use crate::loader::{Environment, LIBRARY_PATH, Load, Mode, Process};
-use crate::stack::Site;
+use crate::stack::MountedImage;
 
 const PROGRAM_FOLDERS: [&str; 3] = ["bin", "sbin", "libexec"];
 
@@ -19,12 +19,12 @@ pub struct Moved {
 }
 
 /// `then` and `now` are a plain program before and after the patch. `names` are those whose search may have changed.
-pub fn moved(site: &Site, then: &Process, now: &Process, names: &BTreeSet<String>) -> Vec<Moved> {
-    let files = site.files();
+pub fn moved(mounted: &MountedImage, then: &Process, now: &Process, names: &BTreeSet<String>) -> Vec<Moved> {
+    let files = mounted.files();
     // Only a copy that no plain search ends at can have been found by a path of someone's own.
     let has_rival = |name: &&String| {
         let ends = [then.locate(name), now.locate(name)];
-        let mut copies = site.inventory.paths_named(name).iter().map(|copy| files.real_path(copy));
+        let mut copies = mounted.inventory.paths_named(name).iter().map(|copy| files.real_path(copy));
         ends[0] != ends[1] && copies.any(|copy| copy.is_some() && !ends.contains(&copy))
     };
     let contested: BTreeSet<&String> = names.iter().filter(has_rival).collect();
@@ -36,7 +36,8 @@ pub fn moved(site: &Site, then: &Process, now: &Process, names: &BTreeSet<String
         folders.iter().flat_map(|folder| files.list(folder).into_iter().map(|name| path::join(folder, &name)));
     let mut seen = BTreeSet::new();
     let mut moved = Vec::new();
-    for (real, elf) in site.inventory.paths_starting("").cloned().chain(programs).filter_map(|file| files.elf(&file)) {
+    for (real, elf) in mounted.inventory.paths_starting("").cloned().chain(programs).filter_map(|file| files.elf(&file))
+    {
         let mut needed = elf.needed.iter().filter(|name| contested.contains(name)).peekable();
         if elf.runpath.is_none() || needed.peek().is_none() || !seen.insert(real.clone()) {
             continue;

@@ -22,7 +22,7 @@ pub use definition::definition;
 pub use dockerfile::dockerfile;
 pub use launcher::{Launcher, launcher_settings};
 pub use output::Destination;
-pub use planner::{Planner, Refusal};
+pub use planner::{NotFixed, Planner};
 pub use supplied::Supplied;
 
 use crate::base::doubt::Unjudged;
@@ -65,7 +65,7 @@ pub struct Plan {
     /// By stack: the NCCL and the net plugin, before and after.
     pub loads: Vec<(String, String, String)>,
     /// Errors and warnings that are left, each with why it was not mended.
-    pub remaining: Vec<(Finding, Refusal)>,
+    pub remaining: Vec<(Finding, NotFixed)>,
     /// The folders of the host that the proof rests on.
     pub mounts: Vec<String>,
     /// What has no verdict in the patched image, and so no proof.

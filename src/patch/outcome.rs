@@ -6,14 +6,14 @@ use anyhow::{Result, anyhow};
 
 use super::apply::{apply, variables_of};
 use super::layer::ThinLayer;
-use super::planner::{Planner, Refusal, State};
+use super::planner::{NotFixed, Planner, State};
 use super::proof::{Caches, Cause, Snapshot, cause};
 use super::supplied::Supplied;
 use super::{Install, Plan, ReadinessChange, Step};
-use crate::lint::{Judgement, Starts, Subject};
+use crate::lint::{Assessment, Starts, Subject};
 use crate::loader::PRELOAD;
 use crate::policy::{Action, Finding, Fix};
-use crate::stack::{Nccl, Site, Stack};
+use crate::stack::{MountedImage, NcclLibrary, Stack};
 use crate::target::{DriverPlacement, Place};
 
 const INSTALL_FOLDER: &str = "/opt/imglint/pinned";
@@ -22,11 +22,16 @@ impl Planner<'_> {
     pub(super) fn readiness(&self, before: &Snapshot, after: &Subject) -> Vec<ReadinessChange> {
         let mut changes: Vec<ReadinessChange> = Vec::new();
         for old in before.own() {
-            let site = Site::new(&after.ground, &old.site.place, old.site.cache, Some(old.site.inventory.clone()));
-            let starts = Starts::shown(after, &site);
+            let mounted = MountedImage::new(
+                &after.ground,
+                &old.mounted.place,
+                old.mounted.cache,
+                Some(old.mounted.inventory.clone()),
+            );
+            let starts = Starts::shown(after, &mounted);
             let stacks = &starts.runs[0].stacks;
             let columns =
-                self.linter.table(&before.subject, old).iter().zip(self.linter.readiness(after, &site, &starts));
+                self.linter.table(&before.subject, old).iter().zip(self.linter.readiness(after, &mounted, &starts));
             for (was, is) in columns {
                 for (stack, &before) in old.reported().stacks.iter().zip(&was.cells) {
                     let after = stacks.iter().position(|it| it.name == stack.name).map_or(before, |at| is.cells[at]);
@@ -52,12 +57,12 @@ impl Planner<'_> {
         places: &[Place],
         mut supplied: Vec<Supplied>,
         state: &State,
-        refusals: &BTreeMap<Cause, Refusal>,
+        refusals: &BTreeMap<Cause, NotFixed>,
     ) -> Result<Plan> {
         let loaded: Vec<&str> = state
             .snapshot
             .own()
-            .flat_map(|judgement| &judgement.starts.runs)
+            .flat_map(|assessment| &assessment.starts.runs)
             .flat_map(|run| &run.stacks)
             .flat_map(Stack::objects)
             .map(|it| it.path.as_str())
@@ -80,10 +85,10 @@ impl Planner<'_> {
                 .map(|place| vec![self.linter.judge_under(base, place, place.runtime.cache, None)])
                 .collect(),
         };
-        let mut remaining: Vec<(Finding, Refusal)> = Vec::new();
+        let mut remaining: Vec<(Finding, NotFixed)> = Vec::new();
         for finding in self.open_findings(after) {
             if !remaining.iter().any(|(known, _)| known.message == finding.message) {
-                remaining.push((finding.clone(), refusals.get(&cause(&finding)).cloned().unwrap_or(Refusal::NoFix)));
+                remaining.push((finding.clone(), refusals.get(&cause(&finding)).cloned().unwrap_or(NotFixed::NoFix)));
             }
         }
         let old = variables_of(base, self.is_at_launch(base));
@@ -124,7 +129,7 @@ impl Planner<'_> {
                 .collect::<BTreeSet<_>>()
                 .into_iter()
                 .collect(),
-            unjudged: after.own().flat_map(Judgement::all_unjudged).collect::<BTreeSet<_>>().into_iter().collect(),
+            unjudged: after.own().flat_map(Assessment::all_unjudged).collect::<BTreeSet<_>>().into_iter().collect(),
             edits: patched.edits,
             ldconfig: patched.ldconfig,
             steps,
@@ -140,31 +145,31 @@ impl Planner<'_> {
     fn install(
         &self,
         after: &Snapshot,
-        remaining: &mut Vec<(Finding, Refusal)>,
+        remaining: &mut Vec<(Finding, NotFixed)>,
         steps: &mut Vec<Step>,
     ) -> Option<Install> {
-        let judgement = after.own().next()?;
-        let nccl = &judgement.reported().stacks.iter().find_map(|stack| stack.nccl.as_ref())?.installed;
+        let assessment = after.own().next()?;
+        let nccl = &assessment.reported().stacks.iter().find_map(|stack| stack.nccl.as_ref())?.installed;
         let pin = self.linter.rules.policy.pins.iter().find(|pin| pin.component == nccl.component.name)?;
-        let is_broken_pin = |(finding, refusal): &(Finding, Refusal)| {
-            finding.rule.id() == "version-pin" && finding.subject == pin.component && *refusal == Refusal::NoFix
+        let is_broken_pin = |(finding, refusal): &(Finding, NotFixed)| {
+            finding.rule.id() == "version-pin" && finding.key == pin.component && *refusal == NotFixed::NoFix
         };
         let first = remaining.iter().position(is_broken_pin).filter(|_| {
-            self.for_dockerfile && !judgement.site.inventory.of(&pin.component).any(|copy| copy.is(&pin.range))
+            self.for_dockerfile && !assessment.mounted.inventory.of(&pin.component).any(|copy| copy.is(&pin.range))
         })?;
-        let framework = judgement.reported().stacks.iter().find_map(|stack| stack.framework_cuda());
+        let framework = assessment.reported().stacks.iter().find_map(|stack| stack.framework_cuda());
         let package = nccl
             .component
             .collectives
             .as_ref()?
             .pip
             .as_ref()?
-            .replace("{cuda}", &framework.or_else(|| Nccl::cuda(&nccl.elf))?.major().to_string());
+            .replace("{cuda}", &framework.or_else(|| NcclLibrary::cuda(&nccl.elf))?.major().to_string());
         if !self.allow_unsafe {
             remaining
                 .iter_mut()
                 .filter(|left| is_broken_pin(left))
-                .for_each(|(_, refusal)| *refusal = Refusal::NeedsUnsafe);
+                .for_each(|(_, refusal)| *refusal = NotFixed::NeedsUnsafe);
             return None;
         }
         let library = format!("{INSTALL_FOLDER}/nvidia/nccl/lib/{}", nccl.component.library.as_ref()?);

@@ -11,7 +11,7 @@ use super::proof::{Caches, Cause, Objection, Snapshot, cause};
 use super::supplied::Supplied;
 use super::{Plan, Step};
 use crate::base::text::listed;
-use crate::lint::{Judgement, Linter, Subject, Verdicts};
+use crate::lint::{Assessment, Linter, Subject, Verdicts};
 use crate::policy::{Finding, Fix, Severity};
 use crate::source::Source;
 use crate::stack::is_relevant;
@@ -29,7 +29,7 @@ const FEW_FINDINGS: usize = 4;
 
 /// Why a finding was left.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Refusal {
+pub enum NotFixed {
     NoFix,
     Unproved(String),
     /// With what a script or a flag sets, whatever the patch does.
@@ -41,7 +41,7 @@ pub enum Refusal {
     OverLimit(usize),
 }
 
-impl fmt::Display for Refusal {
+impl fmt::Display for NotFixed {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::NoFix => out.write_str("no fix can be made from what the image holds"),
@@ -107,16 +107,16 @@ struct Search<'s, 'a> {
     finding: &'s Finding,
     proofs: usize,
     /// The most helpful reason so far.
-    refusal: Refusal,
+    refusal: NotFixed,
 }
 
 impl Search<'_, '_> {
     fn may_go_on(&mut self) -> bool {
         match () {
-            () if self.job.is_spent() => self.refusal = Refusal::OverLimit(self.job.proof_limit),
+            () if self.job.is_spent() => self.refusal = NotFixed::OverLimit(self.job.proof_limit),
             // A reason that the user can act on says more than the limit does.
-            () if self.proofs >= PROOF_LIMIT && matches!(self.refusal, Refusal::NoFix | Refusal::Unproved(_)) => {
-                self.refusal = Refusal::OverLimit(PROOF_LIMIT)
+            () if self.proofs >= PROOF_LIMIT && matches!(self.refusal, NotFixed::NoFix | NotFixed::Unproved(_)) => {
+                self.refusal = NotFixed::OverLimit(PROOF_LIMIT)
             }
             () => return self.proofs < PROOF_LIMIT,
         }
@@ -136,13 +136,13 @@ impl Planner<'_> {
         let offered: Vec<Supplied> =
             self.supplied.iter().filter(|file| file.machine == base.ground.machine.elf_machine).cloned().collect();
         let with_offered = apply(base, &offered, &[], false).map_err(|why| anyhow!(why))?.subject;
-        let first: Vec<Judgement> =
+        let first: Vec<Assessment> =
             self.linter.rules.places.iter().map(|place| self.linter.judge(&with_offered, place, 0)).collect();
         offered.iter().try_for_each(|file| {
-            first.iter().try_for_each(|judgement| file.check_against(judgement, &self.linter.rules.policy.pins))
+            first.iter().try_for_each(|assessment| file.check_against(assessment, &self.linter.rules.policy.pins))
         })?;
-        let places: Vec<Place> = first.iter().map(|judgement| judgement.site.place.clone()).collect();
-        let inventories = first.iter().map(|judgement| judgement.site.inventory.clone()).collect();
+        let places: Vec<Place> = first.iter().map(|assessment| assessment.mounted.place.clone()).collect();
+        let inventories = first.iter().map(|assessment| assessment.mounted.inventory.clone()).collect();
         let snapshot = Snapshot::take(self.linter, with_offered, &places, Caches::All, Some(inventories));
         let mut state = State { steps: Vec::new(), snapshot };
         let job = Job::new(base, &places, &offered, Caches::All, PLAN_PROOF_LIMIT);
@@ -165,8 +165,8 @@ impl Planner<'_> {
         self.open_among(snapshot.own())
     }
 
-    pub(super) fn open_among<'j>(&self, judgements: impl IntoIterator<Item = &'j Judgement>) -> Vec<Finding> {
-        self.open(judgements.into_iter().flat_map(|judgement| judgement.findings.clone()).collect())
+    pub(super) fn open_among<'j>(&self, assessments: impl IntoIterator<Item = &'j Assessment>) -> Vec<Finding> {
+        self.open(assessments.into_iter().flat_map(|assessment| assessment.findings.clone()).collect())
     }
 
     /// Errors and warnings that are not waived, worst first.
@@ -229,7 +229,7 @@ impl Planner<'_> {
         &self,
         job: &Job<'_, 'a>,
         from: &State<'a>,
-    ) -> (Option<State<'a>>, BTreeMap<Cause, Refusal>) {
+    ) -> (Option<State<'a>>, BTreeMap<Cause, NotFixed>) {
         let mut latest: Option<State> = None;
         let mut mended = BTreeSet::new();
         loop {
@@ -245,7 +245,7 @@ impl Planner<'_> {
                 if refusals.contains_key(&cause(finding)) {
                     return None;
                 }
-                let mut search = Search { job, start, finding, proofs: 0, refusal: Refusal::NoFix };
+                let mut search = Search { job, start, finding, proofs: 0, refusal: NotFixed::NoFix };
                 let next = self.mend(&mut search, start).filter(|_| mended.insert(cause(finding)));
                 refusals.insert(cause(finding), search.refusal);
                 next
@@ -283,12 +283,12 @@ impl Planner<'_> {
     /// Depth first: a fix that leaves the finding in some stack, cache or start is followed by one for what is left.
     fn mend<'a>(&self, search: &mut Search<'_, 'a>, from: &State<'a>) -> Option<State<'a>> {
         let mending = cause(search.finding);
-        let (judgement, _) = from.snapshot.showing(&mending).next()?;
+        let (assessment, _) = from.snapshot.showing(&mending).next()?;
         if !search.may_go_on() {
             return None;
         }
         let Verdicts { findings, absorbed, .. } =
-            self.linter.verdicts(&from.snapshot.subject, &judgement.starts, &|finding| {
+            self.linter.verdicts(&from.snapshot.subject, &assessment.starts, &|finding| {
                 let explains = finding.rule.explains.iter().any(|id| id.get_ref() == search.finding.rule.id());
                 if cause(finding) == mending || explains { FIXES_PER_FINDING } else { 0 }
             });
@@ -307,10 +307,10 @@ impl Planner<'_> {
             let own = &mut state.steps[search.start.steps.len()..];
             own[0].fix.is_unsafe |= objection.is_none() && state.snapshot.changes_nccl(&search.start.snapshot);
             let left =
-                state.snapshot.showing(&mending).next().map(|(judgement, finding)| still_shows(judgement, finding));
+                state.snapshot.showing(&mending).next().map(|(assessment, finding)| still_shows(assessment, finding));
             let refusal = match (objection, left) {
                 (Some(objection), _) => refusal(&objection, &search.start.steps),
-                _ if !self.allow_unsafe && own.iter().any(|step| step.fix.is_unsafe) => Refusal::NeedsUnsafe,
+                _ if !self.allow_unsafe && own.iter().any(|step| step.fix.is_unsafe) => NotFixed::NeedsUnsafe,
                 (None, None) => return Some(state),
                 (None, Some(left)) => {
                     partial.push(state);
@@ -339,10 +339,10 @@ impl Planner<'_> {
             let steps = [&from.steps[..], &[step]].concat();
             match apply(search.job.base, search.job.supplied, &steps, self.is_at_launch(search.job.base)) {
                 Ok(_) if needs_files && self.variables_only => {
-                    search.refusal = search.refusal.clone().max(Refusal::NeedsFiles)
+                    search.refusal = search.refusal.clone().max(NotFixed::NeedsFiles)
                 }
                 Ok(patched) => candidates.push((needs_files, steps, patched)),
-                Err(why) => search.refusal = search.refusal.clone().max(Refusal::Unproved(why)),
+                Err(why) => search.refusal = search.refusal.clone().max(NotFixed::Unproved(why)),
             }
         }
         let by_variables = candidates.iter().take_while(|(needs_files, ..)| !needs_files).count();
@@ -355,43 +355,43 @@ impl Planner<'_> {
     }
 }
 
-fn refusal(objection: &Objection, earlier: &[Step]) -> Refusal {
+fn refusal(objection: &Objection, earlier: &[Step]) -> NotFixed {
     match objection {
         Objection::NewFinding(finding) if earlier.iter().any(|step| step.rule == finding.rule.id()) => {
-            Refusal::Conflict(finding.rule.id().to_owned())
+            NotFixed::Conflict(finding.rule.id().to_owned())
         }
         Objection::NewFinding(finding) => {
-            Refusal::Unproved(format!("it would cause {}: {}", finding.rule.id(), finding.message))
+            NotFixed::Unproved(format!("it would cause {}: {}", finding.rule.id(), finding.message))
         }
-        Objection::Moves(name, was, is) => Refusal::Unproved(format!(
+        Objection::Moves(name, was, is) => NotFixed::Unproved(format!(
             "{name} would resolve to {} in place of {was}",
             is.as_deref().unwrap_or("nothing")
         )),
-        Objection::Dependent(moved) => Refusal::Unproved(format!(
+        Objection::Dependent(moved) => NotFixed::Unproved(format!(
             "{} would get {} in place of {}{}",
             moved.dependent,
             moved.is.as_deref().unwrap_or("nothing"),
             moved.was,
             if moved.breaks { ", and would no longer load" } else { "" }
         )),
-        Objection::StackVanishes(stack) => Refusal::Unproved(format!("the stack {stack} would no longer find NCCL")),
+        Objection::StackVanishes(stack) => NotFixed::Unproved(format!("the stack {stack} would no longer find NCCL")),
     }
 }
 
-fn still_shows(judgement: &Judgement, finding: &Finding) -> Refusal {
+fn still_shows(assessment: &Assessment, finding: &Finding) -> NotFixed {
     let start = finding.only_under.map(|start| format!(" under a {} start", start.word())).unwrap_or_default();
-    let cache = if judgement.site.cache == judgement.site.place.runtime.cache {
+    let cache = if assessment.mounted.cache == assessment.mounted.place.runtime.cache {
         ""
     } else {
         " where ld.so.cache is built differently"
     };
-    let launches = judgement.starts.runs.iter().map(|run| &run.launch);
+    let launches = assessment.starts.runs.iter().map(|run| &run.launch);
     let setters: BTreeSet<String> = launches
         .flat_map(|launch| launch.sources.iter().filter(|(name, _)| is_relevant(name)))
         .map(|(name, source)| format!("{source} sets {name}"))
         .collect();
     if setters.is_empty() || !cache.is_empty() {
-        return Refusal::Unproved(format!("the finding would stay{start}{cache}"));
+        return NotFixed::Unproved(format!("the finding would stay{start}{cache}"));
     }
-    Refusal::Overridden(format!("the finding would stay{start}, where {}", listed(setters, 3)))
+    NotFixed::Overridden(format!("the finding would stay{start}, where {}", listed(setters, 3)))
 }

@@ -6,23 +6,23 @@ use std::rc::Rc;
 use super::Step;
 use super::dependents::{self, Moved};
 use crate::base::path;
-use crate::lint::{Judgement, Linter, Subject, Way};
+use crate::lint::{Assessment, Linter, Subject, Way};
 use crate::loader::{Environment, LIBRARY_PATH, Object, Process};
 use crate::policy::{Finding, Fix, Severity};
-use crate::stack::{Component, Inventory, Route, Site, Stack};
+use crate::stack::{Component, Inventory, MountedImage, Route, Stack};
 use crate::target::{CacheState, Place};
 
 /// What a finding is about, whatever its wording.
 pub type Cause = (String, String);
 
 pub fn cause(finding: &Finding) -> Cause {
-    (finding.rule.group().to_owned(), finding.subject.clone())
+    (finding.rule.group().to_owned(), finding.key.clone())
 }
 
 /// For each place, a judgement under each cache. The place's own cache comes first.
 pub struct Snapshot<'a> {
     pub subject: Subject<'a>,
-    pub places: Vec<Vec<Judgement>>,
+    pub places: Vec<Vec<Assessment>>,
 }
 
 /// Which states of `ld.so.cache` a proof covers.
@@ -61,7 +61,7 @@ impl<'a> Snapshot<'a> {
                 .into_iter()
                 .filter(|cache| caches == Caches::All && *cache != place.runtime.cache);
             let others: Vec<_> = others
-                .map(|cache| linter.judge_under(&subject, place, cache, Some(Rc::clone(&own.site.inventory))))
+                .map(|cache| linter.judge_under(&subject, place, cache, Some(Rc::clone(&own.mounted.inventory))))
                 .collect();
             [own].into_iter().chain(others).collect()
         };
@@ -69,20 +69,20 @@ impl<'a> Snapshot<'a> {
     }
 
     /// The judgement that a lint would give, for each place.
-    pub fn own(&self) -> impl Iterator<Item = &Judgement> {
+    pub fn own(&self) -> impl Iterator<Item = &Assessment> {
         self.places.iter().map(|caches| &caches[0])
     }
 
     pub fn inventories(&self) -> Vec<Rc<Inventory>> {
-        self.own().map(|judgement| Rc::clone(&judgement.site.inventory)).collect()
+        self.own().map(|assessment| Rc::clone(&assessment.mounted.inventory)).collect()
     }
 
     /// Each judgement in which the cause still shows. A finding that is only possible counts: a guess may go either
     /// way.
-    pub fn showing(&self, wanted: &Cause) -> impl Iterator<Item = (&Judgement, &Finding)> {
+    pub fn showing(&self, wanted: &Cause) -> impl Iterator<Item = (&Assessment, &Finding)> {
         let wanted = wanted.clone();
-        let all = self.places.iter().flatten().flat_map(|judgement| {
-            judgement.findings.iter().chain(&judgement.absorbed).map(move |finding| (judgement, finding))
+        let all = self.places.iter().flatten().flat_map(|assessment| {
+            assessment.findings.iter().chain(&assessment.absorbed).map(move |finding| (assessment, finding))
         });
         all.filter(move |(_, finding)| {
             cause(finding) == wanted && (finding.severity > Severity::Note || finding.unknown)
@@ -106,8 +106,9 @@ impl<'a> Snapshot<'a> {
                 .find_map(|(old, new)| new_finding(old, new, &mending))
                 .map(|finding| Objection::NewFinding(Box::new(finding.clone())))
         };
-        let is_meant = |site: &Site, name: &str, files: [Option<&String>; 2]| {
-            let component = |file: &String| site.files().elf(file).and_then(|(real, elf)| Component::of(&real, &elf));
+        let is_meant = |mounted: &MountedImage, name: &str, files: [Option<&String>; 2]| {
+            let component =
+                |file: &String| mounted.files().elf(file).and_then(|(real, elf)| Component::of(&real, &elf));
             let components: Vec<_> =
                 files.into_iter().flatten().filter_map(component).chain(Component::by_file_name(name)).collect();
             mending.iter().any(|(_, subject)| name == subject)
@@ -117,13 +118,13 @@ impl<'a> Snapshot<'a> {
                 })
         };
         let in_stacks = || {
-            stack_pairs(before, self).find_map(|(site, old, new)| {
+            stack_pairs(before, self).find_map(|(mounted, old, new)| {
                 let Some(new) = new else { return Some(Objection::StackVanishes(old.name.clone())) };
                 let resolved: BTreeMap<_, _> =
                     new.searched().map(|object| (&object.request.name, &object.path)).collect();
                 let differs = |object: &&Object| {
                     resolved.get(&object.request.name).is_some_and(|&now| {
-                        *now != object.path && !is_meant(site, &object.request.name, [Some(&object.path), Some(now)])
+                        *now != object.path && !is_meant(mounted, &object.request.name, [Some(&object.path), Some(now)])
                     })
                 };
                 let object = old.searched().find(differs)?;
@@ -146,20 +147,20 @@ impl<'a> Snapshot<'a> {
                     // Regenerating a stale cache is meant to give the conf files their way.
                     let as_rebuilt = || {
                         before.places.iter().flatten().any(|it| {
-                            it.site.cache == CacheState::Rebuilt
+                            it.mounted.cache == CacheState::Rebuilt
                                 && is.is_some()
                                 && plain_program(it).locate(&name) == is
                         })
                     };
                     let is_fine = is.as_ref() == Some(&was)
-                        || is_meant(&old.site, &name, [Some(&was), is.as_ref()])
+                        || is_meant(&old.mounted, &name, [Some(&was), is.as_ref()])
                         || fixes.iter().any(|fix| fix.is_literal) && as_rebuilt();
                     (!is_fine).then_some(Objection::Moves(name, was, is))
                 });
                 let is_harmed =
-                    |it: &Moved| it.breaks || !is_meant(&old.site, &it.name, [Some(&it.was), it.is.as_ref()]);
+                    |it: &Moved| it.breaks || !is_meant(&old.mounted, &it.name, [Some(&it.was), it.is.as_ref()]);
                 by_search.or_else(|| {
-                    dependents::moved(&old.site, &then, &now, &names)
+                    dependents::moved(&old.mounted, &then, &now, &names)
                         .into_iter()
                         .find(is_harmed)
                         .map(Objection::Dependent)
@@ -174,7 +175,7 @@ impl<'a> Snapshot<'a> {
 fn stack_pairs<'s>(
     before: &'s Snapshot,
     after: &'s Snapshot,
-) -> impl Iterator<Item = (&'s Site, &'s Stack, Option<&'s Stack>)> {
+) -> impl Iterator<Item = (&'s MountedImage, &'s Stack, Option<&'s Stack>)> {
     before.places.iter().flatten().zip(after.places.iter().flatten()).flat_map(|(old, new)| {
         let ways = new.starts.routes.iter().flat_map(|taken| taken.ways.iter().map(move |way| (taken.route, way)));
         let pair = |(route, way): (Route, &Way)| {
@@ -184,7 +185,7 @@ fn stack_pairs<'s>(
         ways.map(pair).collect::<BTreeSet<_>>().into_iter().flat_map(move |(was, is)| {
             let was = &old.starts.runs[was];
             let is = &new.starts.runs[is];
-            was.stacks.iter().map(move |stack| (&is.site, stack, is.stacks.iter().find(|it| it.name == stack.name)))
+            was.stacks.iter().map(move |stack| (&is.mounted, stack, is.stacks.iter().find(|it| it.name == stack.name)))
         })
     })
 }
@@ -201,15 +202,14 @@ fn in_use(stack: &Stack) -> impl Iterator<Item = &Rc<Object>> {
 }
 
 /// A finding about a component that did not load before was only waiting for it, and does not count.
-fn new_finding<'j>(old: &Judgement, new: &'j Judgement, mending: &BTreeSet<&Cause>) -> Option<&'j Finding> {
+fn new_finding<'j>(old: &Assessment, new: &'j Assessment, mending: &BTreeSet<&Cause>) -> Option<&'j Finding> {
     let loaded_before = |file: &str| {
         old.starts.runs.iter().flat_map(|run| &run.stacks).flat_map(in_use).any(|object| object.path == file)
     };
     let was_waiting = |finding: &Finding| {
-        let about_new = finding
-            .path
-            .as_ref()
-            .is_some_and(|file| new.site.inventory.installed.iter().any(|it| it.path == *file) && !loaded_before(file));
+        let about_new = finding.path.as_ref().is_some_and(|file| {
+            new.mounted.inventory.installed.iter().any(|it| it.path == *file) && !loaded_before(file)
+        });
         about_new && finding.rule.group() == finding.rule.id()
     };
     let was_there = |finding: &Finding| {
@@ -236,21 +236,21 @@ fn new_finding<'j>(old: &Judgement, new: &'j Judgement, mending: &BTreeSet<&Caus
     })
 }
 
-fn library_path(judgement: &Judgement) -> &str {
-    judgement.starts.direct.env.get(LIBRARY_PATH).map_or("", String::as_str)
+fn library_path(assessment: &Assessment) -> &str {
+    assessment.starts.direct.env.get(LIBRARY_PATH).map_or("", String::as_str)
 }
 
-fn plain_program(judgement: &Judgement) -> Process {
+fn plain_program(assessment: &Assessment) -> Process {
     Process::start(
-        &judgement.site.loader,
+        &assessment.mounted.loader,
         None,
-        &Environment::from_iter([(LIBRARY_PATH.to_owned(), library_path(judgement).to_owned())]),
+        &Environment::from_iter([(LIBRARY_PATH.to_owned(), library_path(assessment).to_owned())]),
     )
     .process
 }
 
 /// The library names whose search a patch can have changed.
-fn touched_names(old: &Judgement, new: &Judgement, changed_files: &[String]) -> BTreeSet<String> {
+fn touched_names(old: &Assessment, new: &Assessment, changed_files: &[String]) -> BTreeSet<String> {
     let mut names: BTreeSet<String> = changed_files.iter().map(|file| path::file_name(file).to_owned()).collect();
     // Folders that both lists start with, or end with, keep their places among the others.
     let [mut was, mut is] = [old, new].map(|it| library_path(it).split(':').collect::<VecDeque<_>>());
@@ -260,11 +260,11 @@ fn touched_names(old: &Judgement, new: &Judgement, changed_files: &[String]) -> 
     while was.back().is_some() && was.back() == is.back() {
         _ = (was.pop_back(), is.pop_back());
     }
-    for (judgement, folders) in [(old, was), (new, is)] {
-        names.extend(folders.into_iter().flat_map(|folder| judgement.site.files().list(folder)));
+    for (assessment, folders) in [(old, was), (new, is)] {
+        names.extend(folders.into_iter().flat_map(|folder| assessment.mounted.files().list(folder)));
     }
-    let before = &old.site.loader.cache.entries;
-    let after = &new.site.loader.cache.entries;
+    let before = &old.mounted.loader.cache.entries;
+    let after = &new.mounted.loader.cache.entries;
     if before != after {
         let [before, after] = [before, after].map(|entries| {
             let mut by_key = BTreeMap::<&str, Vec<&str>>::new();

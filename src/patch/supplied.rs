@@ -11,9 +11,9 @@ use crate::base::compression::decompress;
 use crate::base::path;
 use crate::base::text::{from_name, listed};
 use crate::index::{Binary, Elf, Ownership, Reading, summarise_at};
-use crate::lint::Judgement;
+use crate::lint::Assessment;
 use crate::rootfs::{Change, FileBody};
-use crate::stack::{Component, Nccl, PluginKind};
+use crate::stack::{Component, NcclLibrary, PluginKind};
 use crate::target::{Machine, PLATFORMS, Pin};
 
 /// Of all libraries in one file. They are held in memory.
@@ -136,11 +136,11 @@ impl Supplied {
     }
 
     /// Refuses a file that cannot do in this image what it was supplied for.
-    pub fn check_against(&self, judgement: &Judgement, pins: &[Pin]) -> Result<()> {
-        self.fault(judgement, pins).map_or(Ok(()), |fault| bail!("--with {}: {fault}", self.file.display()))
+    pub fn check_against(&self, assessment: &Assessment, pins: &[Pin]) -> Result<()> {
+        self.fault(assessment, pins).map_or(Ok(()), |fault| bail!("--with {}: {fault}", self.file.display()))
     }
 
-    fn fault(&self, judgement: &Judgement, pins: &[Pin]) -> Option<String> {
+    fn fault(&self, assessment: &Assessment, pins: &[Pin]) -> Option<String> {
         let (component, elf) = &self.main;
         let version = component.version_in(elf);
         let title = component.title();
@@ -151,15 +151,15 @@ impl Supplied {
         {
             return Some(format!("it holds {title} {version}, which breaks the pin {pin}"));
         }
-        judgement.reported().stacks.iter().find_map(|stack| {
+        assessment.reported().stacks.iter().find_map(|stack| {
             let nccl = stack.nccl.as_ref()?;
             if component.collectives.is_none() {
                 let accepted = nccl.accepts(PluginKind::Net);
                 return (!PluginKind::Net.offered_by(elf).iter().any(|abi| accepted.contains(abi)))
                     .then(|| format!("it has no ABI version that {} accepts", nccl.installed));
             }
-            let cuda = Nccl::cuda(elf)
-                .zip(stack.framework_cuda().or_else(|| Nccl::cuda(&nccl.installed.elf)))
+            let cuda = NcclLibrary::cuda(elf)
+                .zip(stack.framework_cuda().or_else(|| NcclLibrary::cuda(&nccl.installed.elf)))
                 .filter(|(own, wanted)| own.major() != wanted.major());
             let users = stack.objects().filter(|object| object.path != nccl.installed.path);
             let lacking = users

@@ -5,21 +5,21 @@ use std::rc::Rc;
 
 use super::action::Action;
 use super::book::Policy;
-use super::finding::Detail;
+use super::finding::Observation;
 use crate::base::doubt::{Doubt, Doubts};
 use crate::base::path;
 use crate::base::text::shortened;
 use crate::image::Image;
 use crate::loader::{Environment, Mode, Process};
 use crate::rootfs::{Files, User};
-use crate::stack::{Component, Installed, Launch, Nccl, Setting, Settings, Site, Stack};
+use crate::stack::{Component, ComponentFile, Launch, MountedImage, NcclLibrary, NcclSettings, Setting, Stack};
 use crate::target::{CacheState, Fabric};
 
 /// The same site with one thing changed. Each is built when a check first asks for it.
 #[derive(Default)]
 pub struct Variants {
-    caches: [OnceCell<Site>; 3],
-    as_root: OnceCell<Site>,
+    caches: [OnceCell<MountedImage>; 3],
+    as_root: OnceCell<MountedImage>,
 }
 
 #[derive(Clone)]
@@ -28,7 +28,7 @@ pub struct Context<'a> {
     pub image: &'a Image,
     /// Symlinks that a layer wrote through.
     pub hidden_symlinks: &'a [String],
-    pub site: &'a Site,
+    pub mounted: &'a MountedImage,
     pub variants: &'a Variants,
     pub launch: &'a Launch,
     /// The launch that the user described. Rules on ENV judge this one, whatever a profile script does to `PATH`.
@@ -60,23 +60,27 @@ impl<'a> Context<'a> {
     }
 
     /// Judges things one by one, so that a doubt about one does not touch the others.
-    pub fn each<T>(&self, things: impl IntoIterator<Item = T>, judge: impl Fn(T) -> Option<Detail>) -> Vec<Detail> {
+    pub fn each<T>(
+        &self,
+        things: impl IntoIterator<Item = T>,
+        judge: impl Fn(T) -> Option<Observation>,
+    ) -> Vec<Observation> {
         let one = |thing: T| {
             let (fault, doubts) = self.files().doubts.during(|| judge(thing));
             self.aside.raise_all(doubts.iter().filter(|_| fault.is_none()));
-            fault.map(|fault| Detail { doubts, ..fault })
+            fault.map(|fault| Observation { doubts, ..fault })
         };
         things.into_iter().filter_map(one).collect()
     }
 
     /// The stack and its NCCL, if it gets as far as running that.
-    pub fn running(&self) -> Option<(&'a Stack, &'a Nccl)> {
+    pub fn running(&self) -> Option<(&'a Stack, &'a NcclLibrary)> {
         let stack = self.stack().filter(|stack| stack.root.is_ok())?;
         Some((stack, stack.nccl.as_ref()?))
     }
 
     pub fn files(&self) -> &'a Files {
-        self.site.files()
+        self.mounted.files()
     }
 
     pub fn env(&self) -> &'a Environment {
@@ -84,11 +88,11 @@ impl<'a> Context<'a> {
     }
 
     pub fn fabric(&self) -> Option<&'a Fabric> {
-        self.site.place.fabric.as_ref()
+        self.mounted.place.fabric.as_ref()
     }
 
     pub fn plain_process(&self) -> Process {
-        Process::start(&self.site.loader, None, self.env()).process
+        Process::start(&self.mounted.loader, None, self.env()).process
     }
 
     /// The stack's process, or a plain program's in an image with no stack.
@@ -96,18 +100,18 @@ impl<'a> Context<'a> {
         self.stack().map_or_else(|| self.plain_process(), |stack| stack.running().clone())
     }
 
-    pub fn settings(&self) -> Settings {
-        self.stack().map_or_else(|| Settings::read(self.files(), self.env(), None), |stack| stack.settings.clone())
+    pub fn settings(&self) -> NcclSettings {
+        self.stack().map_or_else(|| NcclSettings::read(self.files(), self.env(), None), |stack| stack.settings.clone())
     }
 
-    pub fn with_cache(&self, cache: CacheState) -> &'a Site {
-        self.variants.caches[cache as usize].get_or_init(|| self.site.with_cache(cache))
+    pub fn with_cache(&self, cache: CacheState) -> &'a MountedImage {
+        self.variants.caches[cache as usize].get_or_init(|| self.mounted.with_cache(cache))
     }
 
-    pub fn site_as_root(&self) -> &'a Site {
+    pub fn mounted_as_root(&self) -> &'a MountedImage {
         self.variants
             .as_root
-            .get_or_init(|| self.site.with_user(User { home: self.files().user.home.clone(), ..User::root() }))
+            .get_or_init(|| self.mounted.with_user(User { home: self.files().user.home.clone(), ..User::root() }))
     }
 
     /// `NCCL_NET=efa  (ENV)`
@@ -124,7 +128,7 @@ impl<'a> Context<'a> {
     }
 
     /// The copies of a component that this stack runs with: those it has loaded, or else the one that it would get.
-    pub fn live(&self, component: &Component) -> Vec<Installed> {
+    pub fn live(&self, component: &Component) -> Vec<ComponentFile> {
         let stack = self.stack();
         let loaded =
             self.files().doubts.answer(|| stack.map(|stack| stack.loaded(&component.name)).unwrap_or_default());
@@ -132,7 +136,7 @@ impl<'a> Context<'a> {
             return loaded.into_value();
         }
         // What the image does not have cannot load, however unsure the search is.
-        if self.site.inventory.of(&component.name).next().is_none() {
+        if self.mounted.inventory.of(&component.name).next().is_none() {
             return Vec::new();
         }
         loaded.rely();
@@ -143,9 +147,10 @@ impl<'a> Context<'a> {
             .filter(|library| Component::may_be(path::file_name(library)));
         let in_wheel = in_wheel
             .filter_map(|library| self.files().real_path(library))
-            .find_map(|real| self.site.inventory.of(&component.name).find(|installed| installed.path == real));
-        let by_name =
-            || Installed::of(self.files(), self.process().open(component.library.as_ref()?, 0, Mode::Lazy).found()?);
+            .find_map(|real| self.mounted.inventory.of(&component.name).find(|installed| installed.path == real));
+        let by_name = || {
+            ComponentFile::of(self.files(), self.process().open(component.library.as_ref()?, 0, Mode::Lazy).found()?)
+        };
         in_wheel.cloned().or_else(by_name).into_iter().collect()
     }
 }

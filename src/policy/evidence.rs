@@ -4,8 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::base::path;
 use crate::base::text::listed;
-use crate::loader::{Fault, Load, Object, Request, Step, Tried, Via};
-use crate::stack::{Installed, Site};
+use crate::loader::{Fault, Load, Object, Search, Step, Tried, Via};
+use crate::stack::{ComponentFile, MountedImage};
 
 /// One line in support of a finding.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -29,7 +29,7 @@ impl Evidence {
 }
 
 /// A row for each mechanism. The fixed lists are left out where they only found nothing.
-pub fn trace(request: &Request) -> Vec<Evidence> {
+pub fn trace(request: &Search) -> Vec<Evidence> {
     let mut rows = Vec::new();
     for steps in request.steps.chunk_by(|a, b| a.via == b.via) {
         let via = &steps[0].via;
@@ -59,16 +59,16 @@ pub fn trace(request: &Request) -> Vec<Evidence> {
 }
 
 /// `/opt/x/libfoo.so, through LD_LIBRARY_PATH  (layer 5: RUN …)`
-pub fn how_found(site: &Site, request: &Request, real_path: &str) -> String {
+pub fn how_found(mounted: &MountedImage, request: &Search, real_path: &str) -> String {
     let via = request.decisive().map(|step| match step.via {
         Via::Path | Via::AlreadyLoaded | Via::Host => format!(", {}", step.via),
         _ => format!(", through {}", step.via),
     });
-    site.files().with_origin(real_path).replacen(real_path, &format!("{real_path}{}", via.unwrap_or_default()), 1)
+    mounted.files().with_origin(real_path).replacen(real_path, &format!("{real_path}{}", via.unwrap_or_default()), 1)
 }
 
-pub fn installed_in(site: &Site, installed: &Installed) -> Evidence {
-    let line = site.files().with_origin(&installed.path).replacen(&installed.path, path::parent(&installed.path), 1);
+pub fn installed_in(mounted: &MountedImage, installed: &ComponentFile) -> Evidence {
+    let line = mounted.files().with_origin(&installed.path).replacen(&installed.path, path::parent(&installed.path), 1);
     Evidence::line(format!(
         "{installed} is {} {line}",
         if installed.is_from_host() { "expected in" } else { "installed in" }
@@ -76,21 +76,21 @@ pub fn installed_in(site: &Site, installed: &Installed) -> Evidence {
 }
 
 /// Why a load fails, and where the image has a copy that the loader did not take.
-pub fn describe_fault(site: &Site, load: &Load) -> Vec<Evidence> {
+pub fn describe_fault(mounted: &MountedImage, load: &Load) -> Vec<Evidence> {
     let Some(fault) = load.faults.first() else { return Vec::new() };
     let other_copies = |name: &str, taken: Option<String>| -> Vec<Evidence> {
-        let others = site
+        let others = mounted
             .inventory
             .paths_named(name)
             .iter()
-            .filter(|other| site.files().real_path(other).is_some_and(|real| Some(real) != taken));
+            .filter(|other| mounted.files().real_path(other).is_some_and(|real| Some(real) != taken));
         others
             .take(2)
-            .map(|other| Evidence::line(format!("the image also has {}", site.files().with_origin(other))))
+            .map(|other| Evidence::line(format!("the image also has {}", mounted.files().with_origin(other))))
             .collect()
     };
     let how = |object: &Object| {
-        Evidence::line(format!("{} is {}", object.request.name, how_found(site, &object.request, &object.path)))
+        Evidence::line(format!("{} is {}", object.request.name, how_found(mounted, &object.request, &object.path)))
     };
     let mut lines = vec![Evidence::line(fault.to_string())];
     match fault {
@@ -98,7 +98,7 @@ pub fn describe_fault(site: &Site, load: &Load) -> Vec<Evidence> {
             lines.extend(trace(request));
             lines.extend(other_copies(
                 &request.name,
-                request.decisive().and_then(|step| site.files().real_path(&step.path)),
+                request.decisive().and_then(|step| mounted.files().real_path(&step.path)),
             ));
         }
         Fault::Version { provider, needed_as, .. } => {

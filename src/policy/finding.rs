@@ -5,7 +5,7 @@ use std::sync::Arc;
 use indexmap::IndexSet;
 
 use super::action::Fix;
-use super::cure::Cure;
+use super::cure::FixHint;
 use super::evidence::Evidence;
 use super::rule::{Rule, Severity};
 use crate::base::doubt::Doubt;
@@ -16,16 +16,16 @@ const DOUBTS_SHOWN: usize = 3;
 
 /// One thing that a check found to be so.
 #[derive(Clone, Debug, Default)]
-pub struct Detail {
+pub struct Observation {
     /// `None` leaves the wording to the rule.
     pub message: Option<String>,
     /// What it is about, such as a variable's name. It stays the same when the wording or the image changes.
-    pub subject: String,
+    pub key: String,
     pub path: Option<String>,
     pub evidence: Vec<Evidence>,
     /// For a case that is milder than the rule's usual one.
     pub at_most: Option<Severity>,
-    pub cure: Cure,
+    pub hint: FixHint,
     /// For a node: the command that mends it.
     pub command: Option<String>,
     /// For a node: it stands for what could not be read, beside faults that are certain.
@@ -34,14 +34,14 @@ pub struct Detail {
     pub doubts: Vec<Doubt>,
 }
 
-impl Detail {
-    pub fn new(subject: impl Into<String>, message: impl Into<String>) -> Self {
-        Self { subject: subject.into(), message: Some(message.into()), ..Self::default() }
+impl Observation {
+    pub fn new(key: impl Into<String>, message: impl Into<String>) -> Self {
+        Self { key: key.into(), message: Some(message.into()), ..Self::default() }
     }
 
     /// For the general checks, which state a fact and leave its meaning to the rule.
-    pub fn fact(subject: impl Into<String>, fact: impl Into<String>) -> Self {
-        Self { subject: subject.into(), ..Self::default() }.line(fact)
+    pub fn fact(key: impl Into<String>, fact: impl Into<String>) -> Self {
+        Self { key: key.into(), ..Self::default() }.line(fact)
     }
 
     pub fn line(self, text: impl Into<String>) -> Self {
@@ -65,14 +65,14 @@ impl Detail {
         Self { command: Some(command.into()), ..self }
     }
 
-    pub fn cure(self, cure: Cure) -> Self {
-        Self { cure, ..self }
+    pub fn hint(self, hint: FixHint) -> Self {
+        Self { hint, ..self }
     }
 }
 
 /// A rule's objection, for one stack under one launch.
 pub struct Hit {
-    pub detail: Detail,
+    pub observation: Observation,
     pub unknown: bool,
     /// A place in the launch's stacks.
     pub stack: Option<usize>,
@@ -95,7 +95,7 @@ pub struct Finding {
     /// It may or may not be so. That makes it a note.
     pub unknown: bool,
     pub message: String,
-    pub subject: String,
+    pub key: String,
     pub path: Option<String>,
     pub evidence: Vec<Evidence>,
     /// Empty when it is about the image as a whole.
@@ -111,21 +111,21 @@ pub struct Finding {
 }
 
 impl Finding {
-    pub fn new(rule: &Arc<Rule>, detail: Detail, unknown: bool) -> Self {
-        let cap = detail.at_most.filter(|_| !rule.severity_is_fixed).unwrap_or(Severity::Error);
+    pub fn new(rule: &Arc<Rule>, observation: Observation, unknown: bool) -> Self {
+        let cap = observation.at_most.filter(|_| !rule.severity_is_fixed).unwrap_or(Severity::Error);
         Self {
             rule: Arc::clone(rule),
             severity: if unknown { Severity::Note } else { rule.severity.min(cap) },
             unknown,
-            message: detail.message.unwrap_or_else(|| rule.summary.clone()),
-            subject: detail.subject,
-            path: detail.path,
-            evidence: detail.evidence,
+            message: observation.message.unwrap_or_else(|| rule.summary.clone()),
+            key: observation.key,
+            path: observation.path,
+            evidence: observation.evidence,
             stacks: Vec::new(),
             only_under: None,
             fixes: Vec::new(),
             advice: None,
-            command: detail.command,
+            command: observation.command,
             doubts: Vec::new(),
         }
     }
@@ -143,6 +143,6 @@ impl Finding {
 
     /// Baselines store it, so how it is made must never change.
     pub fn fingerprint(&self) -> String {
-        Digest::of(format!("{}\0{}", self.rule.id(), self.subject).as_bytes()).hex()[..16].to_owned()
+        Digest::of(format!("{}\0{}", self.rule.id(), self.key).as_bytes()).hex()[..16].to_owned()
     }
 }

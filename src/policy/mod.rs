@@ -18,7 +18,7 @@ pub use book::{Policy, RuleFile};
 pub use check::{HostContext, PodContext, as_meant};
 pub use config::ConfigFile;
 pub use context::{Context, Variants};
-pub use cure::Cure;
+pub use cure::FixHint;
 pub use evidence::Evidence;
 pub use finding::{Advice, Finding};
 pub use readiness::Readiness;

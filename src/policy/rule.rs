@@ -9,8 +9,8 @@ use toml::Spanned;
 use super::action::{Action, Fix};
 use super::check::{Check, Verdict};
 use super::context::Context;
-use super::cure::Cure;
-use super::finding::{Detail, Finding, Hit};
+use super::cure::FixHint;
+use super::finding::{Finding, Hit, Observation};
 use crate::base::doubt::{Doubt, Doubts};
 
 /// How much a finding matters.
@@ -132,20 +132,20 @@ impl Rule {
                 let context = context.for_stack(at);
                 let (verdict, doubts) = collector.during(|| self.verdict(collector, &|check| check.verdict(&context)));
                 let stack = context.stack_if_asked().map(|_| at);
-                let (details, is_undecided) = match verdict {
-                    Verdict::Fail(details) => (details, false),
-                    Verdict::Unknown(detail) => (vec![detail], true),
+                let (observations, is_undecided) = match verdict {
+                    Verdict::Fail(observations) => (observations, false),
+                    Verdict::Unknown(observation) => (vec![observation], true),
                     Verdict::Pass(_) | Verdict::NotApplicable => {
                         context.aside.raise_all(&doubts);
                         (Vec::new(), false)
                     }
                 };
-                for mut detail in details {
-                    detail.doubts.extend(doubts.iter().cloned());
+                for mut observation in observations {
+                    observation.doubts.extend(doubts.iter().cloned());
                     if !self.fix.is_empty() {
-                        detail.cure = Cure::Ready(vec![Fix::of_rule(self.fix.clone())]);
+                        observation.hint = FixHint::Ready(vec![Fix::of_rule(self.fix.clone())]);
                     }
-                    hits.push(Hit { unknown: is_undecided || !detail.doubts.is_empty(), detail, stack });
+                    hits.push(Hit { unknown: is_undecided || !observation.doubts.is_empty(), observation, stack });
                 }
                 if stack.is_none() {
                     break;
@@ -157,21 +157,21 @@ impl Rule {
 
     /// For a subject that has no stacks.
     pub(super) fn run_once(self: &Arc<Self>, ask: &dyn Fn(&Check) -> Verdict) -> Vec<Finding> {
-        let (details, unknown) = match self.verdict(&Doubts::default(), ask) {
-            Verdict::Fail(details) => (details, false),
-            Verdict::Unknown(detail) => (vec![detail], true),
+        let (observations, unknown) = match self.verdict(&Doubts::default(), ask) {
+            Verdict::Fail(observations) => (observations, false),
+            Verdict::Unknown(observation) => (vec![observation], true),
             Verdict::Pass(_) | Verdict::NotApplicable => return Vec::new(),
         };
-        let finding = |mut detail: Detail| {
-            let fixes = match std::mem::take(&mut detail.cure) {
+        let finding = |mut observation: Observation| {
+            let fixes = match std::mem::take(&mut observation.hint) {
                 _ if !self.fix.is_empty() => vec![Fix::of_rule(self.fix.clone())],
-                Cure::Ready(fixes) => fixes,
+                FixHint::Ready(fixes) => fixes,
                 _ => Vec::new(),
             };
-            let unknown = unknown || detail.is_unknown;
-            Finding { fixes, ..Finding::new(self, detail, unknown) }
+            let unknown = unknown || observation.is_unknown;
+            Finding { fixes, ..Finding::new(self, observation, unknown) }
         };
-        details.into_iter().map(finding).collect()
+        observations.into_iter().map(finding).collect()
     }
 
     /// If what it requires holds for sure, it does not matter whether the rule applies.

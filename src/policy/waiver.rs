@@ -8,7 +8,7 @@ use serde::{Deserialize, Deserializer};
 use toml::Spanned;
 
 use super::book::Policy;
-use super::finding::{Detail, Finding};
+use super::finding::{Finding, Observation};
 use super::rule::Subject;
 use crate::base::path;
 
@@ -106,7 +106,7 @@ impl Waivers {
             };
             Some(Finding::new(
                 policy.enabled().find(|rule| rule.id() == id)?,
-                Detail::new(rule, message).line(format!("{place}: {}", waiver.reason)),
+                Observation::new(rule, message).line(format!("{place}: {}", waiver.reason)),
                 false,
             ))
         };

@@ -6,7 +6,7 @@ use super::model::{Finding, ImageReport};
 use super::page::{BOLD, PLAIN, Page, style_of};
 use crate::base::doubt::Unjudged;
 use crate::base::text::{in_words, printable};
-use crate::lint::Judgement;
+use crate::lint::Assessment;
 use crate::policy::Severity;
 use crate::stack::{Route, SYSTEM};
 
@@ -21,10 +21,10 @@ pub struct Judged {
 }
 
 impl Judged {
-    pub fn of(judgement: &Judgement) -> Self {
-        let pythons = judgement.reported().site.inventory.pythons.iter().map(|python| python.name.clone());
+    pub fn of(assessment: &Assessment) -> Self {
+        let pythons = assessment.reported().mounted.inventory.pythons.iter().map(|python| python.name.clone());
         Self {
-            starts: judgement.starts.routes.iter().filter(|taken| taken.counts).map(|taken| taken.route).collect(),
+            starts: assessment.starts.routes.iter().filter(|taken| taken.counts).map(|taken| taken.route).collect(),
             environments: [SYSTEM.to_owned()].into_iter().chain(pythons).collect(),
         }
     }

@@ -10,7 +10,7 @@ use super::page::{BOLD, DIM, GOOD, PLAIN, Page};
 use super::text::header;
 use crate::base::path;
 use crate::base::text::{listed, shortened};
-use crate::lint::{Judgement, Linter, Subject};
+use crate::lint::{Assessment, Linter, Subject};
 use crate::stack::{Component, Stack, is_relevant};
 
 #[derive(Serialize)]
@@ -45,15 +45,15 @@ pub struct Sourced {
 }
 
 impl Inspection {
-    pub fn new(linter: &Linter, name: &str, subject: &Subject, judgement: &Judgement) -> Self {
-        let site = &judgement.reported().site;
-        let run = judgement.reported();
+    pub fn new(linter: &Linter, name: &str, subject: &Subject, assessment: &Assessment) -> Self {
+        let mounted = &assessment.reported().mounted;
+        let run = assessment.reported();
         let config = &subject.image.config;
         let part = |name: &str, version: Option<String>, path: &str, live_in| Part {
             name: name.to_owned(),
             version,
             path: path.to_owned(),
-            origin: site.files().tree.origin(path),
+            origin: mounted.files().tree.origin(path),
             live_in,
         };
         let live_in = |file: &str| {
@@ -65,7 +65,7 @@ impl Inspection {
         };
         let mut components = Vec::new();
         for component in Component::all() {
-            let files = site
+            let files = mounted
                 .inventory
                 .of(&component.name)
                 .filter(|installed| !installed.is_from_host() || !Vec::is_empty(&live_in(&installed.path)));
@@ -80,7 +80,7 @@ impl Inspection {
             }));
             if components.len() == before {
                 let packages =
-                    site.inventory.pythons.iter().filter_map(|python| Some((python, python.package(component)?)));
+                    mounted.inventory.pythons.iter().filter_map(|python| Some((python, python.package(component)?)));
                 components.extend(packages.map(|(python, package)| {
                     part(
                         &component.name,
@@ -106,7 +106,7 @@ impl Inspection {
                 .collect()
         };
         Self {
-            image: ImageReport::new(linter, name, subject, judgement, &mut BTreeSet::new()),
+            image: ImageReport::new(linter, name, subject, assessment, &mut BTreeSet::new()),
             user: config.user.clone(),
             env: config.env.iter().cloned().collect(),
             labels: config.labels.clone(),

@@ -15,11 +15,11 @@ use super::process::ProcessReport;
 use super::trace::Traces;
 use crate::base::doubt::Unjudged;
 use crate::base::text::printable;
-use crate::lint::{Column, Judgement, Linter, Rules, Subject};
+use crate::lint::{Assessment, Column, Linter, Rules, Subject};
 use crate::patch::judge_with_advice;
 use crate::policy::{self, Evidence, Readiness, Severity};
 use crate::source::Source;
-use crate::stack::{self, Installed, Start};
+use crate::stack::{self, ComponentFile, Start};
 
 /// What a lint found.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -279,9 +279,9 @@ impl Report {
             let judge = |subject: &Subject| {
                 let mut used = BTreeSet::new();
                 let reports = linter.rules.places.iter().map(|place| {
-                    let judgement = judge_with_advice(linter, name, subject, place);
-                    let mut report = ImageReport::new(linter, name, subject, &judgement, &mut used);
-                    report.find_mendable_fabrics(linter, subject, &judgement);
+                    let assessment = judge_with_advice(linter, name, subject, place);
+                    let mut report = ImageReport::new(linter, name, subject, &assessment, &mut used);
+                    report.find_mendable_fabrics(linter, subject, &assessment);
                     report
                 });
                 Ok((reports.collect::<Vec<_>>(), used))
@@ -314,13 +314,13 @@ impl ImageReport {
     }
 
     /// Each costs a lint, so it tries only the fabrics whose plugin lies unused in the image.
-    fn find_mendable_fabrics(&mut self, linter: &Linter, subject: &Subject, judgement: &Judgement) {
+    fn find_mendable_fabrics(&mut self, linter: &Linter, subject: &Subject, assessment: &Assessment) {
         let mendable = |fabric: &FabricColumn| {
             let names: Vec<String> = fabric.place.split(',').map(str::to_owned).collect();
             let place = linter.rules.policy.targets.place(&names).ok().filter(|_| self.lacks(fabric))?;
             let families = &place.fabric.as_ref().filter(|fabric| !fabric.built_in)?.plugins;
-            judgement
-                .site
+            assessment
+                .mounted
                 .inventory
                 .installed
                 .iter()
@@ -364,14 +364,14 @@ impl ImageReport {
         linter: &Linter,
         name: &str,
         subject: &Subject,
-        judgement: &Judgement,
+        assessment: &Assessment,
         used_waivers: &mut BTreeSet<usize>,
     ) -> Self {
-        let run = judgement.reported();
-        let mut findings = judgement.findings.clone();
+        let run = assessment.reported();
+        let mut findings = assessment.findings.clone();
         let waived = linter.rules.waivers.apply(name, &mut findings, used_waivers);
-        let columns = linter.table(subject, judgement);
-        let place = &judgement.site.place;
+        let columns = linter.table(subject, assessment);
+        let place = &assessment.mounted.place;
         let is_named = place.runtime_is_named && place.names.contains(&place.runtime.name);
         let runtime = if is_named { format!(",{}", place.runtime.name) } else { String::new() };
         let fabric = |column: &Column| FabricColumn {
@@ -385,23 +385,23 @@ impl ImageReport {
             reference: name.to_owned(),
             digest: if subject.implied.is_folder { String::new() } else { subject.image.digest.to_string() },
             platform: subject.image.platform.to_string(),
-            target: judgement.site.place.label(),
-            target_reason: judgement.inferred.clone(),
+            target: assessment.mounted.place.label(),
+            target_reason: assessment.inferred.clone(),
             published_index: subject
                 .trusted
                 .map(|(registry, layers)| Trusted { registry: registry.to_owned(), layers }),
-            process: ProcessReport::of(judgement),
+            process: ProcessReport::of(assessment),
             lacks_env: subject.implied.lacks_env,
-            launch: judgement.starts.start,
-            judged: Judged::of(judgement),
+            launch: assessment.starts.start,
+            judged: Judged::of(assessment),
             stacks: run.stacks.iter().enumerate().map(|(at, stack)| Stack::new(stack, columns, at)).collect(),
             findings: findings.iter().map(|finding| Finding::in_image(finding, subject)).collect(),
-            unjudged: judgement.all_unjudged(),
+            unjudged: assessment.all_unjudged(),
             waived: waived.into_iter().map(Finding::waived).collect(),
             baselined: Vec::new(),
             unjudged_in_baseline: Vec::new(),
             fabrics: columns.iter().map(fabric).collect(),
-            traces: Traces::of(subject, judgement),
+            traces: Traces::of(subject, assessment),
         };
         report.drop_doubts_set_aside();
         report
@@ -432,7 +432,7 @@ impl Stack {
 }
 
 impl Library {
-    pub(super) fn new(path: &str, installed: Option<&Installed>) -> Self {
+    pub(super) fn new(path: &str, installed: Option<&ComponentFile>) -> Self {
         let version = installed.and_then(|installed| installed.version.as_ref()).map(ToString::to_string);
         Self { version, path: path.to_owned(), component: installed.map(|installed| installed.component.name.clone()) }
     }
@@ -441,7 +441,7 @@ impl Library {
 impl Finding {
     pub(crate) fn from(finding: &policy::Finding) -> Self {
         let changed = finding.fixes.iter().take(1).flat_map(|fix| &fix.actions).filter_map(policy::Action::variable);
-        let variables = [finding.subject.as_str()].into_iter().chain(changed);
+        let variables = [finding.key.as_str()].into_iter().chain(changed);
         let proposal = |advice: &policy::Advice| Proposal {
             actions: advice.lines.clone(),
             is_unsafe: advice.is_unsafe,

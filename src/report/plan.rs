@@ -8,7 +8,7 @@ use super::model::Finding;
 use super::page::{BAD, BOLD, DIM, GOOD, PLAIN, Page};
 use crate::base::text::{counted, listed};
 use crate::image::{Digest, Image};
-use crate::patch::{Plan, ReadinessChange, Refusal};
+use crate::patch::{NotFixed, Plan, ReadinessChange};
 use crate::policy::Severity;
 
 pub fn plan_summary(title: &str, plan: &Plan) -> String {
@@ -68,7 +68,7 @@ pub fn plan_summary(title: &str, plan: &Plan) -> String {
         page.gap();
         page.heading("remains: ", finding.severity, finding.severity.word(), finding.rule.id(), &finding.message);
         page.line(&format!("  {refusal}"));
-        if !finding.rule.remedy.is_empty() && *refusal != Refusal::NeedsUnsafe {
+        if !finding.rule.remedy.is_empty() && *refusal != NotFixed::NeedsUnsafe {
             page.spans(&[(GOOD, "  help: "), (PLAIN, &finding.rule.remedy)]);
         }
     }

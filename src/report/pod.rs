@@ -188,23 +188,23 @@ impl ImageReport {
 }
 
 fn at_place(linter: &Linter, container: &Container, subject: &Subject, destination: &Destination) -> ImageReport {
-    let mut judgement = if container.is_helper {
+    let mut assessment = if container.is_helper {
         linter.judge(subject, &destination.place, 0)
     } else {
         judge_with_advice(linter, &container.image, subject, &destination.place)
     };
     if container.is_helper {
-        judgement.unjudged.clear();
+        assessment.unjudged.clear();
         for finding in
-            judgement.findings.iter_mut().filter(|finding| finding.severity > Severity::Note || finding.unknown)
+            assessment.findings.iter_mut().filter(|finding| finding.severity > Severity::Note || finding.unknown)
         {
             (finding.severity, finding.unknown) = (Severity::Note, false);
             finding.evidence.push(Evidence::line("only a note, since this container asks for no GPU and others do"));
         }
     }
-    judgement.findings.extend(pod_findings(linter, container, destination, Some(subject.image)));
-    judgement.findings.sort_by_key(|finding| (std::cmp::Reverse(finding.severity), finding.unknown));
-    let mut report = ImageReport::new(linter, &container.image, subject, &judgement, &mut BTreeSet::new());
+    assessment.findings.extend(pod_findings(linter, container, destination, Some(subject.image)));
+    assessment.findings.sort_by_key(|finding| (std::cmp::Reverse(finding.severity), finding.unknown));
+    let mut report = ImageReport::new(linter, &container.image, subject, &assessment, &mut BTreeSet::new());
     report.target_reason = destination.reason.clone().or(report.target_reason);
     if !container.is_helper {
         report.unjudged.extend(destination.unjudged.iter().cloned());

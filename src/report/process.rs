@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::model::{ImageReport, Library};
 use super::section::{Mood, Table};
-use crate::lint::Judgement;
+use crate::lint::Assessment;
 use crate::stack::Observed;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -17,10 +17,10 @@ pub struct ProcessReport {
 }
 
 impl ProcessReport {
-    pub fn of(judgement: &Judgement) -> Option<Self> {
-        let running = judgement.site.ground.invocation.running.as_ref()?;
+    pub fn of(assessment: &Assessment) -> Option<Self> {
+        let running = assessment.mounted.ground.invocation.running.as_ref()?;
         let pid = running.pid?;
-        let observed = Observed::of(&judgement.site, &judgement.reported().stacks, &running.mapped);
+        let observed = Observed::of(&assessment.mounted, &assessment.reported().stacks, &running.mapped);
         Some(Self {
             pid,
             stack: observed.stack.map(|stack| stack.name.clone()),

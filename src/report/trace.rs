@@ -3,7 +3,7 @@
 use super::why::{Answer, answer, load_in};
 use crate::base::text::byte_size;
 use crate::image::Layer;
-use crate::lint::{Judgement, Subject};
+use crate::lint::{Assessment, Subject};
 use crate::stack::Stack;
 
 #[derive(Clone, Debug, Default)]
@@ -23,14 +23,14 @@ pub struct LayerRow {
 }
 
 impl Traces {
-    pub fn of(subject: &Subject, judgement: &Judgement) -> Self {
-        let site = &judgement.reported().site;
+    pub fn of(subject: &Subject, assessment: &Assessment) -> Self {
+        let mounted = &assessment.reported().mounted;
         let searches = |stack: &Stack| {
             let nccl = stack.nccl.as_ref().and_then(|nccl| nccl.installed.component.library.as_ref());
             let nccl = nccl.map_or_else(|| stack.root.guess().clone(), |library| load_in(stack, library));
             let loads =
                 [&nccl].into_iter().chain(&stack.net.failures).chain(stack.net.opened.iter().map(|it| &it.load));
-            loads.map(|load| (load.request.name.clone(), answer(site, &stack.name, load))).collect::<Vec<_>>()
+            loads.map(|load| (load.request.name.clone(), answer(mounted, &stack.name, load))).collect::<Vec<_>>()
         };
         let row = |layer: &Layer| LayerRow {
             digest: layer.blob.digest.short().to_owned(),
@@ -39,7 +39,7 @@ impl Traces {
             components: Vec::new(),
         };
         let mut layers: Vec<LayerRow> = subject.image.layers.iter().map(row).collect();
-        for installed in site.inventory.installed.iter().filter(|installed| !installed.is_from_host()) {
+        for installed in mounted.inventory.installed.iter().filter(|installed| !installed.is_from_host()) {
             let name = installed.to_string();
             if let Some(row) = subject.ground.files.tree.layer(&installed.path).and_then(|at| layers.get_mut(at))
                 && !row.components.contains(&name)
@@ -47,6 +47,6 @@ impl Traces {
                 row.components.push(name);
             }
         }
-        Self { searches: judgement.reported().stacks.iter().flat_map(searches).collect(), layers }
+        Self { searches: assessment.reported().stacks.iter().flat_map(searches).collect(), layers }
     }
 }

@@ -10,9 +10,9 @@ use super::page::{BAD, BOLD, DIM, GOOD, PLAIN, Page};
 use crate::base::doubt::Doubt;
 use crate::base::path;
 use crate::base::text::nearest;
-use crate::lint::Judgement;
-use crate::loader::{Environment, Fault, Load, Mode, Process, Request, Step, Tried, Via};
-use crate::stack::{Installed, Site, Stack};
+use crate::lint::Assessment;
+use crate::loader::{Environment, Fault, Load, Mode, Process, Search, Step, Tried, Via};
+use crate::stack::{ComponentFile, MountedImage, Stack};
 
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
@@ -68,27 +68,27 @@ struct Dependency {
 }
 
 impl Why {
-    pub fn new(reference: &str, platform: String, judgement: &Judgement, library: &str) -> Result<Self> {
-        let run = judgement.reported();
-        let site = &run.site;
+    pub fn new(reference: &str, platform: String, assessment: &Assessment, library: &str) -> Result<Self> {
+        let run = assessment.reported();
+        let mounted = &run.mounted;
         let env = &run.launch.env;
         let doubted = |name: &str, work: &dyn Fn() -> Load| {
-            let (load, unknown) = site.files().doubts.during(work);
-            Answer { unknown, ..answer(site, name, &load) }
+            let (load, unknown) = mounted.files().doubts.during(work);
+            Answer { unknown, ..answer(mounted, name, &load) }
         };
-        let stacks: Vec<Answer> = match program(site, env, library) {
-            Some(program) => vec![doubted(&program, &|| Process::start(&site.loader, Some(&program), env))],
+        let stacks: Vec<Answer> = match program(mounted, env, library) {
+            Some(program) => vec![doubted(&program, &|| Process::start(&mounted.loader, Some(&program), env))],
             None if run.stacks.is_empty() => {
-                let open = || Process::start(&site.loader, None, env).process.open(library, 0, Mode::Local);
+                let open = || Process::start(&mounted.loader, None, env).process.open(library, 0, Mode::Local);
                 vec![doubted("a plain program", &open)]
             }
             None => run.stacks.iter().map(|stack| doubted(&stack.name, &|| load_in(stack, library))).collect(),
         };
         if stacks.iter().all(|answer| answer.path.is_none()) {
-            refuse_package(site, library)?;
+            refuse_package(mounted, library)?;
         }
         let is_absent = stacks.iter().all(|answer| answer.path.is_none() && answer.lost.is_empty());
-        let names = || site.inventory.paths_starting("").map(|file| path::file_name(file));
+        let names = || mounted.inventory.paths_starting("").map(|file| path::file_name(file));
         let nearest = is_absent.then(|| {
             nearest(library, names().filter(|name| name.contains(library)))
                 .or_else(|| nearest(library, names()).filter(|(_, edits)| *edits <= 3))
@@ -96,7 +96,7 @@ impl Why {
         Ok(Self {
             reference: reference.to_owned(),
             platform,
-            target: site.place.label(),
+            target: mounted.place.label(),
             library: library.to_owned(),
             nearest: nearest.flatten().map(|(name, _)| name.to_owned()),
             stacks,
@@ -119,20 +119,20 @@ impl Why {
 }
 
 /// The program that a name or a path stands for, unless it is a library's.
-fn program(site: &Site, env: &Environment, name: &str) -> Option<String> {
+fn program(mounted: &MountedImage, env: &Environment, name: &str) -> Option<String> {
     let on_path =
         env.get("PATH").map_or(DEFAULT_PATH, String::as_str).split(':').map(|folder| path::join(folder, name));
     let mut places = name.contains('/').then(|| name.to_owned()).into_iter().chain(on_path);
     let is_program =
-        |file: &String| site.files().elf(file).is_some_and(|(_, elf)| elf.interpreter.is_some() || !elf.shared);
+        |file: &String| mounted.files().elf(file).is_some_and(|(_, elf)| elf.interpreter.is_some() || !elf.shared);
     places.find(is_program).filter(|_| !name.contains(".so"))
 }
 
 /// The loader never looks for a Python package, so no search of its could be shown.
-fn refuse_package(site: &Site, name: &str) -> Result<()> {
-    for python in site.inventory.pythons.iter().filter(|_| !name.contains('/')) {
+fn refuse_package(mounted: &MountedImage, name: &str) -> Result<()> {
+    for python in mounted.inventory.pythons.iter().filter(|_| !name.contains('/')) {
         let mut folders = python.sites.iter().map(|folder| path::join(folder, name));
-        if let Some(folder) = folders.find(|folder| site.files().is_folder(folder)) {
+        if let Some(folder) = folders.find(|folder| mounted.files().is_folder(folder)) {
             let example = python.libraries.iter().find(|library| path::is_within(library, &folder));
             let help = example.map(|file| format!("\n  help: ask about one of its libraries by path, such as {file}"));
             bail!("{name} is no library, but the Python package {folder}{}", help.unwrap_or_default());
@@ -154,7 +154,7 @@ pub(super) fn load_in(stack: &Stack, library: &str) -> Load {
     };
     let inside = |load: &Load| {
         let objects = &load.process.objects;
-        let is_it = |request: &Request| {
+        let is_it = |request: &Search| {
             request.name == library || !library.contains('/') && path::file_name(&request.name) == library
         };
         let first = objects
@@ -177,8 +177,8 @@ pub(super) fn load_in(stack: &Stack, library: &str) -> Load {
     load
 }
 
-pub(super) fn answer(site: &Site, name: &str, load: &Load) -> Answer {
-    let files = site.files();
+pub(super) fn answer(mounted: &MountedImage, name: &str, load: &Load) -> Answer {
+    let files = mounted.files();
     let request = &load.request;
     let found = load.found();
     let place = |step: &Step| Place {
@@ -187,7 +187,7 @@ pub(super) fn answer(site: &Site, name: &str, load: &Load) -> Answer {
         result: if step.path.is_empty() { "no entry".into() } else { step.result.to_string() },
     };
     let mut seen: HashSet<String> = found.map(|found| found.path.clone()).into_iter().collect();
-    let copies = site
+    let copies = mounted
         .inventory
         .paths_named(path::file_name(&request.name))
         .iter()
@@ -200,18 +200,18 @@ pub(super) fn answer(site: &Site, name: &str, load: &Load) -> Answer {
         name: name.to_owned(),
         requester: request.requester.clone(),
         path: found.map(|found| found.path.clone()),
-        component: found.and_then(|found| Installed::of(files, found)).map(|installed| installed.to_string()),
+        component: found.and_then(|found| ComponentFile::of(files, found)).map(|installed| installed.to_string()),
         origin: found.and_then(|found| files.tree.origin(&found.path)),
         faults: load.faults.iter().map(ToString::to_string).collect(),
         tried: request.steps.iter().map(place).collect(),
-        lost: copies.map(|copy| Loser { path: copy.clone(), reason: why_lost(site, load, copy) }).collect(),
+        lost: copies.map(|copy| Loser { path: copy.clone(), reason: why_lost(mounted, load, copy) }).collect(),
         dependencies,
         unknown: Vec::new(),
     }
 }
 
-fn why_lost(site: &Site, load: &Load, copy: &str) -> String {
-    let files = site.files();
+fn why_lost(mounted: &MountedImage, load: &Load, copy: &str) -> String {
+    let files = mounted.files();
     let request = &load.request;
     let real_folder = |file: &str| files.real_path(path::parent(file));
     if let Some(step) = request.steps.iter().find(|step| {
@@ -232,7 +232,8 @@ fn why_lost(site: &Site, load: &Load, copy: &str) -> String {
         (load.process.library_path.split([':', ';']).any(is_here), "LD_LIBRARY_PATH"),
         (own_paths.collect::<Vec<_>>().join(":").split(':').any(is_here), "the requester's own search path"),
         (
-            site.loader
+            mounted
+                .loader
                 .cache
                 .entries
                 .iter()
@@ -243,7 +244,7 @@ fn why_lost(site: &Site, load: &Load, copy: &str) -> String {
     ];
     let component = files
         .elf(copy)
-        .and_then(|(real, elf)| Installed::at(files, &real, &elf))
+        .and_then(|(real, elf)| ComponentFile::at(files, &real, &elf))
         .map(|installed| format!("{installed}; "))
         .unwrap_or_default();
     let reason = match (request.decisive().map(|step| &step.via), later.iter().find(|(is_in, _)| *is_in)) {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::user::User;
-use super::{Kind, Node, Tree, Unread};
+use super::{Kind, Stat, Tree, Unread};
 use crate::base::doubt::{Doubt, Doubts};
 use crate::base::path;
 use crate::base::pattern::Glob;
@@ -18,7 +18,7 @@ const GLOB_LIMIT: usize = 10_000;
 pub struct Found {
     /// With every symlink resolved.
     pub path: String,
-    pub node: Node,
+    pub node: Stat,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -12,7 +12,7 @@ use std::sync::{Arc, OnceLock};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::direct::{Summaries, content, unread};
-use super::{Kind, Node, Tree, Unread, holds_no_library};
+use super::{Kind, Stat, Tree, Unread, holds_no_library};
 use crate::base::{path, text};
 use crate::index::{Binary, CONTENT_LIMIT, Ownership, Reading, summarise_at};
 
@@ -68,7 +68,7 @@ impl Folder {
 }
 
 impl Tree for Folder {
-    fn stat(&self, path: &str) -> Option<Node> {
+    fn stat(&self, path: &str) -> Option<Stat> {
         let outside = self.outside(path);
         // Another process's root is itself a link.
         let node = if outside == self.source { fs::metadata(&outside) } else { fs::symlink_metadata(&outside) }
@@ -82,7 +82,7 @@ impl Tree for Folder {
                     _ => Kind::Special,
                 };
                 let owner = Ownership { mode: metadata.mode() & 0o7777, uid: metadata.uid(), gid: metadata.gid() };
-                Ok(Node {
+                Ok(Stat {
                     kind,
                     owner,
                     size: metadata.len(),
@@ -93,7 +93,7 @@ impl Tree for Folder {
             [ErrorKind::NotFound, ErrorKind::NotADirectory, ErrorKind::InvalidFilename, ErrorKind::InvalidInput];
         match node {
             Err(error) if absent.contains(&error.kind()) => None,
-            Err(error) => Some(Node {
+            Err(error) => Some(Stat {
                 kind: Kind::Unknown(unread(path)(error).0),
                 owner: Ownership::root(0o755),
                 size: 0,

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::{Result, ensure};
 
-use super::{Kind, Node, Tree, Unread};
+use super::{Kind, Stat, Tree, Unread};
 use crate::base::path;
 use crate::base::text::shortened;
 use crate::index::{
@@ -187,10 +187,10 @@ fn sparse(file: &str) -> Unread {
 }
 
 impl Tree for Merged {
-    fn stat(&self, path: &str) -> Option<Node> {
+    fn stat(&self, path: &str) -> Option<Stat> {
         let slot = self.lookup(path)?;
         let Some((entry, (layer, at))) = self.entry(slot).zip(self.slots[slot].entry) else {
-            return Some(Node { kind: Kind::Folder, owner: Ownership::root(0o755), size: 0, inode: 0 });
+            return Some(Stat { kind: Kind::Folder, owner: Ownership::root(0o755), size: 0, inode: 0 });
         };
         let (kind, size) = match &entry.kind {
             EntryKind::Folder(_) => (Kind::Folder, 0),
@@ -201,7 +201,7 @@ impl Tree for Merged {
             }
             EntryKind::Special => (Kind::Special, 0),
         };
-        Some(Node { kind, owner: entry.owner, size, inode: (u64::from(layer) + 1) << 32 | u64::from(at) })
+        Some(Stat { kind, owner: entry.owner, size, inode: (u64::from(layer) + 1) << 32 | u64::from(at) })
     }
 
     fn list(&self, folder: &str) -> Result<Vec<String>, Unread> {

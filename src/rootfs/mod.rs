@@ -22,7 +22,7 @@ pub use user::User;
 use crate::index::{Binary, FolderExtras, Ownership, Reading};
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Node {
+pub struct Stat {
     pub kind: Kind,
     pub owner: Ownership,
     pub size: u64,
@@ -52,7 +52,7 @@ pub fn holds_no_library(folder: &str) -> bool {
 
 /// Paths are absolute and hold no symlink before their last part. [`Files`] resolves all others.
 pub trait Tree: Send + Sync {
-    fn stat(&self, path: &str) -> Option<Node>;
+    fn stat(&self, path: &str) -> Option<Stat>;
 
     /// Sorted names.
     fn list(&self, folder: &str) -> Result<Vec<String>, Unread>;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::folder::Folder;
 use super::overlay::{Change, Overlay};
-use super::{Node, Tree, Unread};
+use super::{Stat, Tree, Unread};
 use crate::base::path;
 use crate::index::{Binary, Reading};
 
@@ -35,7 +35,7 @@ impl Mounted {
 }
 
 impl Tree for Mounted {
-    fn stat(&self, path: &str) -> Option<Node> {
+    fn stat(&self, path: &str) -> Option<Stat> {
         self.holder(path).stat(path)
     }
 

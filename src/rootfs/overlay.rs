@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{Kind, Node, Tree, Unread};
+use super::{Kind, Stat, Tree, Unread};
 use crate::base::path;
 use crate::index::{Binary, FolderExtras, Ownership, Reading};
 
@@ -96,7 +96,7 @@ fn below(folder: &str) -> Range<String> {
 }
 
 impl Tree for Overlay {
-    fn stat(&self, path: &str) -> Option<Node> {
+    fn stat(&self, path: &str) -> Option<Stat> {
         let Some(change) = self.changes.get(path) else {
             return self.below.stat(path).filter(|_| self.shows_through(path));
         };
@@ -108,7 +108,7 @@ impl Tree for Overlay {
             Change::Symlink(target) => (Kind::Symlink(target.clone()), Ownership::root(0o777), 0),
             Change::Removed => return None,
         };
-        Some(Node { kind, owner, size, inode: xxh3_64(path.as_bytes()) })
+        Some(Stat { kind, owner, size, inode: xxh3_64(path.as_bytes()) })
     }
 
     fn list(&self, folder: &str) -> Result<Vec<String>, Unread> {

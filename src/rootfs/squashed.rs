@@ -8,7 +8,7 @@ use std::sync::Arc;
 use backhand::{InnerNode, SquashfsFileReader};
 
 use super::direct::{Summaries, content};
-use super::{Kind, Node, Tree, Unread};
+use super::{Kind, Stat, Tree, Unread};
 use crate::base::path;
 use crate::base::text::from_name;
 use crate::index::{Binary, Ownership, Reading, summarise_at};
@@ -50,7 +50,7 @@ impl Squashed {
 }
 
 impl Tree for Squashed {
-    fn stat(&self, path: &str) -> Option<Node> {
+    fn stat(&self, path: &str) -> Option<Stat> {
         let at = self.place(path)?;
         let entry = self.image.entries().get(at)?;
         let (kind, size) = match &entry.inner {
@@ -64,7 +64,7 @@ impl Tree for Squashed {
             uid: entry.header.uid,
             gid: entry.header.gid,
         };
-        Some(Node { kind, owner, size, inode: at as u64 + 1 })
+        Some(Stat { kind, owner, size, inode: at as u64 + 1 })
     }
 
     fn list(&self, folder: &str) -> Result<Vec<String>, Unread> {

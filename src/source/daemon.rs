@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 
 use super::archive::Archive;
-use super::{BlobReader, Request};
+use super::{BlobReader, OpenOptions};
 use crate::base::child::{Child, is_on_path};
 use crate::base::text::{printable, shortened};
 use crate::image::Engine;
@@ -89,14 +89,14 @@ impl Read for Call {
     }
 }
 
-pub fn save(engine: Engine, name: &str, request: &Request) -> Result<Archive> {
-    let patience = Call::patience(request.settings);
+pub fn save(engine: Engine, name: &str, options: &OpenOptions) -> Result<Archive> {
+    let patience = Call::patience(options.settings);
     let mut first_failure = None;
     for engine in engines(engine)? {
         for name in spellings(name) {
-            request.settings.progress.say(&format!("reading {name} from `{engine} save`"));
+            options.settings.progress.say(&format!("reading {name} from `{engine} save`"));
             let start = move || Ok(Box::new(Call::start(engine, "save", &[&name], patience)?) as BlobReader);
-            match Archive::stream(start, request.passing) {
+            match Archive::stream(start, options.passing) {
                 Ok(archive) => return Ok(archive),
                 Err(error) => first_failure = first_failure.or(Some(error)),
             }

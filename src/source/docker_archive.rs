@@ -7,7 +7,7 @@ use serde::Deserialize;
 use super::archive::digest_in_name;
 use super::contents::Held;
 use super::select::{self, Candidate, Offer};
-use super::{Chosen, Request, Store, layout, read_member};
+use super::{Chosen, OpenOptions, Store, layout, read_member};
 use crate::base::path;
 use crate::image::{Blob, Config, Digest, Image};
 
@@ -38,7 +38,7 @@ pub fn held(store: &dyn Store) -> Result<Vec<Held>> {
     Ok(listed(store)?.into_iter().map(held).collect())
 }
 
-pub fn choose(store: &dyn Store, name: Option<&str>, request: &Request) -> Result<Chosen> {
+pub fn choose(store: &dyn Store, name: Option<&str>, options: &OpenOptions) -> Result<Chosen> {
     let candidates = listed(store)?
         .into_iter()
         .enumerate()
@@ -50,7 +50,7 @@ pub fn choose(store: &dyn Store, name: Option<&str>, request: &Request) -> Resul
         let candidates = vec![(image.platform.clone(), Candidate::Read(Box::new(image)))];
         offer = Offer { candidates, unread: offer.unread, raw_index: None };
     }
-    Ok(Chosen { recorded_name: recorded_name.filter(|name| !name.starts_with('@')), ..offer.choose(store, request)? })
+    Ok(Chosen { recorded_name: recorded_name.filter(|name| !name.starts_with('@')), ..offer.choose(store, options)? })
 }
 
 /// With containerd's store, `manifest.json` has one platform of an image and `index.json` has all.

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, bail};
 use oci_client::annotations::ORG_OPENCONTAINERS_IMAGE_REF_NAME;
 use oci_client::manifest::ImageIndexEntry;
 
-use super::{Chosen, Request, Store, read_member, select};
+use super::{Chosen, OpenOptions, Store, read_member, select};
 use crate::image::{Blob, Document};
 
 pub const INDEX: &str = "index.json";
@@ -19,7 +19,7 @@ pub fn entries(store: &dyn Store) -> Result<(Vec<u8>, Vec<ImageIndexEntry>)> {
     Ok((raw, entries))
 }
 
-pub fn choose(store: &dyn Store, name: Option<&str>, request: &Request) -> Result<Chosen> {
+pub fn choose(store: &dyn Store, name: Option<&str>, options: &OpenOptions) -> Result<Chosen> {
     let (raw, mut entries) = entries(store)?;
     if name.is_none() && entries.iter().any(select::may_be_image) {
         entries.retain(select::may_be_image);
@@ -30,7 +30,7 @@ pub fn choose(store: &dyn Store, name: Option<&str>, request: &Request) -> Resul
         && entries.iter().all(same_image)
         && name.is_none_or(|name| names(&entries[0]).iter().any(|known| known == name))
     {
-        return select::below(store, raw, request);
+        return select::below(store, raw, options);
     }
     let candidates =
         entries.into_iter().map(|entry| ([names(&entry), vec![entry.digest.clone()]].concat(), entry)).collect();
@@ -38,7 +38,7 @@ pub fn choose(store: &dyn Store, name: Option<&str>, request: &Request) -> Resul
     let top = select::manifest(store, &Blob::described_by(&entry.digest, entry.size)?)?;
     Ok(Chosen {
         recorded_name: recorded_name.filter(|name| *name != entry.digest),
-        ..select::below(store, top, request)?
+        ..select::below(store, top, options)?
     })
 }
 

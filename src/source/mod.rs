@@ -23,7 +23,7 @@ use anyhow::{Result, bail, ensure};
 pub use contents::{Held, held_at, held_under_tag, may_be_image};
 pub use daemon::{Call, engines};
 pub use layout::NAME_ANNOTATION;
-pub use process::Process;
+pub use process::LiveProcess;
 pub use root::Root;
 #[cfg(any(test, fuzzing))]
 pub use sif::root_partition;
@@ -72,7 +72,7 @@ pub trait Store: Send + Sync {
 /// digest.
 pub type Passing<'a> = &'a (dyn Fn(Option<&Blob>, &mut (dyn Read + Send)) + Sync);
 
-pub struct Request<'a> {
+pub struct OpenOptions<'a> {
     pub platform: &'a PlatformChoice,
     /// Whether imglint can judge a platform. `all` leaves the others out.
     pub supported: fn(&Platform) -> bool,
@@ -119,28 +119,28 @@ impl Source {
         self.left_out.iter().map(move |(platform, doubt)| doubt.clone().about(format!("{name} for {platform}")))
     }
 
-    pub fn open(location: Location, request: &Request) -> Result<Self> {
+    pub fn open(location: Location, options: &OpenOptions) -> Result<Self> {
         let location = match location {
             Location::Path(path) if skopeo_dir::is_at(&path) => Location::Dir(path),
             other => other,
         };
         let mut root = None;
-        let open = |path: &Path| open_path(path, request.passing);
+        let open = |path: &Path| open_path(path, options.passing);
         let (store, chosen) = match &location {
-            Location::Registry(reference) => remote::open(reference, request)?,
+            Location::Registry(reference) => remote::open(reference, options)?,
             Location::Layout { folder: path, name } | Location::OciArchive { file: path, name } => {
-                local(open(path)?, name.as_deref(), false, request)?
+                local(open(path)?, name.as_deref(), false, options)?
             }
-            Location::DockerArchive { file, name } => local(open(file)?, name.as_deref(), true, request)?,
+            Location::DockerArchive { file, name } => local(open(file)?, name.as_deref(), true, options)?,
             Location::Daemon { engine, name } => {
-                local(Arc::new(daemon::save(*engine, name, request)?), None, true, request)?
+                local(Arc::new(daemon::save(*engine, name, options)?), None, true, options)?
             }
-            Location::Dir(folder) => skopeo_dir::open(folder, request)?,
+            Location::Dir(folder) => skopeo_dir::open(folder, options)?,
             Location::Path(path) => {
                 root = Root::at(path)?;
                 match root {
                     Some(_) => (Arc::new(Folder(path.clone())) as _, Chosen::default()),
-                    None => local(open(path)?, None, path.is_file(), request)?,
+                    None => local(open(path)?, None, path.is_file(), options)?,
                 }
             }
         };
@@ -162,12 +162,12 @@ fn local(
     store: Arc<dyn Store>,
     name: Option<&str>,
     prefer_docker: bool,
-    request: &Request,
+    options: &OpenOptions,
 ) -> Result<(Arc<dyn Store>, Chosen)> {
     let chosen =
         match (store.member_size(docker_archive::MANIFEST).is_some(), store.member_size(layout::INDEX).is_some()) {
-            (true, has_index) if prefer_docker || !has_index => docker_archive::choose(&*store, name, request)?,
-            (_, true) => layout::choose(&*store, name, request)?,
+            (true, has_index) if prefer_docker || !has_index => docker_archive::choose(&*store, name, options)?,
+            (_, true) => layout::choose(&*store, name, options)?,
             _ => bail!(
                 "not an image: it holds neither index.json nor manifest.json\n  \
              help: make one with `docker save` (not `docker export`) or `skopeo copy`"

@@ -11,7 +11,7 @@ use rustix::process::{getegid, geteuid, getgroups};
 use crate::base::path::{clean, is_within};
 use crate::base::text::from_name;
 
-pub struct Process {
+pub struct LiveProcess {
     /// `None` is imglint's own.
     pub pid: Option<u32>,
     pub root: PathBuf,
@@ -24,7 +24,7 @@ pub struct Process {
     pub mapped: BTreeSet<String>,
 }
 
-impl Process {
+impl LiveProcess {
     /// `/` stands for imglint's own, and `/proc/PID/root` for another.
     pub(super) fn rooted_at(path: &Path) -> Result<Option<Self>> {
         let text = path.to_str().unwrap_or_default().trim_end_matches('/');

@@ -4,18 +4,18 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-use super::{BlobReader, Chosen, Request, Store, select};
+use super::{BlobReader, Chosen, OpenOptions, Store, select};
 use crate::image::{Blob, Reference};
 use crate::registry::Repository;
 
 pub struct Remote(pub Arc<Repository>);
 
-pub fn open(reference: &Reference, request: &Request) -> Result<(Arc<dyn Store>, Chosen)> {
-    let repository = Repository::for_pull(reference, request.settings)?;
+pub fn open(reference: &Reference, options: &OpenOptions) -> Result<(Arc<dyn Store>, Chosen)> {
+    let repository = Repository::for_pull(reference, options.settings)?;
     // The tag is resolved once. All that follows goes by digest.
     let top = repository.manifest(reference.selector())?;
     let store = Arc::new(Remote(Arc::new(repository)));
-    let chosen = select::below(&*store, top, request)?;
+    let chosen = select::below(&*store, top, options)?;
     Ok((store, chosen))
 }
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 
-use super::process::Process;
+use super::process::LiveProcess;
 use super::sif;
 use super::squashfs::{self, Squashfs};
 
@@ -19,13 +19,13 @@ pub enum Root {
     /// An unpacked one.
     Folder(PathBuf),
     /// What a process sees now.
-    Live(Box<Process>),
+    Live(Box<LiveProcess>),
 }
 
 impl Root {
     /// `None` for anything else, such as a layout or a tar.
     pub fn at(path: &Path) -> Result<Option<Self>> {
-        if let Some(process) = Process::rooted_at(path)? {
+        if let Some(process) = LiveProcess::rooted_at(path)? {
             return Ok(Some(Self::Live(Box::new(process))));
         } else if path.is_dir() {
             let is_root = ROOT_FOLDERS.iter().any(|name| path.join(name).symlink_metadata().is_ok())

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use oci_client::manifest::{ImageIndexEntry, OciImageManifest};
 
-use super::{Chosen, Request, Store};
+use super::{Chosen, OpenOptions, Store};
 use crate::base::doubt::Doubt;
 use crate::base::text::listed;
 use crate::image::{
@@ -43,8 +43,8 @@ impl Candidate {
 }
 
 /// The chosen platforms' images below a manifest or an index.
-pub fn below(store: &dyn Store, top: Vec<u8>, request: &Request) -> Result<Chosen> {
-    Offer::below(store, top)?.choose(store, request)
+pub fn below(store: &dyn Store, top: Vec<u8>, options: &OpenOptions) -> Result<Chosen> {
+    Offer::below(store, top)?.choose(store, options)
 }
 
 pub fn not_held() -> Doubt {
@@ -96,26 +96,26 @@ impl Offer {
         Ok(())
     }
 
-    pub fn choose(self, store: &dyn Store, request: &Request) -> Result<Chosen> {
+    pub fn choose(self, store: &dyn Store, options: &OpenOptions) -> Result<Chosen> {
         let why = "its index lists no container image".into();
         let looks_like_one = !self.unread.is_empty();
         ensure!(!self.candidates.is_empty(), NoImage { why, media_types: Vec::new(), looks_like_one });
         let platform_count = self.candidates.len();
-        let (supported, others): (Vec<_>, Vec<_>) = wanted(self.candidates, request.platform)?
+        let (supported, others): (Vec<_>, Vec<_>) = wanted(self.candidates, options.platform)?
             .into_iter()
-            .partition(|(platform, _)| (request.supported)(platform));
+            .partition(|(platform, _)| (options.supported)(platform));
         let others: Vec<String> = others.iter().map(|(platform, _)| platform.to_string()).collect();
         ensure!(
             !supported.is_empty(),
             "imglint cannot judge the platform {}\n  help: it knows linux/amd64 and linux/arm64",
             listed(others, 12)
         );
-        let mut left_out = if matches!(request.platform, PlatformChoice::All) { self.unread } else { Vec::new() };
+        let mut left_out = if matches!(options.platform, PlatformChoice::All) { self.unread } else { Vec::new() };
         left_out
             .extend(others.into_iter().map(|platform| (platform, Doubt::new("imglint cannot judge this platform"))));
         if !left_out.is_empty() {
             let told = left_out.iter().map(|(platform, doubt)| format!("{platform} ({})", doubt.why));
-            request.settings.progress.warn(&format!("left out: {}", listed(told, 12)));
+            options.settings.progress.warn(&format!("left out: {}", listed(told, 12)));
         }
         let images = supported.into_iter().map(|(_, candidate)| candidate.read(store)).collect::<Result<_>>()?;
         Ok(Chosen { images, left_out, platform_count, raw_index: self.raw_index, recorded_name: None })

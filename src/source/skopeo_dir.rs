@@ -9,7 +9,7 @@ use anyhow::{Result, ensure};
 
 use super::archive::digest_in_name;
 use super::folder::Folder;
-use super::{BlobReader, Chosen, Request, Store, read_member, select};
+use super::{BlobReader, Chosen, OpenOptions, Store, read_member, select};
 use crate::image::Blob;
 
 const MANIFEST: &str = "manifest.json";
@@ -23,14 +23,14 @@ pub fn is_at(folder: &Path) -> bool {
     file.is_file() && File::open(file).and_then(|mut file| file.read_exact(&mut start)).is_ok() && start == MARKER.1
 }
 
-pub fn open(folder: &Path, request: &Request) -> Result<(Arc<dyn Store>, Chosen)> {
+pub fn open(folder: &Path, options: &OpenOptions) -> Result<(Arc<dyn Store>, Chosen)> {
     ensure!(
         folder.join(MANIFEST).is_file(),
         "{} holds no {MANIFEST}\n  help: dir: is for what `skopeo copy` writes; name an unpacked root by its path alone",
         folder.display()
     );
     let store = Arc::new(SkopeoDir(Folder(folder.to_owned())));
-    let chosen = select::below(&*store, read_member(&*store, MANIFEST)?, request)?;
+    let chosen = select::below(&*store, read_member(&*store, MANIFEST)?, options)?;
     Ok((store, chosen))
 }
 

@@ -205,7 +205,7 @@ impl Component {
 
 /// One file of a component.
 #[derive(Clone, Debug)]
-pub struct Installed {
+pub struct ComponentFile {
     pub component: &'static Component,
     pub version: Option<Version>,
     /// With symlinks resolved.
@@ -213,7 +213,7 @@ pub struct Installed {
     pub elf: Arc<Elf>,
 }
 
-impl Installed {
+impl ComponentFile {
     pub fn at(files: &Files, real_path: &str, elf: &Arc<Elf>) -> Option<Self> {
         let component = Component::of(real_path, elf)?;
         if elf.markers.iter().any(|marker| marker == MORE_MARKERS) {
@@ -276,7 +276,7 @@ impl Installed {
     }
 }
 
-impl fmt::Display for Installed {
+impl fmt::Display for ComponentFile {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         out.write_str(self.component.title())?;
         self.version.as_ref().map_or(Ok(()), |version| write!(out, " {version}"))

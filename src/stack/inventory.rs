@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use super::component::{Component, Installed};
-use super::python::Python;
+use super::component::{Component, ComponentFile};
+use super::python::PythonEnv;
 use crate::base::doubt::{Doubt, Doubts, Unjudged};
 use crate::base::path;
 use crate::loader::Copies;
@@ -13,8 +13,8 @@ use crate::rootfs::{Files, Unread, User, holds_no_library};
 #[derive(Default)]
 pub struct Inventory {
     /// One for each real file. A verdict must take them from [`Inventory::of`] or [`Inventory::net_plugins`].
-    pub installed: Vec<Installed>,
-    pub pythons: Vec<Rc<Python>>,
+    pub installed: Vec<ComponentFile>,
+    pub pythons: Vec<Rc<PythonEnv>>,
     pub(super) libraries: Rc<Copies>,
     /// No folder was left out.
     pub(super) is_whole: bool,
@@ -51,13 +51,13 @@ impl Inventory {
         let gaps = files.tree.gaps();
         inventory.is_whole = gaps.is_empty();
         inventory.unread.extend(gaps.into_iter().map(|Unread(why)| (None, Doubt::new(why))));
-        Self { pythons: Python::discover(files, &sites, &paths), libraries: Rc::new(libraries), ..inventory }
+        Self { pythons: PythonEnv::discover(files, &sites, &paths), libraries: Rc::new(libraries), ..inventory }
     }
 
     fn add(&mut self, files: &Files, found: &str) {
         let Some((real, elf)) = files.elf(found) else { return };
         if !self.aliases.contains_key(&real) {
-            self.installed.extend(Installed::at(files, &real, &elf));
+            self.installed.extend(ComponentFile::at(files, &real, &elf));
         }
         self.aliases.entry(real).or_default().push(found.to_owned());
     }
@@ -70,13 +70,13 @@ impl Inventory {
         self.collector.raise_all(self.unread.iter().filter(|(file, _)| may_be(file)).map(|(_, doubt)| doubt));
     }
 
-    pub fn of<'a>(&'a self, component: &'a str) -> impl Iterator<Item = &'a Installed> {
+    pub fn of<'a>(&'a self, component: &'a str) -> impl Iterator<Item = &'a ComponentFile> {
         let is_plugin = || Component::named(component).is_ok_and(|it| it.plugin.is_some());
         self.doubt_unread(|named| named.map_or_else(is_plugin, |named| named.name == component));
         self.installed.iter().filter(move |installed| installed.component.name == component)
     }
 
-    pub fn net_plugins(&self) -> impl Iterator<Item = &Installed> {
+    pub fn net_plugins(&self) -> impl Iterator<Item = &ComponentFile> {
         self.doubt_unread(|named| named.is_none());
         self.installed.iter().filter(|installed| installed.is_net_plugin())
     }

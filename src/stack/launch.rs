@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::site::Site;
+use super::site::MountedImage;
 use super::variables::is_relevant;
 use crate::base::doubt::{Doubt, Unjudged};
 use crate::loader::{CacheDoubt, Environment, LIBRARY_PATH, conf_entries};
@@ -109,13 +109,13 @@ pub struct Changes {
 
 impl Launch {
     /// Before any script has run.
-    pub fn direct(site: &Site, image_env: &[(String, String)]) -> Self {
-        let invocation = &site.ground.invocation;
+    pub fn direct(mounted: &MountedImage, image_env: &[(String, String)]) -> Self {
+        let invocation = &mounted.ground.invocation;
         let mut env: Environment = image_env.iter().chain(&invocation.env).cloned().collect();
         env.unsure.clone_from(&invocation.unsure);
-        env.entry("HOME".into()).or_insert_with(|| site.files().user.home.clone().unwrap_or_else(|| "/".into()));
-        if let DriverPlacement::OnPath(folder) = &site.place.runtime.driver {
-            let list = library_path_with(site, &env, folder);
+        env.entry("HOME".into()).or_insert_with(|| mounted.files().user.home.clone().unwrap_or_else(|| "/".into()));
+        if let DriverPlacement::OnPath(folder) = &mounted.place.runtime.driver {
+            let list = library_path_with(mounted, &env, folder);
             env.insert(LIBRARY_PATH.into(), list);
         }
         let of_process = image_env.iter().filter(|_| invocation.running.is_some()).map(|(name, _)| (name, BY_PROCESS));
@@ -154,15 +154,15 @@ impl Launch {
 
 /// Apptainer's `action_script.sh`, from 1.5 on: the image's own folders come before the driver's, even if only
 /// `ld.so.conf` names them.
-fn library_path_with(site: &Site, env: &Environment, driver_folder: &str) -> String {
+fn library_path_with(mounted: &MountedImage, env: &Environment, driver_folder: &str) -> String {
     let value = |name: &str| env.get(name).filter(|value| !value.is_empty()).cloned();
-    let is_apptainer = site.place.runtime.starter == Starter::Apptainer;
+    let is_apptainer = mounted.place.runtime.starter == Starter::Apptainer;
     let of_ldconfig = || {
-        let libc = Some(site.loader.libc(None))
+        let libc = Some(mounted.loader.libc(None))
             .filter(|libc| is_apptainer && libc.glibc.is_some() && libc.loader.is_some())?;
         let listed =
-            conf_entries(site.files()).into_iter().map(|entry| entry.folder).chain(libc.default_folders.clone());
-        Some(listed.filter(|folder| site.files().is_folder(folder)).collect::<Vec<_>>().join(":"))
+            conf_entries(mounted.files()).into_iter().map(|entry| entry.folder).chain(libc.default_folders.clone());
+        Some(listed.filter(|folder| mounted.files().is_folder(folder)).collect::<Vec<_>>().join(":"))
             .filter(|list| !list.is_empty())
     };
     let around = |name: &str| value(name).filter(|_| is_apptainer);

@@ -24,20 +24,20 @@ pub mod verbs;
 
 use std::rc::Rc;
 
-pub use component::{Component, Installed};
+pub use component::{Component, ComponentFile};
 pub use inventory::Inventory;
 pub use invocation::{Command, ImageStart, Invocation, Mount, MpiLauncher, Ranks, Running};
 pub use launch::{Launch, Route, Start};
-pub use nccl::{Nccl, PluginKind};
-pub use net::{NET_NAME, Plugin, Refusal};
+pub use nccl::{NcclLibrary, PluginKind};
+pub use net::{NET_NAME, Plugin, PluginRejection};
 pub use observed::Observed;
 pub use programs::is_mpi;
-pub use python::{Package, Python};
+pub use python::{Package, PythonEnv};
 pub use reach::reach;
 pub use requirement::{DISABLE_REQUIRE, Met, REQUIRE_PREFIX, cuda_of, is_met};
-pub use settings::{Setting, Settings};
+pub use settings::{NcclSettings, Setting};
 pub use shell::command;
-pub use site::{Ground, Site};
+pub use site::{Ground, MountedImage};
 pub use stored_env::{APPTAINER_ENV, ENROOT_START, read_apptainer, read_enroot};
 pub use ucc::{MPI_PREFIX, Ucc, list_allows, tune_wants};
 pub use variables::{Effect, VARIABLES, ValueType, is_relevant};
@@ -60,17 +60,17 @@ pub enum Outcome {
 /// What one kind of process loads. Each fact has the doubts of those that it rests on.
 pub struct Stack {
     pub name: String,
-    pub python: Option<Rc<Python>>,
+    pub python: Option<Rc<PythonEnv>>,
     /// The load that brings NCCL, or the step before it that failed.
     pub root: Answer<Load>,
     /// Extension modules that link NCCL, verbs, UCX or NVSHMEM, opened after the root.
     pub modules: Vec<Answer<Load>>,
     /// With the root and the modules that loaded.
     pub process: Answer<Process>,
-    pub nccl: Answer<Option<Nccl>>,
+    pub nccl: Answer<Option<NcclLibrary>>,
     /// One that a package opens beside the first, by a variable.
     pub second_nccl: Answer<Option<Load>>,
-    pub settings: Settings,
+    pub settings: NcclSettings,
     pub net: Answer<Net>,
     pub outcome: Answer<Outcome>,
     /// Modules that were not opened.
@@ -79,19 +79,19 @@ pub struct Stack {
 
 impl Stack {
     /// `None` when such a process has no use for NCCL. If it may have, that raises a doubt.
-    fn analyse(site: &Site, python: Option<&Rc<Python>>, env: &Environment) -> Option<Self> {
-        let doubts = &site.files().doubts;
-        let found = doubts.answer(|| open_root(site, python.map(|python| &**python), env));
+    fn analyse(mounted: &MountedImage, python: Option<&Rc<PythonEnv>>, env: &Environment) -> Option<Self> {
+        let doubts = &mounted.files().doubts;
+        let found = doubts.answer(|| open_root(mounted, python.map(|python| &**python), env));
         let Some(load) = found.guess().clone() else {
             found.rely();
             return None;
         };
-        let nccl = doubts.answer(|| found.as_ref().and_then(Nccl::of));
+        let nccl = doubts.answer(|| found.as_ref().and_then(NcclLibrary::of));
         let root = doubts.answer(|| {
             found.rely();
             load
         });
-        let settings = Settings::read(site.files(), env, nccl.guess().as_ref());
+        let settings = NcclSettings::read(mounted.files(), env, nccl.guess().as_ref());
         let imported = match python.filter(|_| root.guess().is_ok()) {
             Some(python) => python_import::modules(python, &root.guess().process),
             None => python_import::Imported::none(&root.guess().process),
@@ -104,8 +104,8 @@ impl Stack {
             doubts.answer(|| python.and_then(|python| python_import::second_copy(python, process.guess(), env)));
         let running = || nccl.as_ref().filter(|_| root.is_ok());
         let mut net =
-            doubts.answer(|| running().map(|nccl| Net::select(site, &process, nccl, &settings)).unwrap_or_default());
-        let fabric = site.place.fabric.as_ref();
+            doubts.answer(|| running().map(|nccl| Net::select(mounted, &process, nccl, &settings)).unwrap_or_default());
+        let fabric = mounted.place.fabric.as_ref();
         let has_builtin = doubts.answer(|| {
             running()
                 .is_some_and(|nccl| net.selected().is_none() && net::allows_builtin(&process, nccl, &settings, fabric))
@@ -152,44 +152,46 @@ impl Stack {
     }
 
     /// The loaded files of a component.
-    pub fn loaded(&self, component: &str) -> Vec<Installed> {
+    pub fn loaded(&self, component: &str) -> Vec<ComponentFile> {
         match self.nccl.as_ref().filter(|nccl| nccl.installed.component.name == component) {
             // A second copy may be mapped beside the one that symbols bind to.
             Some(nccl) => [nccl.installed.clone()]
                 .into_iter()
                 .chain(
-                    self.second_nccl.iter().filter_map(|load| Installed::of(&load.process.loader.files, load.found()?)),
+                    self.second_nccl
+                        .iter()
+                        .filter_map(|load| ComponentFile::of(&load.process.loader.files, load.found()?)),
                 )
                 .collect(),
             None => {
                 let files = &self.process.loader.files;
                 let before_plugin =
-                    Installed::among(files, self.process.objects.iter().map(|object| &**object), component);
+                    ComponentFile::among(files, self.process.objects.iter().map(|object| &**object), component);
                 let may_come_with_plugin =
                     Component::named(component).is_ok_and(|it| it.plugin.is_some() || it.comes_with_plugin);
                 if before_plugin.is_empty() && may_come_with_plugin {
                     self.net.rely();
                 }
-                Installed::among(files, self.objects(), component)
+                ComponentFile::among(files, self.objects(), component)
             }
         }
     }
 }
 
-fn open_root(site: &Site, python: Option<&Python>, env: &Environment) -> Option<Load> {
-    let doubts = &site.files().doubts;
+fn open_root(mounted: &MountedImage, python: Option<&PythonEnv>, env: &Environment) -> Option<Load> {
+    let doubts = &mounted.files().doubts;
     let started =
-        doubts.answer(|| Process::start(&site.loader, python.and_then(|python| python.interpreter.as_deref()), env));
+        doubts.answer(|| Process::start(&mounted.loader, python.and_then(|python| python.interpreter.as_deref()), env));
     doubts.raise_all(python.iter().flat_map(|python| &python.doubts));
     let root = match python {
         Some(python) => python_import::root(python, started.guess(), env)?,
         None => Some(open_by_name(&started.guess().process))
             .filter(|load| load.request.decisive().is_some() || load.request.denied().is_some())?,
     };
-    doubts.raise_all(&site.doubts);
+    doubts.raise_all(&mounted.doubts);
     // A preload that is not known matters if there is another NCCL for it to name.
-    let copies = site.inventory.installed.iter().filter(|it| it.component.collectives.is_some()).count();
-    if copies > 1 || site.loader.copies.is_none() {
+    let copies = mounted.inventory.installed.iter().filter(|it| it.component.collectives.is_some()).count();
+    if copies > 1 || mounted.loader.copies.is_none() {
         env.read(PRELOAD, doubts);
     }
     Some(if started.is_ok() { root } else { started.into_value() })

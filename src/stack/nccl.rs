@@ -6,7 +6,7 @@ use std::sync::{Arc, LazyLock};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::component::{Component, Installed};
+use super::component::{Component, ComponentFile};
 use crate::base::toml_file::built_in;
 use crate::base::version::{Range, Version};
 use crate::index::{Elf, HIGHEST_ABI};
@@ -116,13 +116,13 @@ impl PluginKind {
 }
 
 #[derive(Clone)]
-pub struct Nccl {
-    pub installed: Installed,
+pub struct NcclLibrary {
+    pub installed: ComponentFile,
     /// Its place in the process. Its code is what calls `dlopen`.
     pub object: usize,
 }
 
-impl Nccl {
+impl NcclLibrary {
     /// The copy that the root's symbols bind to, which a preload may decide. It may be linked into the root itself.
     pub fn of(root: &Load) -> Option<Self> {
         let process = &root.process;
@@ -131,7 +131,7 @@ impl Nccl {
         let shared = scope.iter().find_map(|&object| {
             let found = &process.objects[object];
             Component::of(&found.path, &found.elf)?.collectives.as_ref()?;
-            Some(Self { installed: Installed::of(files, found)?, object })
+            Some(Self { installed: ComponentFile::of(files, found)?, object })
         });
         let embedded = || {
             let found =
@@ -152,11 +152,11 @@ impl Nccl {
     }
 
     /// The NCCL that is linked statically into a library.
-    pub fn linked_into(files: &Files, real_path: &str, elf: &Arc<Elf>) -> Option<Installed> {
+    pub fn linked_into(files: &Files, real_path: &str, elf: &Arc<Elf>) -> Option<ComponentFile> {
         let elf = files.searched(real_path, Some(elf).filter(|elf| !Self::is_needed_by(elf))?)?;
         let mut collectives = Component::all().iter().filter(|it| it.collectives.is_some());
         let (component, version) = collectives.find_map(|it| Some((it, it.version_in(&elf)?)))?;
-        Some(Installed { component, version: Some(version), path: real_path.to_owned(), elf })
+        Some(ComponentFile { component, version: Some(version), path: real_path.to_owned(), elf })
     }
 
     /// A release that cannot be read is taken to be the newest.

@@ -1,9 +1,9 @@
 //! NCCL's choice of a network (`src/plugin/net.cc`): external plugins in turn, then built-in `IB`, then `Socket`.
 
-use super::component::{Component, Installed};
-use super::nccl::{DATA, Nccl, PluginKind};
-use super::settings::Settings;
-use super::site::Site;
+use super::component::{Component, ComponentFile};
+use super::nccl::{DATA, NcclLibrary, PluginKind};
+use super::settings::NcclSettings;
+use super::site::MountedImage;
 use super::variables::{Effect, FatalSetting, fatal_settings};
 use super::{Outcome, verbs};
 use crate::base::pattern::Glob;
@@ -27,16 +27,16 @@ pub struct Plugin {
     pub load: Load,
     pub path: String,
     /// `None` for a plugin of no family that we know.
-    pub installed: Option<Installed>,
+    pub installed: Option<ComponentFile>,
     pub offered: Vec<u32>,
     /// What `NCCL_NET` may say to select it.
     pub names: Vec<String>,
-    pub refusal: Option<Refusal>,
+    pub rejection: Option<PluginRejection>,
 }
 
 /// Why a plugin that opened is not used.
 #[derive(Clone)]
-pub enum Refusal {
+pub enum PluginRejection {
     NoCommonAbi,
     Settings(Vec<FatalSetting>),
     /// A library that it opens in `init`.
@@ -47,12 +47,12 @@ pub enum Refusal {
 
 impl Net {
     /// It leaves `has_builtin` to [`allows_builtin`].
-    pub fn select(site: &Site, process: &Process, nccl: &Nccl, settings: &Settings) -> Self {
-        let doubts = &site.files().doubts;
+    pub fn select(mounted: &MountedImage, process: &Process, nccl: &NcclLibrary, settings: &NcclSettings) -> Self {
+        let doubts = &mounted.files().doubts;
         // However unsure the search is, it can only end at a file that is there.
         let may_find = |start: &str| {
             let is_plugin = |name: &str| name.contains(start) && Component::by_file_name(name).is_none();
-            site.loader.copies.is_none() || site.inventory.names().any(is_plugin)
+            mounted.loader.copies.is_none() || mounted.inventory.names().any(is_plugin)
         };
         let env_plugin = doubts.answer(|| {
             let names = nccl.names(PluginKind::Env, settings.get(PluginKind::Env.variable()));
@@ -69,7 +69,7 @@ impl Net {
         if has_met_a_file || may_find("ccl") { net.into_value() } else { net.guess().clone() }
     }
 
-    fn search(process: &Process, nccl: &Nccl, settings: &Settings) -> Self {
+    fn search(process: &Process, nccl: &NcclLibrary, settings: &NcclSettings) -> Self {
         let mut net = Self::default();
         for names in nccl.names(PluginKind::Net, settings.get(PluginKind::Net.variable())) {
             for load in nccl.open(process, PluginKind::Net, &names) {
@@ -87,7 +87,7 @@ impl Net {
     }
 
     pub fn selected(&self) -> Option<&Plugin> {
-        self.opened.last().filter(|plugin| plugin.refusal.is_none())
+        self.opened.last().filter(|plugin| plugin.rejection.is_none())
     }
 
     /// The selected plugin, or else the first that opened.
@@ -96,8 +96,8 @@ impl Net {
     }
 
     pub fn fatal_settings(&self) -> impl Iterator<Item = &FatalSetting> {
-        self.opened.iter().flat_map(|plugin| match &plugin.refusal {
-            Some(Refusal::Settings(settings)) => settings.as_slice(),
+        self.opened.iter().flat_map(|plugin| match &plugin.rejection {
+            Some(PluginRejection::Settings(settings)) => settings.as_slice(),
             _ => &[],
         })
     }
@@ -113,7 +113,7 @@ impl Net {
 }
 
 /// Whether `NCCL_NET` allows a built-in transport that can work.
-pub fn allows_builtin(process: &Process, nccl: &Nccl, settings: &Settings, fabric: Option<&Fabric>) -> bool {
+pub fn allows_builtin(process: &Process, nccl: &NcclLibrary, settings: &NcclSettings, fabric: Option<&Fabric>) -> bool {
     let verbs_work = || {
         fabric.is_none_or(|fabric| fabric.built_in)
             && !settings.is_on("NCCL_IB_DISABLE")
@@ -124,7 +124,7 @@ pub fn allows_builtin(process: &Process, nccl: &Nccl, settings: &Settings, fabri
         .is_none_or(|wanted| same_name(nccl, wanted, "Socket") || same_name(nccl, wanted, "IB") && verbs_work())
 }
 
-fn same_name(nccl: &Nccl, wanted: &str, name: &str) -> bool {
+fn same_name(nccl: &NcclLibrary, wanted: &str, name: &str) -> bool {
     let fold =
         |text: &str| if nccl.is(&DATA.config.net_name_ignores_case) { text.to_lowercase() } else { text.to_owned() };
     if name.contains('*') {
@@ -135,7 +135,7 @@ fn same_name(nccl: &Nccl, wanted: &str, name: &str) -> bool {
 }
 
 impl Plugin {
-    fn judge(load: Load, nccl: &Nccl, settings: &Settings) -> Self {
+    fn judge(load: Load, nccl: &NcclLibrary, settings: &NcclSettings) -> Self {
         let files = &load.process.loader.files;
         let kind = PluginKind::Net;
         // `dlsym` searches the library's dependencies too, so a shim may stand before the real plugin.
@@ -146,7 +146,7 @@ impl Plugin {
             .unzip();
         let object = object.or(load.found());
         let offered = offered.unwrap_or_default();
-        let installed = object.and_then(|object| Installed::of(files, object));
+        let installed = object.and_then(|object| ComponentFile::of(files, object));
         let abi = nccl.accepts(kind).into_iter().rfind(|abi| offered.contains(abi));
         let symbol = abi.map(|abi| format!("{}{abi}", kind.symbol()));
         let label = object
@@ -165,12 +165,12 @@ impl Plugin {
 
         let fatal: Vec<_> = load
             .closure()
-            .filter_map(|object| Installed::of(files, object))
+            .filter_map(|object| ComponentFile::of(files, object))
             .flat_map(|loaded| fatal_settings(&loaded, settings))
             .collect();
         let opened = installed
             .as_ref()
-            .and_then(Installed::opens)
+            .and_then(ComponentFile::opens)
             .zip(load.object)
             .map(|(name, caller)| load.process.open(name, caller, Mode::Local));
         let wanted = settings.get(NET_NAME);
@@ -179,15 +179,15 @@ impl Plugin {
         if abi.is_some() && wanted.is_some() && !builtin_wanted && names.is_empty() {
             files.doubt(format!("the name that {path} answers to in {NET_NAME} cannot be read"));
         }
-        let refusal = match opened.filter(|opened| !opened.is_ok()) {
-            _ if abi.is_none() => Some(Refusal::NoCommonAbi),
-            _ if !fatal.is_empty() => Some(Refusal::Settings(fatal)),
-            Some(failed) => Some(Refusal::RuntimeLibrary(Box::new(failed))),
+        let rejection = match opened.filter(|opened| !opened.is_ok()) {
+            _ if abi.is_none() => Some(PluginRejection::NoCommonAbi),
+            _ if !fatal.is_empty() => Some(PluginRejection::Settings(fatal)),
+            Some(failed) => Some(PluginRejection::RuntimeLibrary(Box::new(failed))),
             None => wanted
                 .filter(|wanted| !names.iter().any(|name| same_name(nccl, wanted, name)))
-                .map(|_| Refusal::NotAskedFor),
+                .map(|_| PluginRejection::NotAskedFor),
         };
-        Self { load, path, installed, offered, names, refusal }
+        Self { load, path, installed, offered, names, rejection }
     }
 
     pub fn title(&self) -> String {
@@ -200,7 +200,7 @@ impl Plugin {
     }
 
     /// A component among the libraries that it needs.
-    pub fn dependency(&self, component: &str) -> Option<Installed> {
-        Installed::among(&self.load.process.loader.files, self.load.closure(), component).into_iter().next()
+    pub fn dependency(&self, component: &str) -> Option<ComponentFile> {
+        ComponentFile::among(&self.load.process.loader.files, self.load.closure(), component).into_iter().next()
     }
 }

@@ -2,28 +2,28 @@
 
 use std::collections::BTreeSet;
 
-use super::component::{Component, Installed};
-use super::site::Site;
+use super::component::{Component, ComponentFile};
+use super::site::MountedImage;
 use super::{SYSTEM, Stack};
 use crate::base::path;
 
 pub struct Observed<'a> {
     /// The stack that describes this process, if any does.
     pub stack: Option<&'a Stack>,
-    pub nccl: Vec<Installed>,
+    pub nccl: Vec<ComponentFile>,
     /// Each by its path, with its family if that is known.
-    pub plugins: Vec<(String, Option<Installed>)>,
+    pub plugins: Vec<(String, Option<ComponentFile>)>,
 }
 
 impl<'a> Observed<'a> {
-    pub fn of(site: &Site, stacks: &'a [Stack], mapped: &BTreeSet<String>) -> Self {
-        let files = site.files();
+    pub fn of(mounted: &MountedImage, stacks: &'a [Stack], mapped: &BTreeSet<String>) -> Self {
+        let files = mounted.files();
         let mut nccl = Vec::new();
         let mut plugins = Vec::new();
         let is_candidate =
             |file: &&String| path::file_name(file).contains("ccl") || Component::may_be(path::file_name(file));
         for (real, elf) in mapped.iter().filter(is_candidate).filter_map(|file| files.elf(file)) {
-            match Installed::at(files, &real, &elf) {
+            match ComponentFile::at(files, &real, &elf) {
                 Some(installed) if installed.component.collectives.is_some() => nccl.push(installed),
                 installed if elf.markers.iter().any(|it| it.contains("NetPlugin_v") && elf.exports(it)) => {
                     plugins.push((real, installed))

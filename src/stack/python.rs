@@ -46,7 +46,7 @@ pub(super) struct Torch {
 }
 
 #[derive(Debug)]
-pub struct Python {
+pub struct PythonEnv {
     /// Its prefix. Where a prefix has several versions of Python, all but the first have that added.
     pub name: String,
     pub interpreter: Option<String>,
@@ -86,7 +86,7 @@ impl Package {
     }
 }
 
-impl Python {
+impl PythonEnv {
     /// `sites` are all folders named `site-packages` or `dist-packages`. `libraries` must be sorted.
     pub fn discover(files: &Files, sites: &[String], libraries: &[String]) -> Vec<Rc<Self>> {
         let layouts = files.doubts.during(|| Layout::all(files, sites)).0;

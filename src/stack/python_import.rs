@@ -3,9 +3,9 @@
 use std::collections::HashSet;
 
 use super::component::Component;
-use super::nccl::Nccl;
+use super::nccl::NcclLibrary;
 use super::open_by_name;
-use super::python::{DATA, Python};
+use super::python::{DATA, PythonEnv};
 use crate::base::doubt::{Answer, Doubt, Unjudged};
 use crate::base::path;
 use crate::base::text::UNKNOWN;
@@ -29,7 +29,7 @@ impl Imported {
 }
 
 /// The load that brings NCCL: torch's library, else the first library that needs it, else NCCL itself.
-pub fn root(python: &Python, started: &Load, env: &Environment) -> Option<Load> {
+pub fn root(python: &PythonEnv, started: &Load, env: &Environment) -> Option<Load> {
     let process = &started.process;
     let files = &started.process.loader.files;
     // What is installed does not depend on who may read it.
@@ -42,16 +42,16 @@ pub fn root(python: &Python, started: &Load, env: &Environment) -> Option<Load> 
     let sys_path: Vec<&str> = extra.chain(python.sites.iter().map(String::as_str)).collect();
     let in_sites = |relative: &'static String| python.sites.iter().map(move |site| path::join(site, relative));
     if let Some(torch) = DATA.torch.roots.iter().flat_map(in_sites).find(|root| {
-        as_root
-            .elf(root)
-            .is_some_and(|(real, elf)| Nccl::is_needed_by(&elf) || Nccl::linked_into(&as_root, &real, &elf).is_some())
+        as_root.elf(root).is_some_and(|(real, elf)| {
+            NcclLibrary::is_needed_by(&elf) || NcclLibrary::linked_into(&as_root, &real, &elf).is_some()
+        })
     }) {
         return Some(import_torch(python, &sys_path, process, &torch));
     }
     if let Some(first) = python
         .communicating
         .iter()
-        .find(|library| as_root.elf(library).is_some_and(|(_, elf)| Nccl::is_needed_by(&elf)))
+        .find(|library| as_root.elf(library).is_some_and(|(_, elf)| NcclLibrary::is_needed_by(&elf)))
     {
         return Some(open_with_wheels(python, process, first));
     }
@@ -69,7 +69,7 @@ pub fn root(python: &Python, started: &Load, env: &Environment) -> Option<Load> 
 }
 
 /// Replays `_load_global_deps` from torch's own `__init__.py`, then opens its CUDA library.
-fn import_torch(python: &Python, sys_path: &[&str], started: &Process, root: &str) -> Load {
+fn import_torch(python: &PythonEnv, sys_path: &[&str], started: &Process, root: &str) -> Load {
     let files = &started.loader.files;
     let torch = &DATA.torch;
     let package = path::parent(path::parent(root));
@@ -120,8 +120,8 @@ fn import_torch(python: &Python, sys_path: &[&str], started: &Process, root: &st
 
 /// Packages often open a wheel's library by path before their own, in Python code that we do not run. So a missing
 /// library that the environment has is taken to be opened that way.
-fn open_with_wheels(python: &Python, process: &Process, library: &str) -> Load {
-    fn open(python: &Python, process: &Process, library: &str, budget: &mut usize) -> Load {
+fn open_with_wheels(python: &PythonEnv, process: &Process, library: &str) -> Load {
+    fn open(python: &PythonEnv, process: &Process, library: &str, budget: &mut usize) -> Load {
         let mut process = process.clone();
         loop {
             let load = process.open(library, 0, Mode::Local);
@@ -149,7 +149,7 @@ fn open_with_wheels(python: &Python, process: &Process, library: &str) -> Load {
 }
 
 /// Opens the other libraries that link NCCL, verbs, UCX or NVSHMEM.
-pub fn modules(python: &Python, root: &Process) -> Imported {
+pub fn modules(python: &PythonEnv, root: &Process) -> Imported {
     let files = &root.loader.files;
     let mut imported = Imported::none(root);
     let mut seen: HashSet<String> = root.objects.iter().map(|object| object.path.clone()).collect();
@@ -175,14 +175,14 @@ pub fn modules(python: &Python, root: &Process) -> Imported {
             imported.process = load.process.clone();
         }
         // Any other library that fails is a backend that nobody may want.
-        if mapped || Nccl::is_needed_by(&elf) || elf.exports(&format!("PyInit_{stem}")) {
+        if mapped || NcclLibrary::is_needed_by(&elf) || elf.exports(&format!("PyInit_{stem}")) {
             imported.loads.push(answer);
         }
     }
     imported
 }
 
-pub fn second_copy(python: &Python, process: &Process, env: &Environment) -> Option<Load> {
+pub fn second_copy(python: &PythonEnv, process: &Process, env: &Environment) -> Option<Load> {
     let installed = |name: &str| python.packages.iter().any(|package| package.name == name);
     let library =
         DATA.second_copy.iter().filter(|copy| installed(&copy.package)).find_map(|copy| {

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use serde::Deserialize;
 
-use super::site::Site;
+use super::site::MountedImage;
 use crate::base::path;
 use crate::base::toml_file::built_in;
 use crate::loader::{Environment, LIBRARY_PATH, conf_entries};
@@ -26,17 +26,17 @@ struct Data {
 }
 
 /// Real paths, each with the depth to walk it to. `mapped` are the files that the process has open already.
-pub fn reach(site: &Site, env: &Environment, mapped: &BTreeSet<String>) -> Vec<(String, usize)> {
+pub fn reach(mounted: &MountedImage, env: &Environment, mapped: &BTreeSet<String>) -> Vec<(String, usize)> {
     let (files, list) =
-        (site.files(), |name: &str| env.get(name).into_iter().flat_map(|list| list.split([':', ';', ' ', ','])));
+        (mounted.files(), |name: &str| env.get(name).into_iter().flat_map(|list| list.split([':', ';', ' ', ','])));
     let named = DATA.library_variables.iter().flat_map(|name| list(name)).filter(|file| file.contains('/'));
-    let known = site.loader.cache.entries.iter().map(|entry| entry.path.as_str()).chain(named);
+    let known = mounted.loader.cache.entries.iter().map(|entry| entry.path.as_str()).chain(named);
     let libraries: BTreeSet<String> = (known
         .chain(mapped.iter().map(String::as_str).filter(|file| file.contains(".so"))))
     .map(|file| path::parent(file).to_owned())
     .chain(env.get(LIBRARY_PATH).into_iter().flat_map(|list| list.split([':', ';'])).map(str::to_owned))
     .chain(conf_entries(files).into_iter().map(|entry| entry.folder))
-    .chain(site.loader.libc(None).default_folders.clone())
+    .chain(mounted.loader.libc(None).default_folders.clone())
     .chain(DATA.libraries.iter().flat_map(|pattern| expand(files, env, pattern)))
     .collect();
     let with_modules = |folder: &String| {

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use super::invocation::{Command, Ranks};
 use super::launch::{Launch, Route};
 use super::shell::{Shell, USERS_COMMAND};
-use super::site::{Ground, Site};
+use super::site::{Ground, MountedImage};
 use super::stored_env::ENROOT_START;
 use crate::base::doubt::Doubt;
 use crate::image::Config;
@@ -21,13 +21,13 @@ fn owned(words: &[&str]) -> Vec<String> {
 
 impl Launch {
     /// Each way that the job may start from this launch, route by route. A direct start comes first.
-    pub fn routes(&self, site: &Site, config: &Config, image_env: &[(String, String)]) -> Vec<Self> {
-        let invocation = &site.ground.invocation;
+    pub fn routes(&self, mounted: &MountedImage, config: &Config, image_env: &[(String, String)]) -> Vec<Self> {
+        let invocation = &mounted.ground.invocation;
         let by = |route: Route, words: &[String], given: &[String]| {
-            Shell::new(site).start(&Self { route, ..self.clone() }, words, given)
+            Shell::new(mounted).start(&Self { route, ..self.clone() }, words, given)
         };
         let scripted = match (&invocation.ranks, &invocation.command) {
-            (Some(ranks), Some(command)) => self.of_ranks(site, config, image_env, command, ranks),
+            (Some(ranks), Some(command)) => self.of_ranks(mounted, config, image_env, command, ranks),
             (None, Some(command)) if command.words(config).is_empty() => Vec::new(),
             (None, Some(command)) => by(Route::Command, &command.words(config), command.given(config)),
             _ => {
@@ -38,12 +38,12 @@ impl Launch {
                     .is_none_or(|(first, rest)| is_shell(first) && rest.iter().all(|it| it.starts_with('-')));
                 let given = if is_open { vec![USERS_COMMAND.to_string()] } else { config.command.clone() };
                 let whole = [&config.entrypoint[..], &given].concat();
-                if site.place.runtime.starter == Starter::Enroot {
-                    return [vec![self.clone()], enroot(site, &whole, &given, by)].concat();
+                if mounted.place.runtime.starter == Starter::Enroot {
+                    return [vec![self.clone()], enroot(mounted, &whole, &given, by)].concat();
                 }
-                let has_bash = site.files().exists("/bin/bash")
-                    || site.files().exists("/usr/bin/bash")
-                    || !site.files().exists("/bin/sh");
+                let has_bash = mounted.files().exists("/bin/bash")
+                    || mounted.files().exists("/usr/bin/bash")
+                    || !mounted.files().exists("/bin/sh");
                 let login = logged_in(if has_bash { "bash" } else { "/bin/sh" }, &whole);
                 let has_own_start = !is_open || !config.entrypoint.is_empty();
                 let own = if has_own_start { by(Route::Entrypoint, &whole, &given) } else { Vec::new() };
@@ -54,15 +54,15 @@ impl Launch {
     }
 
     /// sshd drops all variables. A session gets what PAM and the shell's own files set.
-    pub fn over_ssh(&self, site: &Site, config: &Config) -> Vec<Self> {
-        let own = site.ground.invocation.command.as_ref().map(|command| command.words(config));
+    pub fn over_ssh(&self, mounted: &MountedImage, config: &Config) -> Vec<Self> {
+        let own = mounted.ground.invocation.command.as_ref().map(|command| command.words(config));
         let server = own.unwrap_or_else(|| [config.entrypoint.clone(), owned(&SSHD)].concat());
-        Shell::new(site).over_ssh(self, &server)
+        Shell::new(mounted).over_ssh(self, &server)
     }
 
     fn of_ranks(
         &self,
-        site: &Site,
+        mounted: &MountedImage,
         config: &Config,
         image_env: &[(String, String)],
         own: &Command,
@@ -75,8 +75,9 @@ impl Launch {
             unseen.env.unsure.push(Unsure::of_all(doubt.help("judge the whole MPIJob, with its launcher")));
             return vec![unseen];
         };
-        let ground = Ground { invocation: Rc::new((*launcher.invocation).clone()), ..site.ground.clone() };
-        let there = Site::new(&ground, &site.place, CacheState::Shipped, Some(Rc::clone(&site.inventory)));
+        let ground = Ground { invocation: Rc::new((*launcher.invocation).clone()), ..mounted.ground.clone() };
+        let there =
+            MountedImage::new(&ground, &mounted.place, CacheState::Shipped, Some(Rc::clone(&mounted.inventory)));
         let command = launcher.invocation.command.clone().unwrap_or_default();
         let (mut launch, words) = match &launcher.other_image {
             Some((_, Some(other))) => {
@@ -93,7 +94,7 @@ impl Launch {
         // The operator gives a worker that has no command this one.
         let server = if *own == Command::default() { owned(&SSHD) } else { own.words(config) };
         let mpiruns = Shell::new(&there).up_to_mpirun(&launch, &words);
-        Shell::new(site).ranks(&worker, ranks.over_ssh.then_some(&server), mpiruns, ranks.is_hydra)
+        Shell::new(mounted).ranks(&worker, ranks.over_ssh.then_some(&server), mpiruns, ranks.is_hydra)
     }
 }
 
@@ -104,12 +105,12 @@ fn logged_in(shell: &str, command: &[String]) -> Vec<String> {
 /// enroot always starts the user's shell as a login shell (`enroot-switchroot.c`), and gives it `/etc/rc`, which runs the
 /// entrypoint. pyxis has that file stop short of it (`pyxis_slurmstepd.c`).
 fn enroot(
-    site: &Site,
+    mounted: &MountedImage,
     whole: &[String],
     given: &[String],
     by: impl Fn(Route, &[String], &[String]) -> Vec<Launch>,
 ) -> Vec<Launch> {
-    let files = site.files();
+    let files = mounted.files();
     let own = Some(files.user.login_shell()).filter(|shell| files.exists(shell)).unwrap_or("/bin/sh");
     let any = [USERS_COMMAND.to_string()];
     let under_pyxis = |route, shell| by(route, &logged_in(shell, &any), &any);

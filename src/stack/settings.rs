@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use super::nccl::{DATA, Nccl};
+use super::nccl::{DATA, NcclLibrary};
 use crate::base::doubt::{Doubt, Doubts};
 use crate::base::path;
 use crate::loader::Environment;
@@ -35,8 +35,8 @@ impl ConfigLine {
 }
 
 #[derive(Clone)]
-pub struct Settings {
-    /// The best guesses. A verdict must take a value from [`Settings::setting`].
+pub struct NcclSettings {
+    /// The best guesses. A verdict must take a value from [`NcclSettings::setting`].
     pub values: BTreeMap<String, Setting>,
     /// Every line that was read, whether or not it took effect.
     pub lines: Vec<ConfigLine>,
@@ -46,8 +46,8 @@ pub struct Settings {
     doubts: Doubts,
 }
 
-impl Settings {
-    pub fn read(files: &Files, env: &Environment, nccl: Option<&Nccl>) -> Self {
+impl NcclSettings {
+    pub fn read(files: &Files, env: &Environment, nccl: Option<&NcclLibrary>) -> Self {
         let mut values: BTreeMap<_, _> =
             env.iter().map(|(name, value)| (name.clone(), Setting { value: value.clone(), line: None })).collect();
         let (lines, file_doubts) =
@@ -81,7 +81,7 @@ impl Settings {
     }
 }
 
-fn config_lines(files: &Files, env: &Environment, nccl: &Nccl) -> Vec<ConfigLine> {
+fn config_lines(files: &Files, env: &Environment, nccl: &NcclLibrary) -> Vec<ConfigLine> {
     let facts = &DATA.config;
     let name = nccl.installed.component.collectives.as_ref().map_or("", |it| &it.config);
     let named = nccl.is(&facts.own_file_variable).then(|| env.read("NCCL_CONF_FILE", &files.doubts)).flatten();

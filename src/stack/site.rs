@@ -28,7 +28,7 @@ pub struct Ground {
 }
 
 #[derive(Clone)]
-pub struct Site {
+pub struct MountedImage {
     pub ground: Ground,
     pub place: Place,
     pub cache: CacheState,
@@ -40,7 +40,7 @@ pub struct Site {
     pub is_scripted: bool,
 }
 
-impl Site {
+impl MountedImage {
     /// `inventory` may be one that was taken of the same files before.
     pub fn new(ground: &Ground, place: &Place, cache: CacheState, inventory: Option<Rc<Inventory>>) -> Self {
         let (mut files, doubts) = ground.files.doubts.during(|| {
@@ -79,8 +79,8 @@ impl Site {
             changes.bearing.iter().any(|change| change.contains(".so") && !change.starts_with("/etc/"));
         let inventory =
             if moves_libraries { Rc::new(Inventory::take(&changes.files)) } else { Rc::clone(&self.inventory) };
-        let site = self.showing(changes.files.clone(), inventory, &changes.cache_doubts);
-        Self { is_scripted: !changes.bearing.is_empty(), ..site }
+        let mounted = self.showing(changes.files.clone(), inventory, &changes.cache_doubts);
+        Self { is_scripted: !changes.bearing.is_empty(), ..mounted }
     }
 
     fn showing(&self, files: Files, inventory: Rc<Inventory>, cache_doubts: &[CacheDoubt]) -> Self {

@@ -7,7 +7,7 @@ use regex::Regex;
 
 use super::launch::Launch;
 use super::shell::Shell;
-use super::site::Site;
+use super::site::MountedImage;
 use super::variables::is_relevant;
 use crate::base::text::UNKNOWN;
 use crate::image::Config;
@@ -42,9 +42,9 @@ pub fn read_enroot(files: &Files, config: &mut Config) {
 }
 
 /// Follows the scripts that Apptainer sources at every start. Returns the variables that are not sure.
-pub fn read_apptainer(site: &Site, config: &mut Config) -> Vec<Unsure> {
-    let files = site.files();
-    let ways = Shell::new(site).source_all(&Launch::default(), &files.glob(&format!("{APPTAINER_ENV}/*.sh")));
+pub fn read_apptainer(mounted: &MountedImage, config: &mut Config) -> Vec<Unsure> {
+    let files = mounted.files();
+    let ways = Shell::new(mounted).source_all(&Launch::default(), &files.glob(&format!("{APPTAINER_ENV}/*.sh")));
     let mut env = ways.first().map(|way| way.env.clone()).unwrap_or_default();
     for (name, _) in ways.iter().flat_map(Launch::relevant) {
         if ways.iter().any(|way| way.env.get(name) != ways[0].env.get(name)) {
@@ -52,7 +52,7 @@ pub fn read_apptainer(site: &Site, config: &mut Config) -> Vec<Unsure> {
         }
     }
     // The last script appends the driver's folder, and so does the target.
-    if let (DriverPlacement::OnPath(folder), Some(list)) = (&site.place.runtime.driver, env.get_mut(LIBRARY_PATH)) {
+    if let (DriverPlacement::OnPath(folder), Some(list)) = (&mounted.place.runtime.driver, env.get_mut(LIBRARY_PATH)) {
         *list = list
             .strip_suffix(folder.as_str())
             .map_or(list.as_str(), |rest| rest.strip_suffix(':').unwrap_or(rest))

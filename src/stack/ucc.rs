@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use super::settings::{ConfigLine, Setting};
-use super::site::Site;
+use super::site::MountedImage;
 use crate::base::path;
 use crate::loader::{Environment, Load, Mode, Process};
 
@@ -22,13 +22,13 @@ pub struct Ucc<'a> {
 
 impl<'a> Ucc<'a> {
     /// The copy that the loader finds, or else the one that Open MPI would reach by its own RPATH.
-    pub fn find(site: &Site, process: &Process, env: &'a Environment) -> Option<Self> {
-        let installed = site.inventory.of("ucc").next()?;
+    pub fn find(mounted: &MountedImage, process: &Process, env: &'a Environment) -> Option<Self> {
+        let installed = mounted.inventory.of("ucc").next()?;
         let searched = Some(process.open(installed.component.library.as_ref()?, 0, Mode::Lazy))
             .filter(|load| load.object.is_some());
         let load = searched.unwrap_or_else(|| process.open(&installed.path, 0, Mode::Lazy));
         let prefix = path::parent(path::parent(&load.found()?.opened));
-        let files = site.files();
+        let files = mounted.files();
         let file = match env.read("UCC_CONFIG_FILE", &files.doubts).filter(|file| !file.eq_ignore_ascii_case("auto")) {
             Some(named) => Some(named.to_owned()),
             None => env

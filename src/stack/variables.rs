@@ -5,8 +5,8 @@ use std::sync::LazyLock;
 
 use serde::Deserialize;
 
-use super::component::Installed;
-use super::settings::Settings;
+use super::component::ComponentFile;
+use super::settings::NcclSettings;
 use crate::base::pattern::Glob;
 use crate::base::text::UNKNOWN;
 use crate::base::toml_file::built_in;
@@ -58,7 +58,7 @@ pub enum Effect {
 pub struct FatalSetting {
     pub name: String,
     pub effect: Effect,
-    pub refused_by: Installed,
+    pub refused_by: ComponentFile,
     /// The variable is fine, and its value is not.
     pub unparsable: bool,
 }
@@ -82,7 +82,7 @@ impl ValueType {
 }
 
 /// The settings that one loaded component cannot start with.
-pub fn fatal_settings(loaded: &Installed, settings: &Settings) -> Vec<FatalSetting> {
+pub fn fatal_settings(loaded: &ComponentFile, settings: &NcclSettings) -> Vec<FatalSetting> {
     let typed = || {
         VARIABLES
             .read

@@ -1,14 +1,14 @@
 //! libibverbs, and how it finds a provider for a NIC (rdma-core's `dynamic_driver.c`).
 
-use super::nccl::{DATA, Nccl};
-use super::settings::Settings;
+use super::nccl::{DATA, NcclLibrary};
+use super::settings::NcclSettings;
 use crate::base::path;
 use crate::loader::{Load, Mode, Process};
 
 const LIBRARY: &str = "libibverbs.so.1";
 
 /// As NCCL opens it for its built-in `IB` transport. A failure is that of the last name.
-pub fn open(process: &Process, nccl: &Nccl, settings: &Settings) -> Load {
+pub fn open(process: &Process, nccl: &NcclLibrary, settings: &NcclSettings) -> Load {
     let named = settings.get("NCCL_IBVERBS_LIB").filter(|_| nccl.is(&DATA.config.verbs_variable));
     let open = |name| process.open(name, nccl.object, Mode::Local);
     named.into_iter().chain(["libibverbs.so"]).map(open).find(Load::is_ok).unwrap_or_else(|| open(LIBRARY))
@@ -29,7 +29,7 @@ pub enum Provider {
     Fails(Box<Load>),
 }
 
-pub fn provider(process: &Process, verbs: usize, name: &str, settings: &Settings) -> Provider {
+pub fn provider(process: &Process, verbs: usize, name: &str, settings: &NcclSettings) -> Provider {
     let files = &process.loader.files;
     let library = &process.objects[verbs];
     // A provider that something links, as libfabric does libefa, registers itself.

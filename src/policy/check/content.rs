@@ -10,7 +10,7 @@ use crate::base::pattern::{Glob, Regex};
 use crate::loader::{Load, Mode, conf_entries};
 use crate::policy::context::Context;
 use crate::policy::evidence::{describe_fault, how_found};
-use crate::policy::finding::Detail;
+use crate::policy::finding::Observation;
 use crate::rootfs::User;
 
 /// A file, folder or link of the image itself. With the path alone, it must exist. Of several that a glob matches, one
@@ -29,7 +29,7 @@ pub struct FileIs {
 
 impl FileIs {
     pub fn verdict(&self, context: &Context) -> Verdict {
-        let files = &context.site.ground.files.with_user(User::root());
+        let files = &context.mounted.ground.files.with_user(User::root());
         let pattern = self.path.as_str();
         let mut found = match pattern.split_once("**") {
             None => files.glob(pattern),
@@ -52,10 +52,14 @@ impl FileIs {
         found.retain(|file| files.exists(file));
         let about = |file: &str, state: &str| {
             let real = files.real_path(file).unwrap_or_default();
-            Detail::fact(pattern, files.with_origin(&real).replacen(&real, &format!("{file} {state}"), 1)).at(&real)
+            Observation::fact(pattern, files.with_origin(&real).replacen(&real, &format!("{file} {state}"), 1))
+                .at(&real)
         };
         let Some(first) = found.first() else {
-            return Verdict::holds(self.exists == Some(false), Detail::fact(pattern, format!("there is no {pattern}")));
+            return Verdict::holds(
+                self.exists == Some(false),
+                Observation::fact(pattern, format!("there is no {pattern}")),
+            );
         };
         let wanted = self.contains.as_deref().or(self.matches.as_ref().map(|pattern| pattern.0.as_str()));
         let Some(wanted) = wanted.filter(|_| self.exists != Some(false)) else {
@@ -87,11 +91,11 @@ impl LdConf {
             |glob| match entries.iter().find(|entry| is_entry(glob, &entry.folder)) {
                 Some(entry) => Verdict::holds(
                     true,
-                    Detail::fact(glob.as_str(), format!("{} lists {}", entry.file, entry.folder)).at(&entry.file),
+                    Observation::fact(glob.as_str(), format!("{} lists {}", entry.file, entry.folder)).at(&entry.file),
                 ),
                 None => Verdict::holds(
                     false,
-                    Detail::fact(glob.as_str(), format!("no file that ld.so.conf includes lists {glob}")),
+                    Observation::fact(glob.as_str(), format!("no file that ld.so.conf includes lists {glob}")),
                 ),
             },
         ))
@@ -119,14 +123,15 @@ impl Library {
         let Some(found) = load.found().filter(|_| load.is_ok()) else {
             return Verdict::holds(
                 false,
-                Detail::fact(name, format!("{name} does not load")).lines(describe_fault(context.site, &load)),
+                Observation::fact(name, format!("{name} does not load")).lines(describe_fault(context.mounted, &load)),
             );
         };
         let fits = |glob: &Glob| {
             [&found.path, &found.opened].iter().any(|file| glob.matches(file) || path::is_within(file, glob.as_str()))
         };
-        let fact = Detail::fact(name, format!("{name} is {}", how_found(context.site, &found.request, &found.path)))
-            .at(&found.path);
+        let fact =
+            Observation::fact(name, format!("{name} is {}", how_found(context.mounted, &found.request, &found.path)))
+                .at(&found.path);
         Verdict::holds(self.resolves_to.as_ref().is_none_or(fits), fact)
     }
 }
@@ -149,16 +154,16 @@ impl Symbols {
             open(context, name).found().map(|found| (found.path.clone(), found.elf.clone()))
         };
         let Some((file, elf)) = found else {
-            return Verdict::holds(false, Detail::fact(name, format!("there is no library {name}")));
+            return Verdict::holds(false, Observation::fact(name, format!("there is no library {name}")));
         };
         if elf.from_host.is_some() {
-            return Verdict::Unknown(Detail::fact(name, format!("{name} comes from the host")));
+            return Verdict::Unknown(Observation::fact(name, format!("{name} comes from the host")));
         }
         Verdict::all(self.exports.iter().map(|symbol| {
             let has = elf.exports(symbol);
             Verdict::holds(
                 has,
-                Detail::fact(name, format!("{file} {} {symbol}", if has { "exports" } else { "does not export" }))
+                Observation::fact(name, format!("{file} {} {symbol}", if has { "exports" } else { "does not export" }))
                     .at(&file),
             )
         }))

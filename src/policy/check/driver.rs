@@ -9,11 +9,11 @@ use crate::base::text::{UNKNOWN, shortened};
 use crate::loader::{LIBRARY_PATH, Load, Mode, Via, conf_entries};
 use crate::policy::action::{Action, Fix};
 use crate::policy::context::Context;
-use crate::policy::cure::Cure;
+use crate::policy::cure::FixHint;
 use crate::policy::evidence::{Evidence, how_found, trace};
-use crate::policy::finding::Detail;
+use crate::policy::finding::Observation;
 use crate::policy::rule::Severity;
-use crate::stack::{DISABLE_REQUIRE, Installed, Met, Nccl, REQUIRE_PREFIX, cuda_of, is_met};
+use crate::stack::{ComponentFile, DISABLE_REQUIRE, Met, NcclLibrary, REQUIRE_PREFIX, cuda_of, is_met};
 use crate::target::{DriverPlacement, PLATFORMS};
 
 const DRIVER: &str = "cuda-driver";
@@ -36,7 +36,7 @@ pub enum Driver {
 }
 
 /// What a driver library in an image is there for.
-fn kind_of(library: &Installed) -> Driver {
+fn kind_of(library: &ComponentFile) -> Driver {
     match library.path.split('/').find(|folder| *folder == "stubs" || folder.contains("compat")) {
         Some("stubs") => Driver::NoStubFirst,
         _ if library.elf.has_marker("stub version of") => Driver::NoStubFirst,
@@ -50,24 +50,26 @@ impl Driver {
         if self == Self::MeetsRequirements {
             return requirements(context);
         }
-        let inventory = &context.site.inventory;
+        let inventory = &context.mounted.inventory;
         let names = ["nccl", "cuda", DRIVER];
-        let lacks_cuda =
-            context.files().doubts.answer(|| names.iter().all(|name| inventory.of(name).all(Installed::is_from_host)));
+        let lacks_cuda = context
+            .files()
+            .doubts
+            .answer(|| names.iter().all(|name| inventory.of(name).all(ComponentFile::is_from_host)));
         if *lacks_cuda.guess() && *lacks_cuda {
             return Verdict::NotApplicable;
         }
-        let is_of_this_kind = |library: &Installed| !library.is_from_host() && kind_of(library) == self;
+        let is_of_this_kind = |library: &ComponentFile| !library.is_from_host() && kind_of(library) == self;
         let load = || context.process().open(&PLATFORMS.driver.injected[0], 0, Mode::Lazy);
         Verdict::faults(Some(match self {
             Self::NoCompatFirst | Self::NoStubFirst
-                if context.site.loader.copies.is_some() && !inventory.of(DRIVER).any(is_of_this_kind) =>
+                if context.mounted.loader.copies.is_some() && !inventory.of(DRIVER).any(is_of_this_kind) =>
             {
                 None
             }
             Self::NoCompatFirst | Self::NoStubFirst => self.outranks_host(context, &load()),
             // On a running system the host's own driver is among the files.
-            Self::NotBakedIn if context.site.ground.invocation.running.is_some() => None,
+            Self::NotBakedIn if context.mounted.ground.invocation.running.is_some() => None,
             Self::NotBakedIn => baked_in(context),
             Self::MeetsRequirements => None,
             Self::RunsItsCuda => too_old(context),
@@ -75,10 +77,10 @@ impl Driver {
         }))
     }
 
-    fn outranks_host(self, context: &Context, load: &Load) -> Option<Detail> {
+    fn outranks_host(self, context: &Context, load: &Load) -> Option<Observation> {
         let found = load.found()?;
-        let place = &context.site.place;
-        let library = Installed::of(context.files(), found)
+        let place = &context.mounted.place;
+        let library = ComponentFile::of(context.files(), found)
             .filter(|library| !library.is_from_host() && kind_of(library) == self)?;
         let via = &found.request.decisive()?.via;
         // Where the host's copy has no known place, only the search paths are sure to come before it.
@@ -119,65 +121,66 @@ impl Driver {
             None if *via == Via::LibraryPath => vec![Action::remove_entries(LIBRARY_PATH, &[folder])],
             None => vec![Action::Ldconfig {}],
         };
-        let detail = Detail::new(DRIVER, message).at(&library.path).line(format!(
+        let observation = Observation::new(DRIVER, message).at(&library.path).line(format!(
             "{} is {}",
             load.request.name,
-            how_found(context.site, &found.request, &library.path)
+            how_found(context.mounted, &found.request, &library.path)
         ));
         Some(
-            detail
+            observation
                 .lines(conf.map(|entry| Evidence::line(format!("{} lists that folder", entry.file))))
-                .cure(Cure::Ready(vec![Fix::new(actions).moving([DRIVER])])),
+                .hint(FixHint::Ready(vec![Fix::new(actions).moving([DRIVER])])),
         )
     }
 }
 
-fn too_old(context: &Context) -> Option<Detail> {
-    let place = &context.site.place;
-    let (stack, nccl) = context.site.place.driver_version.as_ref().and_then(|_| context.running())?;
+fn too_old(context: &Context) -> Option<Observation> {
+    let place = &context.mounted.place;
+    let (stack, nccl) = context.mounted.place.driver_version.as_ref().and_then(|_| context.running())?;
     let host = place.driver_version.as_ref()?;
     let built = [
         (stack.framework_cuda(), "its framework".to_owned()),
-        (Nccl::cuda(&nccl.installed.elf), nccl.installed.to_string()),
+        (NcclLibrary::cuda(&nccl.installed.elf), nccl.installed.to_string()),
     ];
     let (cuda, user) = built.into_iter().filter_map(|(cuda, user)| Some((cuda?.major(), user))).max()?;
     let needed = PLATFORMS.driver.oldest_for_cuda.get(&cuda.to_string()).filter(|needed| host < *needed)?;
-    let is_enough = |copy: &Installed| {
+    let is_enough = |copy: &ComponentFile| {
         kind_of(copy) == Driver::NoCompatFirst && copy.version.as_ref().is_some_and(|own| own >= needed)
     };
     let loaded = context
         .process()
         .open(&PLATFORMS.driver.injected[0], 0, Mode::Lazy)
         .found()
-        .and_then(|it| Installed::of(context.files(), it));
-    let compat = context.site.inventory.of(DRIVER).find(|copy| is_enough(copy));
+        .and_then(|it| ComponentFile::of(context.files(), it));
+    let compat = context.mounted.inventory.of(DRIVER).find(|copy| is_enough(copy));
     let added = || match &context.files().glob(&PLATFORMS.driver.compat)[..] {
-        [only] => context.files().elf(only).and_then(|(real, elf)| Installed::at(context.files(), &real, &elf)),
+        [only] => context.files().elf(only).and_then(|(real, elf)| ComponentFile::at(context.files(), &real, &elf)),
         _ => None,
     };
-    let is_new_enough = |copy: Installed| copy.version.is_some_and(|own| own >= *needed);
+    let is_new_enough = |copy: ComponentFile| copy.version.is_some_and(|own| own >= *needed);
     if loaded.as_ref().is_some_and(is_enough) || place.runtime.adds_compat && added().is_some_and(is_new_enough) {
         return None;
     }
-    let detail = Detail::new(DRIVER, format!("CUDA {cuda} needs driver {needed} or later, and the node has {host}"));
-    let detail = detail.line(format!("{user} is built for CUDA {cuda}"));
-    let Some(compat) = compat else { return Some(detail) };
+    let observation =
+        Observation::new(DRIVER, format!("CUDA {cuda} needs driver {needed} or later, and the node has {host}"));
+    let observation = observation.line(format!("{user} is built for CUDA {cuda}"));
+    let Some(compat) = compat else { return Some(observation) };
     let fix = Fix::new([Action::prepend(LIBRARY_PATH, &[path::parent(&compat.path).to_owned()])]).moving([DRIVER]);
     Some(
-        detail
+        observation
             .line(format!("the forward-compatibility copy {} is on no search path", compat.path))
-            .cure(Cure::Ready(vec![fix])),
+            .hint(FixHint::Ready(vec![fix])),
     )
 }
 
 /// The runtime reads them before any script has run.
 fn requirements(context: &Context) -> Verdict {
-    let runtime = &context.site.place.runtime;
+    let runtime = &context.mounted.place.runtime;
     let launch = context.direct;
     let is_off = launch.env.get(DISABLE_REQUIRE).is_some_and(|value| !value.is_empty())
         || launch.env.get("NVIDIA_VISIBLE_DEVICES").is_some_and(|devices| devices == "void");
     let may_check = runtime.checks_requirements || runtime.adds_compat;
-    let Some(driver) = context.site.place.driver_version.as_ref().filter(|_| may_check && !is_off) else {
+    let Some(driver) = context.mounted.place.driver_version.as_ref().filter(|_| may_check && !is_off) else {
         return Verdict::NotApplicable;
     };
     let unmet = |(name, text): (&String, &String)| {
@@ -193,30 +196,30 @@ fn requirements(context: &Context) -> Verdict {
         };
         launch.env.read(DISABLE_REQUIRE, &context.files().doubts);
         let who = if runtime.checks_requirements { &runtime.name } else { "NVIDIA's legacy hook" };
-        let detail = Detail::new(name, format!("{who} will refuse to start the container: {cause}"))
+        let observation = Observation::new(name, format!("{who} will refuse to start the container: {cause}"))
             .line(format!("{name}={}  ({})", shortened(text, 160), launch.source(name)))
             .lines(cuda_of(driver).map(|(cuda, _)| Evidence::line(format!("that driver reports CUDA {cuda}"))));
-        Some(detail.at_most(Severity::Warning, !runtime.checks_requirements))
+        Some(observation.at_most(Severity::Warning, !runtime.checks_requirements))
     };
     Verdict::faults(Some(context.each(launch.env.iter().filter(|(name, _)| name.starts_with(REQUIRE_PREFIX)), unmet)))
 }
 
-fn baked_in(context: &Context) -> Option<Detail> {
-    let site = context.site;
+fn baked_in(context: &Context) -> Option<Observation> {
+    let mounted = context.mounted;
     let files = context.files();
-    let is_own = |library: &&Installed| {
-        !library.is_from_host() && site.ground.files.exists(&library.path) && kind_of(library) == Driver::NotBakedIn
+    let is_own = |library: &&ComponentFile| {
+        !library.is_from_host() && mounted.ground.files.exists(&library.path) && kind_of(library) == Driver::NotBakedIn
     };
-    site.inventory.of(DRIVER).find(is_own)?;
+    mounted.inventory.of(DRIVER).find(is_own)?;
     let on_path = context.env().get(LIBRARY_PATH).into_iter().flat_map(|list| list.split(':')).map(str::to_owned);
     let listed = on_path
         .chain(conf_entries(files).into_iter().map(|entry| entry.folder))
-        .chain(site.loader.libc(None).default_folders.clone());
+        .chain(mounted.loader.libc(None).default_folders.clone());
     let searched: Vec<String> = listed
         .filter(|folder| !folder.contains(UNKNOWN))
         .filter_map(|folder| files.doubts.during(|| files.real_path(&folder)).0)
         .collect();
-    let libraries: Vec<_> = site
+    let libraries: Vec<_> = mounted
         .inventory
         .of(DRIVER)
         .filter(is_own)
@@ -226,29 +229,29 @@ fn baked_in(context: &Context) -> Option<Detail> {
         context.env().read(LIBRARY_PATH, &files.doubts);
         return None;
     };
-    let names = libraries.iter().flat_map(|library| site.inventory.aliases(&library.path));
+    let names = libraries.iter().flat_map(|library| mounted.inventory.aliases(&library.path));
     let removal =
         Fix::new(names.map(|name| Action::Remove { path: name.clone() }).collect::<Vec<_>>()).moving([DRIVER]);
-    let detail = Detail::new(
+    let observation = Observation::new(
         DRIVER,
         format!("the image has its own copy of {first}, which must match the host's kernel module exactly"),
     );
-    Some(detail.at(&first.path).line(files.with_origin(&first.path)).cure(Cure::Ready(vec![removal])))
+    Some(observation.at(&first.path).line(files.with_origin(&first.path)).hint(FixHint::Ready(vec![removal])))
 }
 
-fn off_path(context: &Context, load: impl FnOnce() -> Load) -> Option<Detail> {
-    let runtime = &context.site.place.runtime;
+fn off_path(context: &Context, load: impl FnOnce() -> Load) -> Option<Observation> {
+    let runtime = &context.mounted.place.runtime;
     let DriverPlacement::Mounted(folder) = &runtime.driver else { return None };
     let load = load();
     let request = load
         .found()
         .map(|found| &found.request)
         .filter(|request| request.decisive().is_some_and(|step| step.via == Via::Host))?;
-    let detail = Detail::new(
+    let observation = Observation::new(
         folder,
         format!("on {}, the GPU driver is in {folder}, and the loader does not look there", runtime.name),
     );
     let fix = Fix::new([Action::append(LIBRARY_PATH, std::slice::from_ref(folder))]).moving([DRIVER]);
     let rows = trace(request).into_iter().filter(|row| row.label != Some(Via::Host.to_string()));
-    Some(detail.line(format!("{} is not found", request.name)).lines(rows).cure(Cure::Ready(vec![fix])))
+    Some(observation.line(format!("{} is not found", request.name)).lines(rows).hint(FixHint::Ready(vec![fix])))
 }

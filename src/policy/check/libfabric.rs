@@ -8,11 +8,11 @@ use crate::base::path;
 use crate::loader::Mode;
 use crate::policy::action::{Action, Fix};
 use crate::policy::context::Context;
-use crate::policy::cure::Cure;
+use crate::policy::cure::FixHint;
 use crate::policy::evidence::{describe_fault, how_found, installed_in};
-use crate::policy::finding::Detail;
+use crate::policy::finding::Observation;
 use crate::policy::rule::Severity;
-use crate::stack::{Installed, Plugin, Settings, Stack};
+use crate::stack::{ComponentFile, NcclSettings, Plugin, Stack};
 use crate::target::Fabric;
 
 const LIBFABRIC: &str = "libfabric";
@@ -42,60 +42,60 @@ impl Libfabric {
             Self::Own => libfabric().map(|(plugin, loaded, _)| shadowed(context, plugin, &loaded, fabric)),
             Self::HasCuda => libfabric().map(|(plugin, loaded, _)| without_cuda(context, stack, plugin, &loaded)),
             Self::HasProvider => libfabric().map(|(plugin, loaded, name)| {
-                let detail = Detail::new(
+                let observation = Observation::new(
                     name,
                     format!("{loaded} has no {name} provider, so the plugin cannot use {}", fabric.title),
                 )
                 .at(&loaded.path);
                 let others = context
-                    .site
+                    .mounted
                     .inventory
                     .of(LIBFABRIC)
                     .filter(|other| other.has_feature(name))
                     .map(|other| other.path.clone());
                 // Sites mount their own libfabric for fabrics that have no verbs provider.
-                let detail = detail
+                let observation = observation
                     .line(loaded_as(context, plugin, &loaded))
-                    .cure(Cure::Prefer(others.collect()))
+                    .hint(FixHint::Prefer(others.collect()))
                     .at_most(Severity::Warning, fabric.verbs_providers.is_empty());
-                (!has_provider(plugin, &loaded, &stack.settings, name)).then_some(detail)
+                (!has_provider(plugin, &loaded, &stack.settings, name)).then_some(observation)
             }),
             Self::ProviderAllowed => libfabric().map(|(_, loaded, name)| {
                 let setting = stack.settings.setting(PROVIDER_LIST).filter(|_| !allows(&stack.settings, name))?;
-                let detail = Detail::new(
+                let observation = Observation::new(
                     PROVIDER_LIST,
                     format!("{PROVIDER_LIST} leaves out {name}, so the plugin cannot use {}", fabric.title),
                 );
                 Some(
-                    detail
+                    observation
                         .at(&loaded.path)
                         .line(context.quote(PROVIDER_LIST, setting))
-                        .cure(Cure::Ready(vec![Fix::new([Action::set(PROVIDER_LIST, name)])])),
+                        .hint(FixHint::Ready(vec![Fix::new([Action::set(PROVIDER_LIST, name)])])),
                 )
             }),
         })
     }
 }
 
-fn loaded_as(context: &Context, plugin: &Plugin, loaded: &Installed) -> String {
+fn loaded_as(context: &Context, plugin: &Plugin, loaded: &ComponentFile) -> String {
     let object = plugin.load.closure().find(|object| object.path == loaded.path);
     format!(
         "the plugin gets {}",
-        object.map_or_else(|| loaded.path.clone(), |object| how_found(context.site, &object.request, &loaded.path))
+        object.map_or_else(|| loaded.path.clone(), |object| how_found(context.mounted, &object.request, &loaded.path))
     )
 }
 
 /// The libfabric that came with the plugin's family, if the image has it.
-pub fn companion<'a>(context: &Context<'a>, plugin: &Installed) -> Option<&'a Installed> {
+pub fn companion<'a>(context: &Context<'a>, plugin: &ComponentFile) -> Option<&'a ComponentFile> {
     let prefix = plugin.component.plugin.as_ref()?.companions.as_ref()?;
     context
-        .site
+        .mounted
         .inventory
         .of(LIBFABRIC)
         .find(|other| path::is_within(&other.path, prefix) && other.elf.machine == plugin.elf.machine)
 }
 
-fn shadowed(context: &Context, plugin: &Plugin, loaded: &Installed, fabric: &Fabric) -> Option<Detail> {
+fn shadowed(context: &Context, plugin: &Plugin, loaded: &ComponentFile, fabric: &Fabric) -> Option<Observation> {
     let own = companion(context, plugin.installed.as_ref()?)
         .filter(|own| own.has_feature(fabric.libfabric_provider.as_deref().unwrap_or_default()))?;
     let is_distributions = plugin
@@ -105,19 +105,21 @@ fn shadowed(context: &Context, plugin: &Plugin, loaded: &Installed, fabric: &Fab
         .default_folders
         .iter()
         .any(|folder| context.files().real_path(folder).as_deref() == Some(path::parent(&loaded.path)));
-    let detail = Detail::new(LIBFABRIC, format!("the distribution's {loaded} loads ahead of Amazon's"))
+    let observation = Observation::new(LIBFABRIC, format!("the distribution's {loaded} loads ahead of Amazon's"))
         .at(&loaded.path)
         .line(loaded_as(context, plugin, loaded));
-    is_distributions.then(|| detail.lines([installed_in(context.site, own)]).cure(Cure::Prefer(vec![own.path.clone()])))
+    is_distributions
+        .then(|| observation.lines([installed_in(context.mounted, own)]).hint(FixHint::Prefer(vec![own.path.clone()])))
 }
 
-fn without_cuda(context: &Context, stack: &Stack, plugin: &Plugin, loaded: &Installed) -> Option<Detail> {
+fn without_cuda(context: &Context, stack: &Stack, plugin: &Plugin, loaded: &ComponentFile) -> Option<Observation> {
     // RCCL has no use for it, and older releases lack the string that shows it.
     stack.nccl.as_ref().filter(|nccl| nccl.installed.component.name == "nccl" && loaded.shows_features())?;
-    let detail =
-        |message: String| Detail::new(LIBFABRIC, message).at(&loaded.path).line(loaded_as(context, plugin, loaded));
+    let observation = |message: String| {
+        Observation::new(LIBFABRIC, message).at(&loaded.path).line(loaded_as(context, plugin, loaded))
+    };
     if !loaded.has_feature("cuda") {
-        return Some(detail(format!("{loaded} was built without CUDA support, so GPUDirect RDMA is off")));
+        return Some(observation(format!("{loaded} was built without CUDA support, so GPUDirect RDMA is off")));
     }
     let name = loaded.opens()?;
     let process = &plugin.load.process;
@@ -125,14 +127,14 @@ fn without_cuda(context: &Context, stack: &Stack, plugin: &Plugin, loaded: &Inst
         Some(process.open(name, process.objects.iter().position(|object| object.path == loaded.path)?, Mode::Local))
             .filter(|load| !load.is_ok())?;
     Some(
-        detail(format!("{loaded} cannot open {name}, so its CUDA support is off"))
-            .lines(describe_fault(context.site, &load))
-            .cure(Cure::BareName { name: name.to_owned() }),
+        observation(format!("{loaded} cannot open {name}, so its CUDA support is off"))
+            .lines(describe_fault(context.mounted, &load))
+            .hint(FixHint::BareName { name: name.to_owned() }),
     )
 }
 
 /// Built in, or loadable as `lib<name>-fi.so`.
-fn has_provider(plugin: &Plugin, libfabric: &Installed, settings: &Settings, name: &str) -> bool {
+fn has_provider(plugin: &Plugin, libfabric: &ComponentFile, settings: &NcclSettings, name: &str) -> bool {
     let file = format!("lib{name}-fi.so");
     let mut places = match settings.get("FI_PROVIDER_PATH") {
         Some(list) => list
@@ -147,7 +149,7 @@ fn has_provider(plugin: &Plugin, libfabric: &Installed, settings: &Settings, nam
 }
 
 /// A leading `^` turns the whole list into exclusions.
-fn allows(settings: &Settings, provider: &str) -> bool {
+fn allows(settings: &NcclSettings, provider: &str) -> bool {
     let names = |list: &str| list.split([',', ';']).any(|name| name.eq_ignore_ascii_case(provider));
     settings
         .get(PROVIDER_LIST)
@@ -155,7 +157,7 @@ fn allows(settings: &Settings, provider: &str) -> bool {
         .is_none_or(|list| list.strip_prefix('^').map_or_else(|| names(list), |excluded| !names(excluded)))
 }
 
-pub fn lacks_libfabric_provider(plugin: &Plugin, settings: &Settings, fabric: &Fabric) -> bool {
+pub fn lacks_libfabric_provider(plugin: &Plugin, settings: &NcclSettings, fabric: &Fabric) -> bool {
     let both = fabric.libfabric_provider.as_ref().zip(plugin.dependency(LIBFABRIC));
     both.is_some_and(|(name, libfabric)| !has_provider(plugin, &libfabric, settings, name) || !allows(settings, name))
 }

@@ -12,12 +12,12 @@ use crate::base::text::{counted, listed};
 use crate::loader::{Fault, LIBRARY_PATH, Load, PRELOAD, Process, conf_entries};
 use crate::policy::action::{Action, Fix};
 use crate::policy::context::Context;
-use crate::policy::cure::Cure;
+use crate::policy::cure::FixHint;
 use crate::policy::evidence::{Evidence, describe_fault, how_found, installed_in, trace};
-use crate::policy::finding::Detail;
+use crate::policy::finding::Observation;
 use crate::policy::rule::Severity;
 use crate::rootfs::User;
-use crate::stack::{Component, Installed, Stack};
+use crate::stack::{Component, ComponentFile, Stack};
 use crate::target::PLATFORMS;
 
 #[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
@@ -57,14 +57,14 @@ fn name_of(load: &Load) -> &str {
     path::file_name(&load.request.name)
 }
 
-fn each_module(context: &Context, stack: &Stack, judge: impl Fn(&Load) -> Option<Detail>) -> Vec<Detail> {
+fn each_module(context: &Context, stack: &Stack, judge: impl Fn(&Load) -> Option<Observation>) -> Vec<Observation> {
     context.each(&stack.modules, |module| {
         stack.root.rely();
         judge(module)
     })
 }
 
-fn missing_libraries(context: &Context, stack: &Stack) -> Vec<Detail> {
+fn missing_libraries(context: &Context, stack: &Stack) -> Vec<Observation> {
     let missing = |load: &Load| {
         // What the user may not read is not missing, and has a rule of its own.
         let requests: Vec<_> = load
@@ -83,43 +83,46 @@ fn missing_libraries(context: &Context, stack: &Stack) -> Vec<Detail> {
         } else {
             format!("{} does not load: {} {state}", name_of(load), first.name)
         };
-        let detail = Detail::new(&first.name, message)
+        let observation = Observation::new(&first.name, message)
             .at(&first.requester)
-            .lines(describe_fault(context.site, load))
-            .cure(Cure::Open(load.request.name.clone()));
-        Some(detail.lines((!others.is_empty()).then(|| Evidence::line(format!("also missing: {}", listed(others, 4))))))
+            .lines(describe_fault(context.mounted, load))
+            .hint(FixHint::Open(load.request.name.clone()));
+        Some(
+            observation
+                .lines((!others.is_empty()).then(|| Evidence::line(format!("also missing: {}", listed(others, 4))))),
+        )
     };
     // An extension module hurts only those who import it. Several that lack one library are one cause.
     let mut found = context.each([&stack.root], |root| missing(root));
     let of_second = context.each([&stack.second_nccl], |second| missing(second.as_ref()?));
-    for detail in each_module(context, stack, missing).into_iter().chain(of_second) {
-        if found.iter().all(|known| known.subject != detail.subject) {
-            found.push(detail.at_most(Severity::Warning, true));
+    for observation in each_module(context, stack, missing).into_iter().chain(of_second) {
+        if found.iter().all(|known| known.key != observation.key) {
+            found.push(observation.at_most(Severity::Warning, true));
         }
     }
     found
 }
 
-fn unresolved(context: &Context, stack: &Stack) -> Vec<Detail> {
+fn unresolved(context: &Context, stack: &Stack) -> Vec<Observation> {
     let about_nccl = |object: &str, names: &[String]| {
         let (nccl, names): (_, Vec<_>) =
             (&stack.nccl.as_ref()?.installed, names.iter().filter(|name| name.starts_with("nccl")).collect());
-        let detail = Detail::new(
+        let observation = Observation::new(
             path::file_name(object),
             format!("{} needs a newer NCCL than the {} that loads", path::file_name(object), nccl.version.as_ref()?),
         );
         let better = context
-            .site
+            .mounted
             .inventory
             .of(&nccl.component.name)
             .filter(|other| names.iter().all(|name| other.elf.exports(name)))
             .map(|other| other.path.clone());
         let request = &stack.root.process.objects[stack.nccl.as_ref()?.object].request;
-        let detail = detail
+        let observation = observation
             .at(object)
             .line(format!("{object} needs {}", listed(&names, 3)))
-            .line(format!("{nccl} is {}", how_found(context.site, request, &nccl.path)));
-        (!names.is_empty()).then(|| detail.cure(Cure::Prefer(better.collect())))
+            .line(format!("{nccl} is {}", how_found(context.mounted, request, &nccl.path)));
+        (!names.is_empty()).then(|| observation.hint(FixHint::Prefer(better.collect())))
     };
     let in_load = |load: &Load| {
         load.faults.iter().find_map(|fault| {
@@ -130,79 +133,83 @@ fn unresolved(context: &Context, stack: &Stack) -> Vec<Detail> {
         let (Fault::Symbols { object, .. } | Fault::Version { object, .. }) = stack.root.faults.first()? else {
             return None;
         };
-        let detail = Detail::new(
+        let observation = Observation::new(
             path::file_name(object),
             format!("{} does not load: a symbol is undefined", name_of(&stack.root)),
         )
         .at(object);
-        Some(detail.lines(describe_fault(context.site, &stack.root)).cure(Cure::Open(stack.root.request.name.clone())))
+        Some(
+            observation
+                .lines(describe_fault(context.mounted, &stack.root))
+                .hint(FixHint::Open(stack.root.request.name.clone())),
+        )
     };
     [context.each([&stack.root], |root| in_load(root).or_else(in_root)), each_module(context, stack, in_load)].concat()
 }
 
-fn lost_preloads(context: &Context) -> Vec<Detail> {
+fn lost_preloads(context: &Context) -> Vec<Observation> {
     // What else the process loads has no bearing on it.
     let program = context.stack().and_then(|stack| stack.python.as_ref()?.interpreter.as_deref());
     let process =
-        context.files().doubts.answer(|| Process::start(&context.site.loader, program, context.env()).process);
+        context.files().doubts.answer(|| Process::start(&context.mounted.loader, program, context.env()).process);
     if context.env().read(PRELOAD, &context.files().doubts).is_none_or(str::is_empty)
         && !context.files().exists("/etc/ld.so.preload")
     {
         return Vec::new();
     }
     let lost =
-        process.lost_preloads.iter().filter(|request| !context.site.is_host_path(&request.name)).map(|request| {
+        process.lost_preloads.iter().filter(|request| !context.mounted.is_host_path(&request.name)).map(|request| {
             let by_variable =
                 context.env().get(PRELOAD).is_some_and(|list| list.split([' ', ':']).any(|name| name == request.name));
             let source =
                 if by_variable { context.quote_env(PRELOAD) } else { "/etc/ld.so.preload names it".to_owned() };
-            let detail = Detail::new(
+            let observation = Observation::new(
                 &request.name,
                 format!("the preload {} does not load, so the loader goes on without it", request.name),
             )
             .at(&request.name)
             .line(source)
             .lines(trace(request));
-            detail.cure(Cure::Ready(Vec::from_iter(
+            observation.hint(FixHint::Ready(Vec::from_iter(
                 by_variable.then(|| Fix::new([Action::remove_entries(PRELOAD, std::slice::from_ref(&request.name))])),
             )))
         });
     lost.collect()
 }
 
-fn shadowed_nccl(context: &Context, stack: &Stack) -> Option<Detail> {
+fn shadowed_nccl(context: &Context, stack: &Stack) -> Option<Observation> {
     let nccl = stack.nccl.as_ref()?;
     let files = context.files();
     let loaded = &nccl.installed;
     let (real, elf) = files.elf(stack.python.as_ref()?.nccl_wheel()?)?;
-    let wheel = Installed::at(files, &real, &elf).filter(|wheel| wheel.component.name == loaded.component.name)?;
+    let wheel = ComponentFile::at(files, &real, &elf).filter(|wheel| wheel.component.name == loaded.component.name)?;
     let is_pinned =
         context.policy.pins.iter().any(|pin| pin.component == loaded.component.name && loaded.is(&pin.range));
     let request = &stack.root.process.objects[nccl.object].request;
     if is_pinned || loaded.version.as_ref()? == wheel.version.as_ref()? || request.denied().is_some() {
         return None;
     }
-    let detail = Detail::new(
+    let observation = Observation::new(
         &loaded.component.name,
         format!("{loaded} loads in place of the wheel's {}", wheel.version.as_ref()?),
     )
     .at(&loaded.path);
-    let detail = detail
+    let observation = observation
         .line(format!(
             "{} gets {}",
             path::file_name(&request.requester),
-            how_found(context.site, request, &loaded.path)
+            how_found(context.mounted, request, &loaded.path)
         ))
-        .lines([installed_in(context.site, &wheel)]);
-    Some(detail.cure(Cure::Prefer(vec![wheel.path])))
+        .lines([installed_in(context.mounted, &wheel)]);
+    Some(observation.hint(FixHint::Prefer(vec![wheel.path])))
 }
 
-fn shadowed_cuda_libraries(context: &Context, stack: &Stack) -> Vec<Detail> {
-    let mut found: Vec<Detail> = Vec::new();
+fn shadowed_cuda_libraries(context: &Context, stack: &Stack) -> Vec<Observation> {
+    let mut found: Vec<Observation> = Vec::new();
     let Some(python) = &stack.python else { return found };
     for object in stack.objects() {
         let Some(component) = Component::of(&object.path, &object.elf)
-            .filter(|it| it.wheel_must_win && found.iter().all(|known| known.subject != it.name))
+            .filter(|it| it.wheel_must_win && found.iter().all(|known| known.key != it.name))
         else {
             continue;
         };
@@ -220,19 +227,19 @@ fn shadowed_cuda_libraries(context: &Context, stack: &Stack) -> Vec<Detail> {
                 component.title(),
                 counted(lacking, "symbol")
             );
-            let detail = Detail::new(&component.name, message)
+            let observation = Observation::new(&component.name, message)
                 .at(&object.path)
-                .line(format!("the process gets {}", how_found(context.site, &object.request, &object.path)));
-            found.push(detail.line(format!("the wheel has {real}")).cure(Cure::Prefer(vec![real])));
+                .line(format!("the process gets {}", how_found(context.mounted, &object.request, &object.path)));
+            found.push(observation.line(format!("the wheel has {real}")).hint(FixHint::Prefer(vec![real])));
         }
     }
     found
 }
 
 /// Stock images list the folders of both architectures, and that is fine.
-fn wrong_architecture(context: &Context) -> Vec<Detail> {
+fn wrong_architecture(context: &Context) -> Vec<Observation> {
     let files = &context.files().with_user(User::root());
-    let machine = context.site.ground.machine;
+    let machine = context.mounted.ground.machine;
     let on_path = context
         .env()
         .get(LIBRARY_PATH)
@@ -242,7 +249,7 @@ fn wrong_architecture(context: &Context) -> Vec<Detail> {
     let entries: Vec<_> =
         on_path.chain(conf_entries(files).into_iter().map(|entry| (entry.folder, entry.file))).collect();
     let real_folders = LazyCell::new(|| {
-        let libc = context.site.loader.libc(None);
+        let libc = context.mounted.loader.libc(None);
         let folders = entries.iter().map(|(folder, _)| folder).chain(&libc.default_folders);
         folders.filter_map(|folder| files.doubts.during(|| files.real_path(folder)).0).collect::<HashSet<_>>()
     });
@@ -256,16 +263,21 @@ fn wrong_architecture(context: &Context) -> Vec<Detail> {
         files
             .real_path(&right)
             .filter(|real| !searched(real) && files.list(real).iter().any(|name| name.contains(".so")))?;
-        let detail = Detail::new(folder, format!("{source} names {folder}, which is for {}", other.architecture))
-            .line(format!("this image is {}, and has its libraries in {right}", machine.architecture));
-        Some(detail.at(folder).cure(Cure::Ready(vec![Fix::of_rule(vec![Action::append(LIBRARY_PATH, &[right])])])))
+        let observation =
+            Observation::new(folder, format!("{source} names {folder}, which is for {}", other.architecture))
+                .line(format!("this image is {}, and has its libraries in {right}", machine.architecture));
+        Some(
+            observation
+                .at(folder)
+                .hint(FixHint::Ready(vec![Fix::of_rule(vec![Action::append(LIBRARY_PATH, &[right])])])),
+        )
     };
     context.each(&entries, wrong)
 }
 
-fn hidden_symlinks(context: &Context) -> Vec<Detail> {
+fn hidden_symlinks(context: &Context) -> Vec<Observation> {
     let Some(first) = context.hidden_symlinks.first() else { return Vec::new() };
-    let detail = Detail::new(
+    let observation = Observation::new(
         first,
         format!(
             "a layer writes through the symlink {}, which Docker and containerd replace with a folder",
@@ -273,7 +285,7 @@ fn hidden_symlinks(context: &Context) -> Vec<Detail> {
         ),
     );
     vec![
-        detail
+        observation
             .at(first)
             .line(context.files().with_origin(first))
             .line("this report follows them; a runtime that unpacks flat keeps the symlink"),

@@ -27,7 +27,7 @@ pub use pod::{PodContext, as_meant};
 pub use verbs::verbs_fault;
 
 use super::context::Context;
-use super::finding::Detail;
+use super::finding::Observation;
 use super::rule::Subject;
 use crate::base::doubt::Answer;
 use crate::base::pattern::Glob;
@@ -38,19 +38,19 @@ const NESTING_LIMIT: usize = 16;
 
 pub enum Verdict {
     /// With what makes it hold, which `not` reports.
-    Pass(Vec<Detail>),
-    Fail(Vec<Detail>),
+    Pass(Vec<Observation>),
+    Fail(Vec<Observation>),
     NotApplicable,
-    Unknown(Detail),
+    Unknown(Observation),
 }
 
 impl Verdict {
-    fn holds(holds: bool, detail: Detail) -> Self {
-        if holds { Self::Pass(vec![detail]) } else { Self::Fail(vec![detail]) }
+    fn holds(holds: bool, observation: Observation) -> Self {
+        if holds { Self::Pass(vec![observation]) } else { Self::Fail(vec![observation]) }
     }
 
     /// `None` is a check that does not apply.
-    fn faults(faults: Option<impl IntoIterator<Item = Detail>>) -> Self {
+    fn faults(faults: Option<impl IntoIterator<Item = Observation>>) -> Self {
         match faults.map(Vec::from_iter) {
             None => Self::NotApplicable,
             Some(faults) if faults.is_empty() => Self::Pass(faults),
@@ -60,29 +60,29 @@ impl Verdict {
 
     fn negated(self) -> Self {
         match self {
-            Self::Pass(details) if details.is_empty() => Self::Fail(vec![Detail::default()]),
-            Self::Pass(details) => Self::Fail(details),
-            Self::Fail(details) => Self::Pass(details),
+            Self::Pass(observations) if observations.is_empty() => Self::Fail(vec![Observation::default()]),
+            Self::Pass(observations) => Self::Fail(observations),
+            Self::Fail(observations) => Self::Pass(observations),
             other => other,
         }
     }
 
     fn all(verdicts: impl Iterator<Item = Self>) -> Self {
-        let mut passed = None::<Vec<Detail>>;
+        let mut passed = None::<Vec<Observation>>;
         let mut failed = Vec::new();
         let mut unknown = None;
         for verdict in verdicts {
             match verdict {
-                Self::Pass(details) => passed.get_or_insert_default().extend(details),
-                Self::Fail(details) => failed.extend(details),
-                Self::Unknown(detail) => unknown = unknown.or(Some(detail)),
+                Self::Pass(observations) => passed.get_or_insert_default().extend(observations),
+                Self::Fail(observations) => failed.extend(observations),
+                Self::Unknown(observation) => unknown = unknown.or(Some(observation)),
                 Self::NotApplicable => {}
             }
         }
         match (unknown, passed) {
             _ if !failed.is_empty() => Self::Fail(joined(failed)),
-            (Some(detail), _) => Self::Unknown(detail),
-            (None, Some(details)) => Self::Pass(joined(details)),
+            (Some(observation), _) => Self::Unknown(observation),
+            (None, Some(observations)) => Self::Pass(joined(observations)),
             (None, None) => Self::NotApplicable,
         }
     }
@@ -99,12 +99,13 @@ fn all_of(context: &Context, checks: &[Check], turned: fn(Verdict) -> Verdict) -
 }
 
 /// Plain facts become the evidence of one finding.
-fn joined(details: Vec<Detail>) -> Vec<Detail> {
-    let (facts, mut worded): (Vec<_>, Vec<_>) = details.into_iter().partition(|detail| detail.message.is_none());
+fn joined(observations: Vec<Observation>) -> Vec<Observation> {
+    let (facts, mut worded): (Vec<_>, Vec<_>) =
+        observations.into_iter().partition(|observation| observation.message.is_none());
     worded.extend(facts.into_iter().reduce(|mut first, mut next| {
         next.evidence.retain(|line| !first.evidence.contains(line));
         first.path = first.path.or(next.path);
-        first.cure = first.cure.with(next.cure);
+        first.hint = first.hint.with(next.hint);
         first.lines(next.evidence)
     }));
     worded
@@ -165,7 +166,9 @@ type Invalid = (Option<Range<usize>>, String);
 impl Check {
     pub fn verdict(&self, context: &Context) -> Verdict {
         match self {
-            Self::Target(check) => check.verdict(&context.site.place, Some(&context.site.ground.machine.architecture)),
+            Self::Target(check) => {
+                check.verdict(&context.mounted.place, Some(&context.mounted.ground.machine.architecture))
+            }
             Self::Env(check) => check.on_env(context),
             Self::Variable(check) => check.on_variable(context),
             Self::Label(check) => check.on_label(context),

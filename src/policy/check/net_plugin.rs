@@ -11,11 +11,13 @@ use crate::base::pattern::Glob;
 use crate::base::text::listed;
 use crate::loader::{LdCache, Load, conf_entries};
 use crate::policy::context::Context;
-use crate::policy::cure::Cure;
+use crate::policy::cure::FixHint;
 use crate::policy::evidence::{Evidence, describe_fault, how_found, installed_in, trace};
-use crate::policy::finding::Detail;
+use crate::policy::finding::Observation;
 use crate::policy::rule::Severity;
-use crate::stack::{Component, Installed, NET_NAME, Nccl, Outcome, Plugin, PluginKind, Refusal, Site, Stack};
+use crate::stack::{
+    Component, ComponentFile, MountedImage, NET_NAME, NcclLibrary, Outcome, Plugin, PluginKind, PluginRejection, Stack,
+};
 use crate::target::{CacheState, Fabric};
 
 const NET: PluginKind = PluginKind::Net;
@@ -40,10 +42,11 @@ pub enum NetPlugin {
 }
 
 /// The image's net plugins for a fabric, or for any, newest first.
-pub fn plugins_for<'a>(site: &'a Site, fabric: Option<&Fabric>) -> Vec<&'a Installed> {
-    let serves = |installed: &Installed| fabric.is_none_or(|fabric| fabric.plugins.contains(&installed.component.name));
-    let is_usable = |installed: &Installed| installed.elf.machine == site.ground.machine.elf_machine;
-    let mut plugins: Vec<_> = site.inventory.net_plugins().filter(|it| serves(it) && is_usable(it)).collect();
+pub fn plugins_for<'a>(mounted: &'a MountedImage, fabric: Option<&Fabric>) -> Vec<&'a ComponentFile> {
+    let serves =
+        |installed: &ComponentFile| fabric.is_none_or(|fabric| fabric.plugins.contains(&installed.component.name));
+    let is_usable = |installed: &ComponentFile| installed.elf.machine == mounted.ground.machine.elf_machine;
+    let mut plugins: Vec<_> = mounted.inventory.net_plugins().filter(|it| serves(it) && is_usable(it)).collect();
     plugins.sort_by(|a, b| b.version.cmp(&a.version));
     plugins
 }
@@ -58,7 +61,7 @@ impl NetPlugin {
             nccl,
             fabric,
             required: fabric.filter(|fabric| !fabric.built_in),
-            available: context.files().doubts.answer(|| plugins_for(context.site, fabric)),
+            available: context.files().doubts.answer(|| plugins_for(context.mounted, fabric)),
         };
         if let Some((plugin, fabric)) = stack
             .net
@@ -67,30 +70,32 @@ impl NetPlugin {
             .filter(|(plugin, _)| self == Self::ForFabric && case.may_serve(plugin))
         {
             return Verdict::Unknown(
-                Detail::new("net", format!("NCCL opens a plugin that may or may not drive {}", fabric.title))
+                Observation::new("net", format!("NCCL opens a plugin that may or may not drive {}", fabric.title))
                     .line(case.opens(&plugin.load))
                     .at(&plugin.path),
             );
         }
-        let detail = case.loss().filter(|(kind, _)| *kind == self).map(|(_, detail)| detail);
-        Verdict::faults(Some(detail.map(|detail| detail.at_most(Severity::Warning, case.required.is_none()))))
+        let observation = case.loss().filter(|(kind, _)| *kind == self).map(|(_, observation)| observation);
+        Verdict::faults(Some(
+            observation.map(|observation| observation.at_most(Severity::Warning, case.required.is_none())),
+        ))
     }
 }
 
 struct Case<'a> {
     context: &'a Context<'a>,
     stack: &'a Stack,
-    nccl: &'a Nccl,
+    nccl: &'a NcclLibrary,
     fabric: Option<&'a Fabric>,
     /// The fabric, if NCCL cannot drive it without a plugin.
     required: Option<&'a Fabric>,
-    available: Answer<Vec<&'a Installed>>,
+    available: Answer<Vec<&'a ComponentFile>>,
 }
 
 impl Case<'_> {
-    fn loss(&self) -> Option<(NetPlugin, Detail)> {
+    fn loss(&self) -> Option<(NetPlugin, Observation)> {
         let net = &self.stack.net;
-        let is_foreign = |installed: Option<&Installed>| {
+        let is_foreign = |installed: Option<&ComponentFile>| {
             self.fabric.zip(installed).is_some_and(|(fabric, it)| !fabric.plugins.contains(&it.component.name))
         };
         if let Some(plugin) =
@@ -107,7 +112,7 @@ impl Case<'_> {
             };
         }
         if let Some(load) = net.failures.iter().find(|load| load.request.decisive().is_some()) {
-            let installed = load.found().and_then(|found| Installed::of(self.context.files(), found));
+            let installed = load.found().and_then(|found| ComponentFile::of(self.context.files(), found));
             return match (is_foreign(installed.as_ref()), self.required) {
                 (true, None) => None,
                 (true, Some(_)) if self.has_none() => Some(self.missing()),
@@ -115,9 +120,9 @@ impl Case<'_> {
             };
         }
         let named = self.stack.settings.values.contains_key(NET.variable());
-        let is_asked_for = |plugin: &&Installed| {
+        let is_asked_for = |plugin: &&ComponentFile| {
             self.context
-                .site
+                .mounted
                 .inventory
                 .aliases(&plugin.path)
                 .iter()
@@ -127,8 +132,8 @@ impl Case<'_> {
             Some(_) if self.has_none() => Some(self.missing()),
             Some(_) => Some(self.unreachable()),
             None if named && self.available.guess().iter().any(is_asked_for) => Some(self.unreachable()),
-            None if self.fabric.is_none() && !self.context.site.ground.invocation.is_pod => {
-                self.traces().map(|detail| (NetPlugin::Present, detail))
+            None if self.fabric.is_none() && !self.context.mounted.ground.invocation.is_pod => {
+                self.traces().map(|observation| (NetPlugin::Present, observation))
             }
             None => None,
         }
@@ -147,7 +152,7 @@ impl Case<'_> {
     }
 
     /// `on EFA, NCCL will fall back to TCP sockets`
-    fn detail(&self, cause: &str) -> Detail {
+    fn observation(&self, cause: &str) -> Observation {
         let title = self.nccl.installed.component.title();
         let fails = self.stack.net.outcome() == Outcome::Fails;
         let effect = match self.required {
@@ -157,11 +162,11 @@ impl Case<'_> {
             None => "will run without its net plugin",
         };
         let place = self.fabric.map(|fabric| format!("on {}, ", fabric.title)).unwrap_or_default();
-        Detail::new("net", format!("{place}{title} {effect}{cause}")).cure(Cure::Plugin)
+        Observation::new("net", format!("{place}{title} {effect}{cause}")).hint(FixHint::Plugin)
     }
 
     fn opens(&self, load: &Load) -> String {
-        let found = load.found().map(|found| how_found(self.context.site, &load.request, &found.path));
+        let found = load.found().map(|found| how_found(self.context.mounted, &load.request, &found.path));
         format!(
             "{} asks for {}, and gets {}",
             self.nccl.installed,
@@ -191,7 +196,7 @@ impl Case<'_> {
 
     /// Where the right plugin is, and the less obvious reasons why it is not found.
     fn whereabouts(&self) -> Vec<Evidence> {
-        let site = self.context.site;
+        let mounted = self.context.mounted;
         let files = self.context.files();
         let Some(plugin) = self.available.guess().first() else { return Vec::new() };
         let asked: Vec<&str> = self
@@ -207,14 +212,14 @@ impl Case<'_> {
             files.list(folder).into_iter().filter(|name| name.starts_with(&self.nccl.prefix(NET))).collect();
         let conf =
             conf_entries(files).into_iter().find(|entry| files.real_path(&entry.folder).as_deref() == Some(folder));
-        let key = site
+        let key = mounted
             .loader
             .cache
             .entries
             .iter()
             .find(|entry| entry.key.contains("ccl") && files.real_path(&entry.path).as_ref() == Some(&plugin.path))
             .map(|entry| &entry.key);
-        let shipped = || LdCache::of(&site.ground.files);
+        let shipped = || LdCache::of(&mounted.ground.files);
         let cause = match (conf, key) {
             _ if asked.is_empty() || plugin.is_from_host() => None,
             _ if !names.is_empty() && !names.iter().any(|name| asked.contains(&name.as_str())) => {
@@ -224,7 +229,7 @@ impl Case<'_> {
             (_, Some(key)) if !asked.contains(&key.as_str()) => {
                 Some(format!("ldconfig lists it only under its SONAME, {key}"))
             }
-            (Some(conf), None) if site.cache == CacheState::Shipped => {
+            (Some(conf), None) if mounted.cache == CacheState::Shipped => {
                 Some(format!("{} lists that folder, but ldconfig did not run afterwards", conf.file))
             }
             (None, None) if shipped().entries.iter().any(|entry| asked.contains(&entry.key.as_str())) => Some(
@@ -233,50 +238,54 @@ impl Case<'_> {
             ),
             _ => None,
         };
-        [installed_in(site, plugin)].into_iter().chain(cause.map(Evidence::line)).collect()
+        [installed_in(mounted, plugin)].into_iter().chain(cause.map(Evidence::line)).collect()
     }
 
-    fn unreachable(&self) -> (NetPlugin, Detail) {
-        let detail = self.detail("").lines(self.search()).lines(self.whereabouts());
+    fn unreachable(&self) -> (NetPlugin, Observation) {
+        let observation = self.observation("").lines(self.search()).lines(self.whereabouts());
         (
             NetPlugin::Reachable,
-            self.available.guess().first().into_iter().fold(detail, |detail, plugin| detail.at(&plugin.path)),
+            self.available
+                .guess()
+                .first()
+                .into_iter()
+                .fold(observation, |observation, plugin| observation.at(&plugin.path)),
         )
     }
 
-    fn missing(&self) -> (NetPlugin, Detail) {
+    fn missing(&self) -> (NetPlugin, Observation) {
         let families = self.fabric.map_or(&[][..], |fabric| &fabric.plugins);
-        let site = self.context.site;
-        let unusable = site
-            .inventory
-            .installed
-            .iter()
-            .find(|it| families.contains(&it.component.name) && it.elf.machine != site.ground.machine.elf_machine);
-        let detail = self.detail(&format!(": the image has no {}", families.join(" or ")));
-        let detail = match self.stack.net.plugin() {
-            Some(other) => detail.line(self.opens(&other.load)).line(format!("that is {}", other.title())),
-            None => detail.lines(self.search()),
+        let mounted = self.context.mounted;
+        let unusable =
+            mounted.inventory.installed.iter().find(|it| {
+                families.contains(&it.component.name) && it.elf.machine != mounted.ground.machine.elf_machine
+            });
+        let observation = self.observation(&format!(": the image has no {}", families.join(" or ")));
+        let observation = match self.stack.net.plugin() {
+            Some(other) => observation.line(self.opens(&other.load)).line(format!("that is {}", other.title())),
+            None => observation.lines(self.search()),
         };
         (
             NetPlugin::Present,
-            detail.lines(unusable.map(|it| Evidence::line(format!("{} is built for another architecture", it.path)))),
+            observation
+                .lines(unusable.map(|it| Evidence::line(format!("{} is built for another architecture", it.path)))),
         )
     }
 
     /// With no fabric named: signs that the image once had a plugin, or was meant to have one.
-    fn traces(&self) -> Option<Detail> {
-        let site = self.context.site;
+    fn traces(&self) -> Option<Observation> {
+        let mounted = self.context.mounted;
         let files = self.context.files();
         let (component, family) = Component::all()
             .iter()
             .find_map(|it| Some((it, it.plugin.as_ref().filter(|family| family.implies_target.is_some())?)))?;
         let prefix = family.companions.as_ref()?;
-        let libfabric = site
+        let libfabric = mounted
             .inventory
             .installed
             .iter()
             .find(|it| it.component.name == "libfabric" && path::is_within(&it.path, prefix))
-            .map(|it| installed_in(site, it));
+            .map(|it| installed_in(mounted, it));
         let dangling: Vec<_> = conf_entries(files).into_iter().filter(|entry| !files.exists(&entry.folder)).collect();
         // Entries for both the plugin and libfabric, with neither there, await the host's mount.
         let awaits_mount = dangling.iter().any(|entry| path::is_within(&entry.folder, prefix));
@@ -292,45 +301,46 @@ impl Case<'_> {
             "the image seems meant for EFA, and has no {}: there NCCL would fall back to TCP sockets",
             component.name
         );
-        (!signs.is_empty())
-            .then(|| Detail::new("net", message).lines(signs).line("name the fabric with --target to have it judged"))
+        (!signs.is_empty()).then(|| {
+            Observation::new("net", message).lines(signs).line("name the fabric with --target to have it judged")
+        })
     }
 
-    fn broken(&self, load: &Load, installed: Option<&Installed>) -> Detail {
+    fn broken(&self, load: &Load, installed: Option<&ComponentFile>) -> Observation {
         let path = load
             .found()
             .map(|found| &found.path)
             .or(load.request.decisive().map(|step| &step.path))
             .map_or("", String::as_str);
-        let detail = self
-            .detail(&format!(": {} does not load", installed.map_or("its plugin", |it| it.component.title())))
+        let observation = self
+            .observation(&format!(": {} does not load", installed.map_or("its plugin", |it| it.component.title())))
             .at(path)
             .lines(self.variable());
-        detail
+        observation
             .lines(load.found().map(|_| Evidence::line(self.opens(load))))
-            .lines(describe_fault(self.context.site, load))
+            .lines(describe_fault(self.context.mounted, load))
     }
 
-    fn foreign(&self, plugin: &Plugin) -> Option<(NetPlugin, Detail)> {
+    fn foreign(&self, plugin: &Plugin) -> Option<(NetPlugin, Observation)> {
         match self.required {
             Some(_) if self.has_none() => Some(self.missing()),
-            None if plugin.refusal.is_some() => None,
+            None if plugin.rejection.is_some() => None,
             _ => {
                 let title = plugin.installed.as_ref().map_or("another plugin", |it| it.component.title());
-                let detail = self
-                    .detail(&format!(": it opens {title}"))
+                let observation = self
+                    .observation(&format!(": it opens {title}"))
                     .at(&plugin.path)
                     .lines(self.variable())
                     .line(self.opens(&plugin.load));
-                Some((NetPlugin::ForFabric, detail.lines(self.whereabouts())))
+                Some((NetPlugin::ForFabric, observation.lines(self.whereabouts())))
             }
         }
     }
 
-    fn refused(&self, plugin: &Plugin) -> Option<(NetPlugin, Detail)> {
-        let about = |cause: &str| self.detail(cause).at(&plugin.path).line(self.opens(&plugin.load));
-        match plugin.refusal.as_ref()? {
-            Refusal::NoCommonAbi => {
+    fn refused(&self, plugin: &Plugin) -> Option<(NetPlugin, Observation)> {
+        let about = |cause: &str| self.observation(cause).at(&plugin.path).line(self.opens(&plugin.load));
+        match plugin.rejection.as_ref()? {
+            PluginRejection::NoCommonAbi => {
                 let span = |abis: &[u32]| match abis {
                     [] => "none".to_owned(),
                     [only] => format!("v{only}"),
@@ -348,18 +358,18 @@ impl Case<'_> {
                     about(&format!(": it has no ABI version in common with {}", plugin.title())).line(abis),
                 ))
             }
-            Refusal::RuntimeLibrary(load) => {
-                let detail = about(&format!(": {} cannot open {}", plugin.title(), load.request.name))
-                    .lines(describe_fault(self.context.site, load));
-                Some((NetPlugin::Starts, detail.cure(Cure::BareName { name: load.request.name.clone() })))
+            PluginRejection::RuntimeLibrary(load) => {
+                let observation = about(&format!(": {} cannot open {}", plugin.title(), load.request.name))
+                    .lines(describe_fault(self.context.mounted, load));
+                Some((NetPlugin::Starts, observation.hint(FixHint::BareName { name: load.request.name.clone() })))
             }
-            Refusal::NotAskedFor if self.required.is_some() && self.stack.net.has_builtin => {
-                let detail = about(&format!(": {NET_NAME} passes over the plugin"))
+            PluginRejection::NotAskedFor if self.required.is_some() && self.stack.net.has_builtin => {
+                let observation = about(&format!(": {NET_NAME} passes over the plugin"))
                     .line(self.context.quote(NET_NAME, self.stack.settings.values.get(NET_NAME)?));
-                Some((NetPlugin::Selected, detail.cure(net_name_cure(self.context, self.stack))))
+                Some((NetPlugin::Selected, observation.hint(net_name_cure(self.context, self.stack))))
             }
             // These have ids of their own: `variable-fatal` and `nccl-net-unavailable`.
-            Refusal::NotAskedFor | Refusal::Settings(_) => None,
+            PluginRejection::NotAskedFor | PluginRejection::Settings(_) => None,
         }
     }
 }

@@ -9,11 +9,11 @@ use crate::base::text::listed;
 use crate::loader::{LIBRARY_PATH, Load};
 use crate::policy::action::{Action, Fix};
 use crate::policy::context::Context;
-use crate::policy::cure::Cure;
+use crate::policy::cure::FixHint;
 use crate::policy::evidence::{describe_fault, how_found, installed_in};
-use crate::policy::finding::Detail;
+use crate::policy::finding::Observation;
 use crate::policy::rule::Severity;
-use crate::stack::{Installed, NET_NAME, Nccl, PluginKind, Refusal, Stack};
+use crate::stack::{ComponentFile, NET_NAME, NcclLibrary, PluginKind, PluginRejection, Stack};
 
 #[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
@@ -48,13 +48,14 @@ impl PluginCheck {
     }
 }
 
-fn net_unavailable(context: &Context, stack: &Stack) -> Option<Detail> {
+fn net_unavailable(context: &Context, stack: &Stack) -> Option<Observation> {
     let setting = stack.settings.setting(NET_NAME).filter(|_| stack.net.selected().is_none())?;
     stack.outcome.rely();
     if stack.net.has_builtin {
         return None;
     }
-    let passed_over = stack.net.opened.iter().find(|plugin| matches!(plugin.refusal, Some(Refusal::NotAskedFor)));
+    let passed_over =
+        stack.net.opened.iter().find(|plugin| matches!(plugin.rejection, Some(PluginRejection::NotAskedFor)));
     let offered = match passed_over {
         Some(plugin) => format!(
             "{} answers to {}",
@@ -71,15 +72,15 @@ fn net_unavailable(context: &Context, stack: &Stack) -> Option<Detail> {
         setting.value
     );
     Some(
-        Detail::new(NET_NAME, message)
+        Observation::new(NET_NAME, message)
             .line(context.quote(NET_NAME, setting))
             .line(offered)
-            .cure(net_name_cure(context, stack)),
+            .hint(net_name_cure(context, stack)),
     )
 }
 
 /// Naming the plugin keeps what the setting was for: an error in place of a silent fallback.
-pub fn net_name_cure(context: &Context, stack: &Stack) -> Cure {
+pub fn net_name_cure(context: &Context, stack: &Stack) -> FixHint {
     let fabric = context.fabric();
     let plugin = stack.net.plugin().filter(|plugin| fabric.is_none_or(|fabric| plugin.serves(fabric) == Some(true)));
     let name = plugin.and_then(|plugin| plugin.names.iter().find(|name| !name.contains('*')));
@@ -87,32 +88,39 @@ pub fn net_name_cure(context: &Context, stack: &Stack) -> Cure {
     let may_unset = plugin.is_some() || fabric.is_none_or(|fabric| fabric.built_in);
     let setting = stack.settings.values.get(NET_NAME).filter(|_| may_unset);
     let unset = setting.map(|setting| Fix { is_unsafe: true, ..Fix::new([setting.change(NET_NAME, None)]) });
-    Cure::Ready(name.map(|name| Fix::new([Action::set(NET_NAME, name)])).into_iter().chain(unset).collect())
+    FixHint::Ready(name.map(|name| Fix::new([Action::set(NET_NAME, name)])).into_iter().chain(unset).collect())
 }
 
-fn too_old_for_instance(context: &Context, plugin: &Installed) -> Vec<Detail> {
-    let needs =
-        context.site.place.instance.iter().flat_map(|instance| instance.needs.iter().map(move |pin| (instance, pin)));
+fn too_old_for_instance(context: &Context, plugin: &ComponentFile) -> Vec<Observation> {
+    let needs = context
+        .mounted
+        .place
+        .instance
+        .iter()
+        .flat_map(|instance| instance.needs.iter().map(move |pin| (instance, pin)));
     let unmet = needs.filter(|(_, pin)| {
         pin.component == plugin.component.name && plugin.version.is_some() && !plugin.is(&pin.range)
     });
     unmet
         .map(|(instance, pin)| {
-            Detail::new(&pin.component, format!("{plugin} does not know {} instances, which need {pin}", instance.name))
-                .at(&plugin.path)
-                .lines([installed_in(context.site, plugin)])
+            Observation::new(
+                &pin.component,
+                format!("{plugin} does not know {} instances, which need {pin}", instance.name),
+            )
+            .at(&plugin.path)
+            .lines([installed_in(context.mounted, plugin)])
         })
         .collect()
 }
 
-fn lacks_aws_support(plugin: &Installed) -> bool {
+fn lacks_aws_support(plugin: &ComponentFile) -> bool {
     let marker = plugin.component.plugin.as_ref().and_then(|family| family.aws_marker.as_ref());
     marker.is_some_and(|marker| {
         (plugin.version.is_none() || plugin.is(&marker.releases)) && !plugin.elf.has_marker(&marker.text)
     })
 }
 
-fn below_floors(context: &Context, stack: &Stack, plugin: &Installed) -> Vec<Detail> {
+fn below_floors(context: &Context, stack: &Stack, plugin: &ComponentFile) -> Vec<Observation> {
     let floors = plugin
         .component
         .floors
@@ -123,56 +131,59 @@ fn below_floors(context: &Context, stack: &Stack, plugin: &Installed) -> Vec<Det
             .loaded(&floor.needs.component)
             .into_iter()
             .find(|it| it.version.is_some() && !it.is(&floor.needs.range))?;
-        let detail = Detail::new(&floor.needs.component, format!("{plugin} needs {}, and gets {loaded}", floor.needs));
+        let observation =
+            Observation::new(&floor.needs.component, format!("{plugin} needs {}, and gets {loaded}", floor.needs));
         Some(
-            detail
+            observation
                 .at(&loaded.path)
-                .lines([installed_in(context.site, &loaded)])
-                .cure(Cure::Version(floor.needs.clone())),
+                .lines([installed_in(context.mounted, &loaded)])
+                .hint(FixHint::Version(floor.needs.clone())),
         )
     });
     unmet.collect()
 }
 
-fn without_aws(context: &Context, plugin: &Installed) -> Option<Detail> {
-    let detail = Detail::new(
+fn without_aws(context: &Context, plugin: &ComponentFile) -> Option<Observation> {
+    let observation = Observation::new(
         "net",
         format!("{plugin} was built without AWS support, so it has no tuner and no instance defaults"),
     );
-    lacks_aws_support(plugin).then(|| detail.at(&plugin.path).lines([installed_in(context.site, plugin)]))
+    lacks_aws_support(plugin).then(|| observation.at(&plugin.path).lines([installed_in(context.mounted, plugin)]))
 }
 
-fn open_kind(stack: &Stack, nccl: &Nccl, kind: PluginKind) -> Vec<Load> {
+fn open_kind(stack: &Stack, nccl: &NcclLibrary, kind: PluginKind) -> Vec<Load> {
     nccl.names(kind, stack.settings.get(kind.variable()))
         .iter()
         .flat_map(|names| nccl.open(stack.running(), kind, names))
         .collect()
 }
 
-fn mixed_builds(context: &Context, stack: &Stack, nccl: &Nccl, plugin: &Installed) -> Vec<Detail> {
+fn mixed_builds(context: &Context, stack: &Stack, nccl: &NcclLibrary, plugin: &ComponentFile) -> Vec<Observation> {
     let mixed = |kind: PluginKind| {
         let load = open_kind(stack, nccl, kind).into_iter().find(Load::is_ok)?;
-        let other = Installed::of(context.files(), load.found()?)
+        let other = ComponentFile::of(context.files(), load.found()?)
             .filter(|other| other.component.name == plugin.component.name)?;
         let differs = other
             .version
             .as_ref()
             .zip(plugin.version.as_ref())
             .map_or(path::parent(&other.path) != path::parent(&plugin.path), |(a, b)| a != b);
-        let detail =
-            Detail::new(kind.word(), format!("the {} plugin is from another build than the net plugin", kind.word()))
-                .at(&other.path);
+        let observation = Observation::new(
+            kind.word(),
+            format!("the {} plugin is from another build than the net plugin", kind.word()),
+        )
+        .at(&other.path);
         let own = Fix::new([Action::prepend(LIBRARY_PATH, &[path::parent(&plugin.path).to_owned()])])
             .moving([&plugin.component.name]);
-        let detail = detail
-            .line(format!("{other}: {}", how_found(context.site, &load.request, &other.path)))
+        let observation = observation
+            .line(format!("{other}: {}", how_found(context.mounted, &load.request, &other.path)))
             .line(format!("the net plugin is {plugin}: {}", plugin.path));
-        differs.then(|| detail.cure(Cure::Ready(vec![own])))
+        differs.then(|| observation.hint(FixHint::Ready(vec![own])))
     };
     [PluginKind::Tuner, PluginKind::Gin, PluginKind::Profiler].into_iter().filter_map(mixed).collect()
 }
 
-pub fn named_and_lost(context: &Context, kind: PluginKind) -> Option<Option<Detail>> {
+pub fn named_and_lost(context: &Context, kind: PluginKind) -> Option<Option<Observation>> {
     let (stack, nccl) = context.running()?;
     let setting =
         stack.settings.setting(kind.variable()).filter(|setting| !setting.value.eq_ignore_ascii_case("none"))?;
@@ -192,18 +203,21 @@ pub fn named_and_lost(context: &Context, kind: PluginKind) -> Option<Option<Deta
         })
     };
     let falls_back = nccl.falls_back_to_net(kind) && stack.net.plugin().is_some_and(|plugin| has_kind(&plugin.load));
-    let mut detail =
-        Detail::new(kind.word(), format!("the {} plugin that {} names does not open", kind.word(), kind.variable()));
-    detail = detail.line(context.quote(kind.variable(), setting)).lines(describe_fault(context.site, failed));
+    let mut observation = Observation::new(
+        kind.word(),
+        format!("the {} plugin that {} names does not open", kind.word(), kind.variable()),
+    );
+    observation =
+        observation.line(context.quote(kind.variable(), setting)).lines(describe_fault(context.mounted, failed));
     if falls_back {
-        detail = detail
+        observation = observation
             .line(format!("NCCL takes the net plugin's own {} instead", kind.word()))
             .at_most(Severity::Note, true);
     }
     let folders =
-        context.site.inventory.paths_named(&failed.request.name).iter().map(|file| path::parent(file).to_owned());
+        context.mounted.inventory.paths_named(&failed.request.name).iter().map(|file| path::parent(file).to_owned());
     Some(Some(
-        detail.cure(Cure::Ready(
+        observation.hint(FixHint::Ready(
             folders
                 .map(|folder| Fix::new([Action::append(LIBRARY_PATH, &[folder])]).moving([&failed.request.name]))
                 .collect(),

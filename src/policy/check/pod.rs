@@ -9,8 +9,8 @@ use crate::base::pattern::Glob;
 use crate::base::text::shortened;
 use crate::loader::Environment;
 use crate::policy::action::{Action, Fix};
-use crate::policy::cure::Cure;
-use crate::policy::finding::Detail;
+use crate::policy::cure::FixHint;
+use crate::policy::finding::Observation;
 use crate::policy::rule::Severity;
 use crate::stack::is_relevant;
 use crate::target::{Destination, Span};
@@ -49,8 +49,10 @@ impl PodContext<'_> {
             }
             Check::PodEnv(check) => check.on_list(env, "the pod"),
             Check::PodResource(glob) => self.asks_for(glob),
-            Check::Pod(Pod::Privileged) => Verdict::holds(container.placement.is_privileged, Detail::default()),
-            Check::Pod(Pod::SpansNodes) => Verdict::holds(container.placement.span == Span::Many, Detail::default()),
+            Check::Pod(Pod::Privileged) => Verdict::holds(container.placement.is_privileged, Observation::default()),
+            Check::Pod(Pod::SpansNodes) => {
+                Verdict::holds(container.placement.span == Span::Many, Observation::default())
+            }
             Check::Pod(Pod::FabricDevice) => self.fabric_device(),
             Check::Pod(Pod::VariablesExpanded) => {
                 Verdict::all(env.iter().filter_map(|(name, value)| self.unexpanded(name, value)))
@@ -71,14 +73,15 @@ impl PodContext<'_> {
         let stays = placement.span != Span::Many;
         let span = if stays { "nothing shows that its job spans nodes" } else { "its job spans nodes" };
         let subject = if fabric.name == "efa" { EFA_SUBJECT } else { &fabric.name };
-        let detail = Detail::fact(subject, format!("it shows no {} device, and is not privileged", fabric.title));
-        Verdict::Fail(vec![detail.line(span).at_most(Severity::Note, stays)])
+        let observation =
+            Observation::fact(subject, format!("it shows no {} device, and is not privileged", fabric.title));
+        Verdict::Fail(vec![observation.line(span).at_most(Severity::Note, stays)])
     }
 
     fn asks_for(&self, glob: &Glob) -> Verdict {
         let found = self.container.resources.iter().find(|name| glob.matches(name));
         let fact = found.map_or_else(|| format!("it does not ask for {glob}"), |name| format!("it asks for {name}"));
-        Verdict::holds(found.is_some(), Detail::fact(glob.as_str(), fact))
+        Verdict::holds(found.is_some(), Observation::fact(glob.as_str(), fact))
     }
 
     fn unexpanded(&self, name: &str, value: &str) -> Option<Verdict> {
@@ -90,19 +93,19 @@ impl PodContext<'_> {
         } else {
             format!("{name} holds ${word}, which Kubernetes never expands")
         };
-        let mut detail = Detail::new(name, message)
+        let mut observation = Observation::new(name, message)
             .line(format!("{name}={}", shortened(value, 160)))
             .at_most(Severity::Note, !is_relevant(name));
         if let Some((_, image_env)) = self.image {
             let lost = image_env.get(word).map(|lost| format!("the image's {word} is {}", shortened(lost, 160)));
             let others = invocation.env.iter().filter(|(other, _)| other != name).cloned();
             let meant = as_meant(name, value, &image_env.clone().into_iter().chain(others).collect());
-            let cure = Cure::Ready(meant.map(|meant| Fix::new([Action::set(name, &meant)])).into_iter().collect());
-            detail = detail.line(lost.unwrap_or_else(|| format!("the image does not set {word}"))).cure(cure);
+            let hint = FixHint::Ready(meant.map(|meant| Fix::new([Action::set(name, &meant)])).into_iter().collect());
+            observation = observation.line(lost.unwrap_or_else(|| format!("the image does not set {word}"))).hint(hint);
         }
         Some(match invocation.unsure.iter().find(|unsure| has_parentheses && unsure.covers(word)) {
-            Some(unsure) => Verdict::Unknown(detail.line(format!("not known: {}", unsure.doubt.why))),
-            None => Verdict::Fail(vec![detail]),
+            Some(unsure) => Verdict::Unknown(observation.line(format!("not known: {}", unsure.doubt.why))),
+            None => Verdict::Fail(vec![observation]),
         })
     }
 }

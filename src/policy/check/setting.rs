@@ -9,8 +9,8 @@ use crate::base::pattern::{Glob, Regex};
 use crate::base::text::{UNKNOWN, shortened, unknown_name};
 use crate::policy::action::Fix;
 use crate::policy::context::Context;
-use crate::policy::cure::Cure;
-use crate::policy::finding::Detail;
+use crate::policy::cure::FixHint;
+use crate::policy::finding::Observation;
 use crate::stack::{Launch, Outcome};
 use crate::target::{PLATFORMS, Place, Target, Targets};
 
@@ -57,7 +57,7 @@ impl TargetIs {
             let actual = actual.unwrap_or(NONE);
             Some(Verdict::holds(
                 wanted.as_ref()?.get_ref() == actual,
-                Detail::fact(fact, format!("the target's {fact} is {actual}")),
+                Observation::fact(fact, format!("the target's {fact} is {actual}")),
             ))
         }))
     }
@@ -106,7 +106,7 @@ impl ValueIs {
         self.doubt_value(&described);
         self.judge(
             described.env().get(&self.name).filter(|_| self.counts(described.launch)),
-            Detail::fact(&self.name, described.quote_env(&self.name)),
+            Observation::fact(&self.name, described.quote_env(&self.name)),
         )
     }
 
@@ -127,13 +127,13 @@ impl ValueIs {
             settings.setting(&self.name)
         };
         let Some(setting) = setting.filter(|_| self.counts(context.launch)) else {
-            return self.judge(None, Detail::fact(&self.name, format!("{} is not set", self.name)));
+            return self.judge(None, Observation::fact(&self.name, format!("{} is not set", self.name)));
         };
         // Under `not`, the cure is to take the setting away.
-        let cure = Cure::Ready(vec![Fix::new([setting.change(&self.name, None)])]);
-        let fact = Detail::fact(&self.name, context.quote(&self.name, setting));
+        let hint = FixHint::Ready(vec![Fix::new([setting.change(&self.name, None)])]);
+        let fact = Observation::fact(&self.name, context.quote(&self.name, setting));
         match self.judge(Some(&setting.value), fact.clone()) {
-            Verdict::Pass(_) => Verdict::Pass(vec![fact.cure(cure)]),
+            Verdict::Pass(_) => Verdict::Pass(vec![fact.hint(hint)]),
             other => other,
         }
     }
@@ -141,21 +141,21 @@ impl ValueIs {
     pub fn on_label(&self, context: &Context) -> Verdict {
         let value = context.image.config.labels.get(&self.name);
         let state = value.map_or_else(|| "is not set".to_owned(), |value| format!("is {:?}", shortened(value, 160)));
-        self.judge(value, Detail::fact(&self.name, format!("the label {} {state}", self.name)))
+        self.judge(value, Observation::fact(&self.name, format!("the label {} {state}", self.name)))
     }
 
     pub fn on_list(&self, values: &[(String, String)], owner: &str) -> Verdict {
         let value = values.iter().rfind(|(name, _)| *name == self.name).map(|(_, value)| value);
         let state =
             value.map_or_else(|| "does not set".to_owned(), |value| format!("has {:?} for", shortened(value, 160)));
-        self.judge(value, Detail::fact(&self.name, format!("{owner} {state} {}", self.name)))
+        self.judge(value, Observation::fact(&self.name, format!("{owner} {state} {}", self.name)))
     }
 
     fn counts(&self, launch: &Launch) -> bool {
         !self.baked_in || !launch.given.contains(&self.name)
     }
 
-    fn judge(&self, value: Option<&String>, fact: Detail) -> Verdict {
+    fn judge(&self, value: Option<&String>, fact: Observation) -> Verdict {
         let Some(value) = value.filter(|_| self.set != Some(false)) else {
             return Verdict::holds(value.is_none() && self.set == Some(false), fact);
         };
@@ -213,14 +213,15 @@ impl PathList {
             .find(|(at, glob)| !entries.get(*at).is_some_and(|entry| is_entry(glob, entry)));
         faults.extend(misplaced.map(|(at, glob)| format!("entry {} of {name} is not {glob}", at + 1)));
         let holds = faults.is_empty();
-        let detail = faults.into_iter().fold(Detail::fact(name, described.quote_env(name)), Detail::line);
-        if value.contains(UNKNOWN) { Verdict::Unknown(detail) } else { Verdict::holds(holds, detail) }
+        let observation =
+            faults.into_iter().fold(Observation::fact(name, described.quote_env(name)), Observation::line);
+        if value.contains(UNKNOWN) { Verdict::Unknown(observation) } else { Verdict::holds(holds, observation) }
     }
 }
 
 pub fn stack_is(context: &Context, glob: &Glob) -> Verdict {
     let name = context.stack().map_or(NONE, |stack| &stack.name);
-    Verdict::holds(glob.matches(name), Detail::fact("stack", format!("the stack is {name}")))
+    Verdict::holds(glob.matches(name), Observation::fact("stack", format!("the stack is {name}")))
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
@@ -244,6 +245,6 @@ impl OutcomeIs {
             Outcome::Builtin => (Self::Builtin, "NCCL selects a built-in transport".to_owned()),
             Outcome::Fails => (Self::Fails, "NCCL does not start".to_owned()),
         };
-        Verdict::holds(actual == self, Detail::fact("outcome", fact))
+        Verdict::holds(actual == self, Observation::fact("outcome", fact))
     }
 }

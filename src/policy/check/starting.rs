@@ -10,12 +10,12 @@ use crate::base::text::listed;
 use crate::loader::{CACHE_FILE, Environment, Fault, Load, Process, Via};
 use crate::policy::action::{Action, Fix};
 use crate::policy::context::Context;
-use crate::policy::cure::Cure;
+use crate::policy::cure::FixHint;
 use crate::policy::evidence::{Evidence, installed_in};
-use crate::policy::finding::Detail;
+use crate::policy::finding::Observation;
 use crate::policy::rule::Severity;
 use crate::rootfs::{Miss, User};
-use crate::stack::{Launch, Observed, Site, Stack, VARIABLES};
+use crate::stack::{Launch, MountedImage, Observed, Stack, VARIABLES};
 use crate::target::{CacheState, PLATFORMS, Starter};
 
 #[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
@@ -39,22 +39,22 @@ impl Starting {
     pub fn verdict(self, context: &Context) -> Verdict {
         match self {
             Self::AsPredicted => Verdict::faults(Some(differs_from_process(context))),
-            Self::CacheIsFresh | Self::CacheOrderIsImmaterial if context.site.is_scripted => Verdict::NotApplicable,
+            Self::CacheIsFresh | Self::CacheOrderIsImmaterial if context.mounted.is_scripted => Verdict::NotApplicable,
             Self::CacheIsFresh => Verdict::faults(Some(stale_cache(context))),
             Self::CacheOrderIsImmaterial => {
-                Verdict::faults((context.site.cache == CacheState::Rebuilt).then(|| order_matters(context)))
+                Verdict::faults((context.mounted.cache == CacheState::Rebuilt).then(|| order_matters(context)))
             }
             Self::Readable => Verdict::faults(context.stack().map(|stack| unreadable(context, stack))),
             Self::SettingsSurviveSsh => {
                 Verdict::faults(context.files().exists("/usr/sbin/sshd").then(|| lost_over_ssh(context)))
             }
             Self::Decidable if context.stacks.is_empty() && context.doubts.is_empty() => {
-                let libraries = context.site.inventory.installed.iter();
+                let libraries = context.mounted.inventory.installed.iter();
                 match libraries.filter(|it| it.component.collectives.is_some()).min_by_key(|it| it.path.len()) {
                     Some(nccl) => {
                         let message =
                             "the image has NCCL, and neither a plain program nor a Python environment finds it";
-                        Verdict::Unknown(Detail::new("", message).lines([installed_in(context.site, nccl)]))
+                        Verdict::Unknown(Observation::new("", message).lines([installed_in(context.mounted, nccl)]))
                     }
                     None => Verdict::Pass(Vec::new()),
                 }
@@ -66,7 +66,7 @@ impl Starting {
                 if doubts.is_empty() {
                     Verdict::Pass(Vec::new())
                 } else {
-                    Verdict::Unknown(Detail { doubts, ..Detail::default() })
+                    Verdict::Unknown(Observation { doubts, ..Observation::default() })
                 }
             }
         }
@@ -75,14 +75,15 @@ impl Starting {
 
 /// The first library that a stack gets another file for, because the two caches differ on it: its name, the file here
 /// and the file there. The driver has checks of its own.
-fn difference(context: &Context, other: &Site) -> Option<(String, Option<String>, Option<String>)> {
-    if context.site.loader.cache.entries == other.loader.cache.entries && other.loader.cache_doubts.is_empty() {
+fn difference(context: &Context, other: &MountedImage) -> Option<(String, Option<String>, Option<String>)> {
+    if context.mounted.loader.cache.entries == other.loader.cache.entries && other.loader.cache_doubts.is_empty() {
         return None;
     }
     let here = context.stacks;
     let there = &other.stacks(context.env())[..];
-    let found =
-        |site: &Site, name: &str| Process::start(&site.loader, None, &Environment::default()).process.locate(name);
+    let found = |mounted: &MountedImage, name: &str| {
+        Process::start(&mounted.loader, None, &Environment::default()).process.locate(name)
+    };
     let loaded = |stacks: &[Stack], stack: &str, name: &str| {
         Some(
             stacks
@@ -104,19 +105,19 @@ fn difference(context: &Context, other: &Site) -> Option<(String, Option<String>
         let name = &request.name;
         let was = loaded(here, stack, name);
         let is = loaded(there, stack, name);
-        (was != is && found(context.site, name) != found(other, name)).then(|| (name.clone(), was, is))
+        (was != is && found(context.mounted, name) != found(other, name)).then(|| (name.clone(), was, is))
     })
 }
 
-fn stale_cache(context: &Context) -> Option<Detail> {
-    let is_shipped = context.site.cache == CacheState::Shipped;
-    let runtime = &context.site.place.runtime.name;
+fn stale_cache(context: &Context) -> Option<Observation> {
+    let is_shipped = context.mounted.cache == CacheState::Shipped;
+    let runtime = &context.mounted.place.runtime.name;
     let (name, here, there) =
         difference(context, context.with_cache(if is_shipped { CacheState::Rebuilt } else { CacheState::Shipped }))?;
     let (shipped, rebuilt) = if is_shipped { (here, there) } else { (there, here) };
     let listed_now = |file: &String| {
         context
-            .site
+            .mounted
             .loader
             .cache
             .entries
@@ -145,25 +146,28 @@ fn stale_cache(context: &Context) -> Option<Detail> {
     let rows = [("as shipped", shipped), ("rebuilt", rebuilt)]
         .map(|(label, file)| Evidence::row(label, file.unwrap_or_else(|| "not loaded".into())));
     Some(
-        Detail::new(&name, message)
+        Observation::new(&name, message)
             .at(CACHE_FILE)
             .lines(rows)
             .at_most(Severity::Note, !is_lost && !is_off_target)
-            .cure(Cure::Ready(vec![Fix::of_rule(actions)])),
+            .hint(FixHint::Ready(vec![Fix::of_rule(actions)])),
     )
 }
 
-fn order_matters(context: &Context) -> Option<Detail> {
+fn order_matters(context: &Context) -> Option<Observation> {
     let (name, here, there) = difference(context, context.with_cache(CacheState::DriverFirst))?;
     let rows = [("here", here), ("driver first", there)]
         .map(|(label, file)| Evidence::row(label, file.unwrap_or_else(|| "not loaded".into())));
-    Some(Detail::new(&name, format!("under enroot and NVIDIA's legacy hook, {name} resolves differently")).lines(rows))
+    Some(
+        Observation::new(&name, format!("under enroot and NVIDIA's legacy hook, {name} resolves differently"))
+            .lines(rows),
+    )
 }
 
-fn differs_from_process(context: &Context) -> Option<Detail> {
-    let running = context.site.ground.invocation.running.as_ref()?;
+fn differs_from_process(context: &Context) -> Option<Observation> {
+    let running = context.mounted.ground.invocation.running.as_ref()?;
     let pid = running.pid?;
-    let observed = Observed::of(context.site, context.stacks, &running.mapped);
+    let observed = Observed::of(context.mounted, context.stacks, &running.mapped);
     let stack = observed.stack.filter(|stack| stack.outcome.doubts.is_empty())?;
     let mapped = observed.nccl.first()?;
     let nccl = stack.nccl.as_ref().map(|it| &it.installed.path);
@@ -183,7 +187,7 @@ fn differs_from_process(context: &Context) -> Option<Detail> {
     let rows = [("predicted", predicted), ("mapped", found)]
         .map(|(label, file)| Evidence::row(label, file.map_or("none", String::as_str)));
     Some(
-        Detail::new(
+        Observation::new(
             what,
             format!("process {pid} has mapped {} {what}", if found.is_some() { "another" } else { "no" }),
         )
@@ -204,7 +208,7 @@ fn denial(stack: &Stack) -> Option<(String, String)> {
     requests.into_iter().find_map(|request| request.denied().map(|(file, at)| (file.to_owned(), at.to_owned())))
 }
 
-fn unreadable(context: &Context, stack: &Stack) -> Option<Detail> {
+fn unreadable(context: &Context, stack: &Stack) -> Option<Observation> {
     let files = context.files();
     let uid = context.files().user.uid;
     let stranger = files.with_user(User::stranger());
@@ -218,12 +222,12 @@ fn unreadable(context: &Context, stack: &Stack) -> Option<Detail> {
         })
     };
     // What enroot unpacks belongs to whoever unpacks it.
-    let is_users_own = context.site.place.runtime.starter == Starter::Enroot;
+    let is_users_own = context.mounted.place.runtime.starter == Starter::Enroot;
     let (file, at) = if uid == 0 { only_root().filter(|_| !is_users_own)? } else { denial(stack)? };
     let mut harmless = uid == 0;
     if uid != 0 {
         // A closed folder on a search path does no harm if root finds nothing in it either.
-        let as_root = context.site_as_root().replay(stack, context.env())?;
+        let as_root = context.mounted_as_root().replay(stack, context.env())?;
         let paths = |stack: &Stack| stack.objects().map(|object| object.path.clone()).collect::<Vec<_>>();
         (paths(&as_root) != paths(stack)).then_some(())?;
         harmless = as_root.outcome.guess() == stack.outcome.guess()
@@ -236,15 +240,15 @@ fn unreadable(context: &Context, stack: &Stack) -> Option<Detail> {
     } else {
         format!("user {uid} cannot read {at}, which the stack needs")
     };
-    let detail = Detail::new(&at, message)
+    let observation = Observation::new(&at, message)
         .at(&at)
         .line(format!("it has mode {:04o} and owner {}:{}; the loader opens {file}", owner.mode, owner.uid, owner.gid));
-    Some(detail.at_most(if uid == 0 { Severity::Note } else { Severity::Warning }, harmless))
+    Some(observation.at_most(if uid == 0 { Severity::Note } else { Severity::Warning }, harmless))
 }
 
-fn lost_over_ssh(context: &Context) -> Option<Detail> {
-    let stack = context.stacks.first().filter(|_| context.site.ground.invocation.ranks.is_none())?;
-    let sessions = context.described.over_ssh(context.site, &context.image.config);
+fn lost_over_ssh(context: &Context) -> Option<Observation> {
+    let stack = context.stacks.first().filter(|_| context.mounted.ground.invocation.ranks.is_none())?;
+    let sessions = context.described.over_ssh(context.mounted, &context.image.config);
     let lost: Vec<Vec<&String>> = sessions.iter().map(|session| lost_in(context, stack, session)).collect();
     let (session, names) = sessions.iter().zip(&lost).find(|(_, names)| !names.is_empty())?;
     let doubts = &context.files().doubts;
@@ -254,8 +258,8 @@ fn lost_over_ssh(context: &Context) -> Option<Detail> {
     if names.iter().all(|name| !session.env.doubts_about(name).is_empty()) {
         session.env.read(names[0], doubts);
     }
-    let detail = Detail::new("ssh", format!("ranks that mpirun starts over ssh lose {}", listed(names, 4)));
-    Some(detail.line("the image has sshd, whose sessions do not get ENV"))
+    let observation = Observation::new("ssh", format!("ranks that mpirun starts over ssh lose {}", listed(names, 4)));
+    Some(observation.line("the image has sshd, whose sessions do not get ENV"))
 }
 
 fn lost_in<'a>(context: &Context<'a>, stack: &Stack, session: &Launch) -> Vec<&'a String> {
@@ -268,10 +272,12 @@ fn lost_in<'a>(context: &Context<'a>, stack: &Stack, session: &Launch) -> Vec<&'
         (*stack.outcome.guess(), nccl, stack.net.guess().selected().map(|it| it.path.clone()))
     };
     let needs_path = || {
-        let site = session.changes.as_ref().map_or_else(|| context.site.clone(), |changes| context.site.after(changes));
-        site.files()
+        let mounted =
+            session.changes.as_ref().map_or_else(|| context.mounted.clone(), |changes| context.mounted.after(changes));
+        mounted
+            .files()
             .doubts
-            .during(|| site.replay(stack, &session.env))
+            .during(|| mounted.replay(stack, &session.env))
             .0
             .is_none_or(|there| loads(&there) != loads(stack))
     };

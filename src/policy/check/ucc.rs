@@ -7,9 +7,9 @@ use super::Verdict;
 use crate::base::path;
 use crate::policy::action::{Action, Fix};
 use crate::policy::context::Context;
-use crate::policy::cure::Cure;
+use crate::policy::cure::FixHint;
 use crate::policy::evidence::describe_fault;
-use crate::policy::finding::Detail;
+use crate::policy::finding::Observation;
 use crate::policy::rule::Severity;
 use crate::stack::{MPI_PREFIX, Setting, Stack, Ucc, list_allows, tune_wants};
 
@@ -41,11 +41,11 @@ struct Wish {
 impl UccCheck {
     pub fn verdict(self, context: &Context) -> Verdict {
         let Some(ucc) = context
-            .site
+            .mounted
             .inventory
             .of("ucc")
             .next()
-            .and_then(|_| Ucc::find(context.site, &context.plain_process(), context.env()))
+            .and_then(|_| Ucc::find(context.mounted, &context.plain_process(), context.env()))
         else {
             return Verdict::NotApplicable;
         };
@@ -86,7 +86,7 @@ fn wishes(context: &Context, ucc: &Ucc) -> Vec<Wish> {
 fn is_enabled_in_mpi(context: &Context) -> bool {
     let is_on = |value: &str| ["1", "true", "yes"].contains(&value.trim());
     let prefixes =
-        context.site.inventory.of("openmpi").map(|mpi| path::join(path::parent(path::parent(&mpi.path)), "etc"));
+        context.mounted.inventory.of("openmpi").map(|mpi| path::join(path::parent(path::parent(&mpi.path)), "etc"));
     let mut files = prefixes
         .chain(["/etc/openmpi".to_owned()])
         .filter_map(|folder| context.files().text(&path::join(&folder, "openmpi-mca-params.conf")));
@@ -98,7 +98,7 @@ fn is_enabled_in_mpi(context: &Context) -> bool {
     context.env().read(ENABLE, &context.files().doubts).map_or_else(|| files.any(in_file), is_on)
 }
 
-fn excluded(context: &Context, ucc: &Ucc, wish: &Wish) -> Option<Detail> {
+fn excluded(context: &Context, ucc: &Ucc, wish: &Wish) -> Option<Observation> {
     let transport = &wish.transport;
     let excluding = |prefix: &str| {
         LISTS.iter().find_map(|list| ucc.setting(list, prefix)).filter(|(_, list)| !list_allows(&list.value, transport))
@@ -119,64 +119,70 @@ fn excluded(context: &Context, ucc: &Ucc, wish: &Wish) -> Option<Detail> {
     let fixes =
         [list.change(&name, Some(&allowing)), Setting { line: None, ..list.clone() }.change(&name, Some(&allowing))]
             .map(|action| Fix::new([action]));
-    let detail = Detail::new(
+    let observation = Observation::new(
         transport,
         format!(
             "UCC's {transport} transport is asked for, and excluded{}",
             if mpi_only { " under Open MPI" } else { "" }
         ),
     );
-    let detail = detail.line(wish.evidence.clone()).line(context.quote(&name, &list)).cure(Cure::Ready(fixes.into()));
+    let observation =
+        observation.line(wish.evidence.clone()).line(context.quote(&name, &list)).hint(FixHint::Ready(fixes.into()));
     Some(
         list.line
             .iter()
-            .fold(detail, |detail, line| detail.at(&line.file))
+            .fold(observation, |observation, line| observation.at(&line.file))
             .at_most(Severity::Warning, mpi_only && !is_enabled_in_mpi(context)),
     )
 }
 
-fn unloadable(context: &Context, ucc: &Ucc, wish: &Wish) -> Option<Detail> {
+fn unloadable(context: &Context, ucc: &Ucc, wish: &Wish) -> Option<Observation> {
     let load = if ucc.load.is_ok() { ucc.open_transport(&wish.transport)? } else { ucc.load.clone() };
     // A framework may have loaded what the module lacks, such as its wheel's NCCL.
     let loads_in = |stack: &Stack| {
-        Ucc::find(context.site, &stack.process, context.env())
+        Ucc::find(context.mounted, &stack.process, context.env())
             .and_then(|ucc| ucc.open_transport(&wish.transport))
             .is_some_and(|load| load.is_ok())
     };
-    let detail = Detail::new(
+    let observation = Observation::new(
         &wish.transport,
         format!("UCC's {} transport is asked for, and its module does not load", wish.transport),
     );
-    let detail = detail
+    let observation = observation
         .at(&load.request.name)
         .line(wish.evidence.clone())
-        .lines(describe_fault(context.site, &load))
-        .cure(Cure::Open(load.request.name.clone()));
+        .lines(describe_fault(context.mounted, &load))
+        .hint(FixHint::Open(load.request.name.clone()));
     (!load.is_ok()).then(|| {
-        detail.at_most(Severity::Note, context.stacks.iter().filter(|stack| stack.python.is_some()).any(loads_in))
+        observation.at_most(Severity::Note, context.stacks.iter().filter(|stack| stack.python.is_some()).any(loads_in))
     })
 }
 
-fn not_enabled(context: &Context, wishes: &[Wish]) -> Option<Detail> {
-    let uses_mpi = context.site.inventory.of("openmpi").next().is_some()
+fn not_enabled(context: &Context, wishes: &[Wish]) -> Option<Observation> {
+    let uses_mpi = context.mounted.inventory.of("openmpi").next().is_some()
         || context.env().keys().any(|name| name.starts_with(MPI_PREFIX));
     let wish = wishes.iter().find(|wish| uses_mpi || wish.for_mpi_only).filter(|_| !is_enabled_in_mpi(context))?;
     let fix = Fix::new([Action::set(ENABLE, "1"), Action::set("OMPI_MCA_coll_ucc_priority", "100")]);
     Some(
-        Detail::new("ucc", "UCC is tuned, and Open MPI does not use it")
+        Observation::new("ucc", "UCC is tuned, and Open MPI does not use it")
             .line(wish.evidence.clone())
             .line(context.quote_env(ENABLE))
-            .cure(Cure::Ready(vec![fix])),
+            .hint(FixHint::Ready(vec![fix])),
     )
 }
 
-fn unparsable(ucc: &Ucc) -> Option<Detail> {
+fn unparsable(ucc: &Ucc) -> Option<Observation> {
     let (line, why) = ucc.fault.as_ref()?;
     // A setting is written again, once. Of two lines for one name, the later is the one that somebody added on purpose.
     let action = match line.name.contains("UCC_") && !line.value.is_empty() {
         true => Action::SetLine { path: line.file.clone(), name: line.name.clone(), value: Some(line.value.clone()) },
         false => Action::DropLine { path: line.file.clone(), number: line.number },
     };
-    let detail = Detail::new("ucc.conf", format!("UCC will not start: it cannot parse {}", line.file)).at(&line.file);
-    Some(detail.line(format!("{}: {} {why}", line.place(), line.name)).cure(Cure::Ready(vec![Fix::new([action])])))
+    let observation =
+        Observation::new("ucc.conf", format!("UCC will not start: it cannot parse {}", line.file)).at(&line.file);
+    Some(
+        observation
+            .line(format!("{}: {} {why}", line.place(), line.name))
+            .hint(FixHint::Ready(vec![Fix::new([action])])),
+    )
 }

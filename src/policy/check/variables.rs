@@ -10,10 +10,10 @@ use crate::base::version::Range;
 use crate::loader::Names;
 use crate::policy::action::{Action, Fix};
 use crate::policy::context::Context;
-use crate::policy::cure::Cure;
-use crate::policy::finding::Detail;
+use crate::policy::cure::FixHint;
+use crate::policy::finding::Observation;
 use crate::policy::rule::Severity;
-use crate::stack::{Effect, Installed, Setting, Settings, Stack, VARIABLES, ValueType, is_relevant};
+use crate::stack::{ComponentFile, Effect, NcclSettings, Setting, Stack, VARIABLES, ValueType, is_relevant};
 
 #[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
@@ -32,16 +32,16 @@ pub enum Variables {
 
 impl Variables {
     pub fn verdict(self, context: &Context) -> Verdict {
-        let each = |check: fn(&Context, &str, &Setting) -> Option<Detail>| -> Vec<Detail> {
+        let each = |check: fn(&Context, &str, &Setting) -> Option<Observation>| -> Vec<Observation> {
             let env = context.env();
             let may_set_more = env.unsure.iter().filter(|unsure| matches!(unsure.names, Names::Starting { .. }));
             context.aside.raise_all(may_set_more.map(|unsure| &unsure.doubt));
             context.each(&context.settings().values, |(name, setting)| {
-                let detail = check(context, name, setting)?.line(context.quote(name, setting));
+                let observation = check(context, name, setting)?.line(context.quote(name, setting));
                 if env.is_unsure(name) {
                     env.read(name, &context.files().doubts);
                 }
-                Some(detail)
+                Some(observation)
             })
         };
         Verdict::faults(match self {
@@ -71,7 +71,7 @@ fn known(name: &str) -> Option<(&'static str, ValueType, &'static Range)> {
 /// Whether a library in the image holds the name. That covers releases newer than our lists, and frameworks' own
 /// variables.
 fn is_in_a_binary<'a>(context: &Context<'a>, name: &str) -> bool {
-    let installed = context.site.inventory.installed.iter().map(|installed| (&installed.path, &installed.elf));
+    let installed = context.mounted.inventory.installed.iter().map(|installed| (&installed.path, &installed.elf));
     let in_stack =
         |stack: &'a Stack| stack.net.guess().plugin().map_or(stack.process.guess(), |plugin| &plugin.load.process);
     let loaded =
@@ -83,7 +83,7 @@ fn is_in_a_binary<'a>(context: &Context<'a>, name: &str) -> bool {
     *found.guess() || *found
 }
 
-fn misspelt(context: &Context, name: &str, setting: &Setting) -> Option<Detail> {
+fn misspelt(context: &Context, name: &str, setting: &Setting) -> Option<Observation> {
     let upper = name.to_uppercase();
     let looks_like_ours =
         upper.split('_').take(2).any(|word| strsim::osa_distance(word, "NCCL") <= 1 && word != "RCCL")
@@ -106,39 +106,42 @@ fn misspelt(context: &Context, name: &str, setting: &Setting) -> Option<Detail> 
     };
     let reworded = || names().filter(has_its_words).min_by_key(|known| known.len()).filter(|_| upper.contains("NCCL_"));
     let Some(near) = Some(near).filter(|_| edits <= 1 + usize::from(name.len() > 12)).or_else(reworded) else {
-        let detail =
-            Detail::new(name, format!("no NCCL library in the image reads {name}")).at_most(Severity::Note, true);
-        return (name.starts_with("NCCL_") || name.starts_with("OFI_NCCL_")).then_some(detail);
+        let observation =
+            Observation::new(name, format!("no NCCL library in the image reads {name}")).at_most(Severity::Note, true);
+        return (name.starts_with("NCCL_") || name.starts_with("OFI_NCCL_")).then_some(observation);
     };
     let rename = Fix::new([setting.change(name, None), setting.change(near, Some(&setting.value))]);
-    Some(Detail::new(name, format!("nothing reads {name}; the nearest name is {near}")).cure(Cure::Ready(vec![rename])))
+    Some(
+        Observation::new(name, format!("nothing reads {name}; the nearest name is {near}"))
+            .hint(FixHint::Ready(vec![rename])),
+    )
 }
 
 /// Quiet as long as one stack reads it: images hold several releases.
-fn not_read(context: &Context, name: &str, _: &Setting) -> Option<Detail> {
+fn not_read(context: &Context, name: &str, _: &Setting) -> Option<Observation> {
     let (component, _, releases) = known(name).filter(|_| !Glob::any(&VARIABLES.foreign, name))?;
-    let reads = |copy: &Installed| {
+    let reads = |copy: &ComponentFile| {
         copy.version.is_none() || copy.is(releases) || copy.elf.markers.iter().any(|marker| marker == name)
     };
     // Then it does not matter which copy loads.
-    if context.site.inventory.installed.iter().filter(|copy| copy.component.name == component).all(reads)
+    if context.mounted.inventory.installed.iter().filter(|copy| copy.component.name == component).all(reads)
         && context.stacks.iter().all(|stack| {
             stack.nccl.guess().iter().all(|nccl| nccl.installed.component.name != component || reads(&nccl.installed))
         })
     {
         return None;
     }
-    let copies: Vec<Installed> = context.stacks.iter().flat_map(|stack| stack.loaded(component)).collect();
+    let copies: Vec<ComponentFile> = context.stacks.iter().flat_map(|stack| stack.loaded(component)).collect();
     let first = copies.first().filter(|_| !copies.iter().any(reads))?;
     Some(
-        Detail::new(name, format!("{first} does not read {name}"))
+        Observation::new(name, format!("{first} does not read {name}"))
             .at(&first.path)
             .line(format!("the releases that read it are {releases}")),
     )
 }
 
-fn fatal(context: &Context, stack: &Stack) -> Vec<Detail> {
-    let details = stack.net.fatal_settings().filter_map(|fatal| {
+fn fatal(context: &Context, stack: &Stack) -> Vec<Observation> {
+    let observations = stack.net.fatal_settings().filter_map(|fatal| {
         let name = &fatal.name;
         let setting = stack.settings.values.get(&fatal.name)?;
         let effect = match fatal.effect {
@@ -146,7 +149,7 @@ fn fatal(context: &Context, stack: &Stack) -> Vec<Detail> {
             Effect::Init if stack.net.has_builtin => "does not start, and NCCL goes on without it",
             Effect::Init => "does not start",
         };
-        let detail = Detail::new(
+        let observation = Observation::new(
             name,
             format!(
                 "with {}{name}, {} {effect}",
@@ -155,16 +158,16 @@ fn fatal(context: &Context, stack: &Stack) -> Vec<Detail> {
             ),
         );
         Some(
-            detail
+            observation
                 .at(&fatal.refused_by.path)
                 .line(context.quote(name, setting))
-                .cure(Cure::Ready(vec![Fix::new([setting.change(name, None)])])),
+                .hint(FixHint::Ready(vec![Fix::new([setting.change(name, None)])])),
         )
     });
-    details.collect()
+    observations.collect()
 }
 
-fn misread_value(context: &Context, name: &str, setting: &Setting) -> Option<Detail> {
+fn misread_value(context: &Context, name: &str, setting: &Setting) -> Option<Observation> {
     let value = setting.value.as_str();
     let nccl_type = known(name).filter(|(component, ..)| *component == "nccl").map(|(_, kind, _)| kind);
     let is_fatal =
@@ -193,11 +196,11 @@ fn misread_value(context: &Context, name: &str, setting: &Setting) -> Option<Det
         _ => return None,
     };
     let fixes = meant.map(|meant| Fix::new([setting.change(name, Some(meant))]));
-    Some(Detail::new(name, format!("{name} is misread: {how}")).cure(Cure::Ready(fixes.into_iter().collect())))
+    Some(Observation::new(name, format!("{name} is misread: {how}")).hint(FixHint::Ready(fixes.into_iter().collect())))
 }
 
 /// Lines of NCCL's config files that do not set what they seem to.
-fn misread_lines(settings: &Settings) -> Vec<Detail> {
+fn misread_lines(settings: &NcclSettings) -> Vec<Observation> {
     let mut found = Vec::new();
     for line in &settings.lines {
         let meant = line.name.trim_start_matches('\u{feff}').trim_ascii().trim_start_matches("export ").trim_ascii();
@@ -227,10 +230,10 @@ fn misread_lines(settings: &Settings) -> Vec<Detail> {
             None => continue,
         };
         found.push(
-            Detail::new(meant, message)
+            Observation::new(meant, message)
                 .at(&line.file)
                 .line(format!("{}={}  ({})", line.name, line.value, line.place()))
-                .cure(Cure::Ready(vec![fix])),
+                .hint(FixHint::Ready(vec![fix])),
         );
     }
     found
@@ -245,13 +248,13 @@ pub fn unexpanded_name<'a>(name: &str, value: &'a str) -> Option<&'a str> {
     words.filter(|_| Glob::any(&VARIABLES.paths, name)).find(|word| !word.is_empty() && !is_loaders(word))
 }
 
-fn unexpanded(context: &Context, name: &str, setting: &Setting) -> Option<Detail> {
-    let invocation = &context.site.ground.invocation;
+fn unexpanded(context: &Context, name: &str, setting: &Setting) -> Option<Observation> {
+    let invocation = &context.mounted.ground.invocation;
     // A pod's own has a rule that knows how Kubernetes expands.
     let is_pods = invocation.is_pod && invocation.env.iter().any(|(own, _)| own == name);
     let word = unexpanded_name(name, &setting.value).filter(|_| !is_pods)?;
     Some(
-        Detail::new(name, format!("{name} holds ${word}, which nothing will expand"))
+        Observation::new(name, format!("{name} holds ${word}, which nothing will expand"))
             .at_most(Severity::Note, !is_relevant(name)),
     )
 }

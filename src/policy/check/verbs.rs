@@ -10,11 +10,11 @@ use crate::base::path;
 use crate::loader::{Fault, Load, Process};
 use crate::policy::action::{Action, Fix};
 use crate::policy::context::Context;
-use crate::policy::cure::Cure;
+use crate::policy::cure::FixHint;
 use crate::policy::evidence::{Evidence, describe_fault};
-use crate::policy::finding::Detail;
+use crate::policy::finding::Observation;
 use crate::stack::verbs::{self, Provider};
-use crate::stack::{Installed, Stack};
+use crate::stack::{ComponentFile, Stack};
 use crate::target::Fabric;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
@@ -32,7 +32,7 @@ impl Verbs {
     pub fn verdict(self, context: &Context) -> Verdict {
         Verdict::faults(context.fabric().and_then(|fabric| {
             let fault = verbs_fault(context.running()?.0, fabric).map(|fault| describe_verbs(context, fabric, fault));
-            Some(fault.filter(|(check, _)| *check == self).map(|(_, detail)| detail))
+            Some(fault.filter(|(check, _)| *check == self).map(|(_, observation)| observation))
         }))
     }
 }
@@ -76,27 +76,27 @@ pub fn verbs_fault(stack: &Stack, fabric: &Fabric) -> Option<VerbsFault> {
     with_verbs(stack, fabric)?.err().map(|fault| *fault)
 }
 
-fn describe_verbs(context: &Context, fabric: &Fabric, fault: VerbsFault) -> (Verbs, Detail) {
-    let site = context.site;
-    let detail = |cause: String| {
-        Detail::new("verbs", format!("on {}, NCCL will fall back to TCP sockets: {cause}", fabric.title))
+fn describe_verbs(context: &Context, fabric: &Fabric, fault: VerbsFault) -> (Verbs, Observation) {
+    let mounted = context.mounted;
+    let observation = |cause: String| {
+        Observation::new("verbs", format!("on {}, NCCL will fall back to TCP sockets: {cause}", fabric.title))
     };
     let (verbs, name, failure) = match fault {
         VerbsFault::Library(load) => {
             return (
                 Verbs::Loads,
-                detail("libibverbs does not load".into())
-                    .lines(describe_fault(site, &load))
-                    .cure(Cure::Open(load.request.name.clone())),
+                observation("libibverbs does not load".into())
+                    .lines(describe_fault(mounted, &load))
+                    .hint(FixHint::Open(load.request.name.clone())),
             );
         }
         VerbsFault::Provider { verbs, name, failure } => (verbs, name, failure),
     };
-    let absent = detail(format!("libibverbs has no {name} provider"))
+    let absent = observation(format!("libibverbs has no {name} provider"))
         .at(&verbs)
         .line(format!("libibverbs is {}", context.files().with_origin(&verbs)));
     let stem = format!("lib{name}-rdmav");
-    let mut copies = site.inventory.paths_starting(&stem);
+    let mut copies = mounted.inventory.paths_starting(&stem);
     let load = match failure {
         Provider::Fails(load) => load,
         Provider::NotNamed { folder } => {
@@ -104,45 +104,45 @@ fn describe_verbs(context: &Context, fabric: &Fabric, fault: VerbsFault) -> (Ver
                 Action::WriteFile { path: format!("{folder}/{name}.driver"), content: format!("driver {name}\n") };
             // Naming a provider helps only if the image has it.
             let fixes = if copies.next().is_some() { vec![Fix::new([file])] } else { Vec::new() };
-            let detail = absent.line(format!("no file in {folder} says \"driver {name}\""));
-            return (Verbs::ProviderPresent, detail.cure(Cure::Ready(fixes)));
+            let observation = absent.line(format!("no file in {folder} says \"driver {name}\""));
+            return (Verbs::ProviderPresent, observation.hint(FixHint::Ready(fixes)));
         }
         Provider::Loads(_) => return (Verbs::ProviderPresent, absent),
     };
     let wanted = path::file_name(&load.request.name);
     let other_abi = copies.find(|other| path::file_name(other) != wanted && context.files().exists(other));
     if other_abi.is_none() && !load.faults.iter().any(|fault| matches!(fault, Fault::Version { .. })) {
-        return (Verbs::ProviderPresent, absent.lines(describe_fault(site, &load)));
+        return (Verbs::ProviderPresent, absent.lines(describe_fault(mounted, &load)));
     }
-    let detail = detail(format!("the {name} provider is from another rdma-core than libibverbs"))
+    let observation = observation(format!("the {name} provider is from another rdma-core than libibverbs"))
         .at(&verbs)
-        .lines(describe_fault(site, &load));
+        .lines(describe_fault(mounted, &load));
     (
         Verbs::ProviderCompatible,
-        detail.lines(
+        observation.lines(
             other_abi.map(|other| Evidence::line(format!("the image has {}", context.files().with_origin(other)))),
         ),
     )
 }
 
-pub fn mixed_builds(context: &Context, component: &str) -> Option<Option<Detail>> {
+pub fn mixed_builds(context: &Context, component: &str) -> Option<Option<Observation>> {
     let (stack, _) = context.running()?;
     let process =
         context.fabric().and_then(|fabric| with_verbs(stack, fabric)?.ok()).unwrap_or_else(|| stack.running().clone());
-    let loaded = Installed::among(context.files(), process.objects.iter().map(|object| &**object), component);
+    let loaded = ComponentFile::among(context.files(), process.objects.iter().map(|object| &**object), component);
     // Versions tell builds apart where all have one. Otherwise folders do.
     let by_version = loaded.iter().all(|it| it.version.is_some());
-    let build = |it: &Installed| {
+    let build = |it: &ComponentFile| {
         it.version
             .as_ref()
             .filter(|_| by_version)
             .map_or_else(|| path::parent(&it.path).to_owned(), ToString::to_string)
     };
-    let builds: BTreeMap<String, &Installed> = loaded.iter().rev().map(|it| (build(it), it)).collect();
+    let builds: BTreeMap<String, &ComponentFile> = loaded.iter().rev().map(|it| (build(it), it)).collect();
     let first = loaded.first().filter(|_| builds.len() > 1);
     let lines = builds.values().map(|it| Evidence::line(format!("{it}: {}", context.files().with_origin(&it.path))));
     Some(first.map(|first| {
-        Detail::new(component, format!("one process loads {} builds of {}", builds.len(), first.component.title()))
+        Observation::new(component, format!("one process loads {} builds of {}", builds.len(), first.component.title()))
             .at(&first.path)
             .lines(lines)
     }))

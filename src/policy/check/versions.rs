@@ -12,11 +12,11 @@ use crate::base::pattern::Glob;
 use crate::base::text::listed;
 use crate::base::version::{Range, Version};
 use crate::policy::context::Context;
-use crate::policy::cure::Cure;
+use crate::policy::cure::FixHint;
 use crate::policy::evidence::{Evidence, how_found, installed_in};
-use crate::policy::finding::Detail;
+use crate::policy::finding::Observation;
 use crate::policy::rule::Severity;
-use crate::stack::{Component, Nccl, Package, Python, Stack};
+use crate::stack::{Component, NcclLibrary, Package, PythonEnv, Stack};
 use crate::target::Pin;
 
 /// A component's version as a stack has it, from a file that loads or from a package with no library.
@@ -32,11 +32,11 @@ fn live(context: &Context, component: &Component) -> Vec<Copy> {
         let find = || context.stack().and_then(|stack| stack.objects().find(|object| object.path == installed.path));
         let (object, _) = context.files().doubts.during(find);
         let loaded = object.map(|object| {
-            Evidence::line(format!("{installed} is {}", how_found(context.site, &object.request, &installed.path)))
+            Evidence::line(format!("{installed} is {}", how_found(context.mounted, &object.request, &installed.path)))
         });
         if copies.iter().all(|known| known.version != installed.version) {
             copies.push(Copy {
-                evidence: loaded.unwrap_or_else(|| installed_in(context.site, &installed)),
+                evidence: loaded.unwrap_or_else(|| installed_in(context.mounted, &installed)),
                 version: installed.version,
                 path: installed.path,
             });
@@ -59,11 +59,11 @@ fn of_package(package: &Package) -> Copy {
 
 /// Whether or not anything loads them.
 fn present(context: &Context, component: &Component) -> Vec<Copy> {
-    let inventory = &context.site.inventory;
+    let inventory = &context.mounted.inventory;
     let files = inventory.of(&component.name).map(|it| Copy {
         version: it.version.clone(),
         path: it.path.clone(),
-        evidence: installed_in(context.site, it),
+        evidence: installed_in(context.mounted, it),
     });
     files
         .chain(
@@ -99,22 +99,26 @@ impl ComponentIs {
         if self.loaded.is_some() && !is_loaded() {
             return Verdict::holds(
                 self.loaded == Some(false),
-                Detail::fact(name, format!("{} is not loaded", component.title())),
+                Observation::fact(name, format!("{} is not loaded", component.title())),
             );
         } else if copies.is_empty() {
             copies = present(context, component);
         }
         if copies.is_empty() {
-            return Verdict::holds(false, Detail::fact(name, format!("{} is not in the image", component.title())));
+            return Verdict::holds(
+                false,
+                Observation::fact(name, format!("{} is not in the image", component.title())),
+            );
         }
         Verdict::all(copies.into_iter().map(|copy| {
-            let detail = Detail { subject: name.clone(), ..Detail::default() }.lines([copy.evidence]).at(&copy.path);
+            let observation =
+                Observation { key: name.clone(), ..Observation::default() }.lines([copy.evidence]).at(&copy.path);
             match (&self.version, copy.version) {
-                (Some(_), None) => Verdict::Unknown(detail.line("its version cannot be read")),
+                (Some(_), None) => Verdict::Unknown(observation.line("its version cannot be read")),
                 (range, version) => Verdict::holds(
                     self.loaded != Some(false)
                         && range.as_ref().zip(version).is_none_or(|(range, version)| range.contains(&version)),
-                    detail,
+                    observation,
                 ),
             }
         }))
@@ -143,7 +147,7 @@ impl Versions {
             Self::NoAdvisory => Verdict::faults(Some(context.each(Component::all(), |it| advisories(context, it)))),
             Self::SupportGpu => Verdict::faults(
                 context
-                    .site
+                    .mounted
                     .place
                     .gpu
                     .as_ref()
@@ -171,7 +175,7 @@ fn pinned(context: &Context, pin: &Pin) -> Verdict {
         if copies.is_empty() || copies.iter().any(fits) && !copies.iter().all(fits) {
             let state =
                 if copies.is_empty() { "the image does not have it" } else { "no stack loads any of its copies" };
-            return Verdict::Unknown(Detail::new(
+            return Verdict::Unknown(Observation::new(
                 &pin.component,
                 format!("{title} is pinned to {}, and {state}", pin.range),
             ));
@@ -179,7 +183,7 @@ fn pinned(context: &Context, pin: &Pin) -> Verdict {
     }
     Verdict::all(copies.into_iter().map(|copy| {
         let about =
-            |message: String| Detail::new(&pin.component, message).at(&copy.path).lines([copy.evidence.clone()]);
+            |message: String| Observation::new(&pin.component, message).at(&copy.path).lines([copy.evidence.clone()]);
         let Some(version) = &copy.version else {
             return Verdict::Unknown(about(format!(
                 "{title} is pinned to {}, and its version cannot be read",
@@ -187,30 +191,35 @@ fn pinned(context: &Context, pin: &Pin) -> Verdict {
             )));
         };
         let wanted = context
-            .site
+            .mounted
             .inventory
             .of(&pin.component)
             .find(|other| other.is(&pin.range))
-            .map(|other| installed_in(context.site, other));
+            .map(|other| installed_in(context.mounted, other));
         Verdict::holds(
             pin.range.contains(version),
-            about(format!("{title} {version} breaks the pin {pin}")).lines(wanted).cure(Cure::Version(pin.clone())),
+            about(format!("{title} {version} breaks the pin {pin}")).lines(wanted).hint(FixHint::Version(pin.clone())),
         )
     }))
 }
 
-fn too_old(context: &Context, pin: &Pin, gpu: &str) -> Option<Detail> {
+fn too_old(context: &Context, pin: &Pin, gpu: &str) -> Option<Observation> {
     let component = Component::named(&pin.component).ok()?;
     let copy = live(context, component)
         .into_iter()
         .find(|copy| copy.version.as_ref().is_some_and(|version| !pin.range.contains(version)))?;
     let message = format!("{} {} is too old for {gpu}, which needs {pin}", component.title(), copy.version?);
-    Some(Detail::new(&pin.component, message).at(&copy.path).lines([copy.evidence]).cure(Cure::Version(pin.clone())))
+    Some(
+        Observation::new(&pin.component, message)
+            .at(&copy.path)
+            .lines([copy.evidence])
+            .hint(FixHint::Version(pin.clone())),
+    )
 }
 
 /// One finding for a component, however many advisories apply. It has no cure: an advisory alone never changes a
 /// version.
-fn advisories(context: &Context, component: &Component) -> Option<Detail> {
+fn advisories(context: &Context, component: &Component) -> Option<Observation> {
     let mut known =
         context.policy.advisories.iter().filter(|advisory| *advisory.component.get_ref() == component.name).peekable();
     known.peek()?;
@@ -241,20 +250,20 @@ fn advisories(context: &Context, component: &Component) -> Option<Detail> {
     applying.sort_by_key(|advisory| std::cmp::Reverse(advisory.severity.unwrap_or(Severity::Error)));
     let worst = applying.first()?;
     let fixed = worst.fixed.as_ref().map(|fixed| format!("; {fixed}")).unwrap_or_default();
-    let mut detail =
-        Detail::new(&component.name, format!("{} {version}: {}", component.title(), worst.effect)).at(&copy.path);
-    detail = detail.line(format!("{}{fixed}: {}", worst.certainty.words(), worst.source));
-    detail.at_most = worst.severity;
+    let mut observation =
+        Observation::new(&component.name, format!("{} {version}: {}", component.title(), worst.effect)).at(&copy.path);
+    observation = observation.line(format!("{}{fixed}: {}", worst.certainty.words(), worst.source));
+    observation.at_most = worst.severity;
     Some(
-        detail.lines(
+        observation.lines(
             applying[1..].iter().map(|other| Evidence::line(format!("also: {} ({})", other.effect, other.source))),
         ),
     )
 }
 
-fn collisions(context: &Context, python: &Python) -> Vec<Detail> {
+fn collisions(context: &Context, python: &PythonEnv) -> Vec<Observation> {
     let mut owners = BTreeMap::<String, Vec<&Package>>::new();
-    for package in python.packages.iter().filter(|package| Glob::any(Python::library_wheels(), &package.name)) {
+    for package in python.packages.iter().filter(|package| Glob::any(PythonEnv::library_wheels(), &package.name)) {
         let record = context.files().text(&path::join(&package.info, "RECORD")).unwrap_or_default();
         for file in record
             .lines()
@@ -278,21 +287,21 @@ fn collisions(context: &Context, python: &Python) -> Vec<Detail> {
     let collision = |(wheels, files): (Vec<&str>, Vec<&str>)| {
         let on_disk =
             context.files().elf(files[0]).and_then(|(real, elf)| Component::of(&real, &elf)?.version_in(&elf));
-        let detail = Detail::new(
+        let observation = Observation::new(
             path::file_name(files[0]),
             format!("{} install the same files, and the last one won", wheels.join(" and ")),
         )
         .at(files[0]);
-        detail
+        observation
             .line(listed(files.iter().copied(), 1))
             .lines(on_disk.map(|version| Evidence::line(format!("the file that is there is {version}"))))
     };
     shared.into_iter().map(collision).collect()
 }
 
-fn other_cuda(context: &Context, stack: &Stack) -> Option<Detail> {
+fn other_cuda(context: &Context, stack: &Stack) -> Option<Observation> {
     let nccl = &stack.nccl.as_ref()?.installed;
-    let own = Nccl::cuda(&nccl.elf)?;
+    let own = NcclLibrary::cuda(&nccl.elf)?;
     let framework = stack.framework_cuda()?;
     let message = format!(
         "{nccl} is built for CUDA {}, and {} for CUDA {}",
@@ -300,6 +309,7 @@ fn other_cuda(context: &Context, stack: &Stack) -> Option<Detail> {
         path::file_name(&stack.root.request.name),
         framework.major()
     );
-    (own.major() != framework.major())
-        .then(|| Detail::new(&nccl.component.name, message).at(&nccl.path).lines([installed_in(context.site, nccl)]))
+    (own.major() != framework.major()).then(|| {
+        Observation::new(&nccl.component.name, message).at(&nccl.path).lines([installed_in(context.mounted, nccl)])
+    })
 }

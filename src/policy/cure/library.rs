@@ -13,10 +13,13 @@ const OWN_CONF: &str = "/etc/ld.so.conf.d/000-imglint.conf";
 
 /// The same kind of process under another environment, before NCCL opens a plugin.
 fn process_under(context: &Context, env: &Environment) -> Process {
-    let replayed = context.stack().and_then(|stack| context.site.replay(stack, env)).filter(|stack| stack.root.is_ok());
+    let replayed =
+        context.stack().and_then(|stack| context.mounted.replay(stack, env)).filter(|stack| stack.root.is_ok());
     let program = context.stack().and_then(|stack| stack.python.as_ref()?.interpreter.as_deref());
-    replayed
-        .map_or_else(|| Process::start(&context.site.loader, program, env).process, |stack| stack.process.into_value())
+    replayed.map_or_else(
+        || Process::start(&context.mounted.loader, program, env).process,
+        |stack| stack.process.into_value(),
+    )
 }
 
 /// How `name` loads with the folders of these copies at the front of the search path.
@@ -28,7 +31,7 @@ pub fn load_with(context: &Context, name: &str, copies: &[String]) -> Load {
 /// The copies in the image that must come first for `name` to load, by the names that they are asked for under.
 pub fn needed_copies(context: &Context, name: &str, mut copies: Vec<String>) -> Option<Vec<String>> {
     let files = context.files();
-    let machine = context.site.ground.machine;
+    let machine = context.mounted.ground.machine;
     for _ in 0..ROUNDS {
         let load = load_with(context, name, &copies);
         let Some(fault) = load.faults.first() else { return Some(copies) };
@@ -61,7 +64,7 @@ pub fn needed_copies(context: &Context, name: &str, mut copies: Vec<String>) -> 
                 .min_by_key(|copy| copy.contains("-packages/"))
                 .cloned()
         };
-        let named = |name: &String| context.site.inventory.paths_named(name);
+        let named = |name: &String| context.mounted.inventory.paths_named(name);
         // If nothing has what a dependency lacks, another copy of that dependency may not need it.
         let dependency = load.dependency_in_need(fault);
         let rivals = dependency.into_iter().flat_map(|object| {
@@ -133,13 +136,13 @@ pub fn opening_fixes(context: &Context, name: &str) -> Vec<Fix> {
 
 pub fn preferring(context: &Context, file: &str) -> Vec<Fix> {
     let Some((real, elf)) =
-        context.files().elf(file).filter(|(_, elf)| elf.machine == context.site.ground.machine.elf_machine)
+        context.files().elf(file).filter(|(_, elf)| elf.machine == context.mounted.ground.machine.elf_machine)
     else {
         return Vec::new();
     };
     let soname = elf.soname.clone().unwrap_or_else(|| path::file_name(file).to_owned());
     let alias = context
-        .site
+        .mounted
         .inventory
         .aliases(&real)
         .iter()
@@ -161,7 +164,7 @@ pub fn preferring(context: &Context, file: &str) -> Vec<Fix> {
         ways.push(removal.into_iter().chain([Action::prepend(PRELOAD, &[alias.unwrap_or(&real).clone()])]).collect());
     }
     let wins = |fix: &Fix| {
-        let replayed = context.stack().and_then(|stack| context.site.replay(stack, &fix.applied_to(context.env())));
+        let replayed = context.stack().and_then(|stack| context.mounted.replay(stack, &fix.applied_to(context.env())));
         replayed.is_none_or(|stack| {
             if is_collectives {
                 stack.nccl.as_ref().is_some_and(|nccl| nccl.installed.path == real)
@@ -182,7 +185,7 @@ pub fn bare_name_fixes(context: &Context, name: &str) -> Vec<Fix> {
     let loaded =
         process.objects.iter().map(|object| &object.opened).find(|file| path::file_name(file).starts_with(&prefix));
     let versioned = loaded
-        .or_else(|| context.site.inventory.paths_starting(&prefix).find(|file| context.files().elf(file).is_some()));
+        .or_else(|| context.mounted.inventory.paths_starting(&prefix).find(|file| context.files().elf(file).is_some()));
     let link = versioned
         .zip(process.libc.default_folders.first())
         .map(|(target, folder)| Action::Symlink { path: path::join(folder, name), target: target.clone() });

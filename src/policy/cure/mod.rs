@@ -10,7 +10,7 @@ use library::{bare_name_fixes, opening_fixes, preferring};
 
 /// What would mend a fault. Working the fixes out costs simulations, so it is done only for findings that are shown.
 #[derive(Clone, Debug, Default)]
-pub enum Cure {
+pub enum FixHint {
     #[default]
     None,
     Ready(Vec<Fix>),
@@ -28,7 +28,7 @@ pub enum Cure {
     },
 }
 
-impl Cure {
+impl FixHint {
     /// For two faults of one finding, both of which must go.
     pub fn with(self, other: Self) -> Self {
         match (self, other) {
@@ -38,13 +38,13 @@ impl Cure {
                     .for_each(|fix| fix.actions.extend(more.first().into_iter().flat_map(|next| next.actions.clone())));
                 Self::Ready(fixes)
             }
-            (Self::None, cure) | (cure, _) => cure,
+            (Self::None, hint) | (hint, _) => hint,
         }
     }
 
     /// Best first, and `most` at the most.
     pub fn fixes(&self, context: &Context, most: usize) -> Vec<Fix> {
-        let inventory = &context.site.inventory;
+        let inventory = &context.mounted.inventory;
         let fixes: Box<dyn Iterator<Item = Fix>> = match self {
             Self::None => return Vec::new(),
             Self::Ready(fixes) => Box::new(fixes.iter().cloned()),

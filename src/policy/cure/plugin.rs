@@ -7,7 +7,7 @@ use crate::base::path;
 use crate::policy::action::{Action, Fix};
 use crate::policy::check::{companion, plugins_for};
 use crate::policy::context::Context;
-use crate::stack::{Installed, Nccl, Plugin, PluginKind, Refusal, Stack};
+use crate::stack::{ComponentFile, NcclLibrary, Plugin, PluginKind, PluginRejection, Stack};
 
 const NET: PluginKind = PluginKind::Net;
 const PLUGINS_TRIED: usize = 4;
@@ -17,7 +17,7 @@ const FIXES_BY_VARIABLES: usize = 4;
 pub fn plugin_fixes(context: &Context, most: usize) -> Vec<Fix> {
     let Some((stack, nccl)) = context.running() else { return Vec::new() };
     let accepted = nccl.accepts(NET);
-    let mut plugins = plugins_for(context.site, context.fabric());
+    let mut plugins = plugins_for(context.mounted, context.fabric());
     plugins.retain(|plugin| NET.offered_by(&plugin.elf).iter().any(|abi| accepted.contains(abi)));
     // Within a release the default name comes first: it needs no variable.
     let default_name = format!("{}.so", nccl.prefix(NET));
@@ -33,10 +33,10 @@ pub fn plugin_fixes(context: &Context, most: usize) -> Vec<Fix> {
 }
 
 fn opens_the_plugin(context: &Context, stack: &Stack, fix: &Fix) -> bool {
-    let replayed = context.site.replay(stack, &fix.applied_to(context.env()));
+    let replayed = context.mounted.replay(stack, &fix.applied_to(context.env()));
     let serves = |plugin: &Plugin| {
         context.fabric().is_none_or(|fabric| plugin.serves(fabric) == Some(true))
-            && !matches!(plugin.refusal, Some(Refusal::NoCommonAbi))
+            && !matches!(plugin.rejection, Some(PluginRejection::NoCommonAbi))
     };
     replayed.is_some_and(|stack| stack.net.plugin().is_some_and(serves))
 }
@@ -45,21 +45,21 @@ fn opens_the_plugin(context: &Context, stack: &Stack, fix: &Fix) -> bool {
 struct PluginWays<'a> {
     context: &'a Context<'a>,
     stack: &'a Stack,
-    nccl: &'a Nccl,
-    plugin: &'a Installed,
+    nccl: &'a NcclLibrary,
+    plugin: &'a ComponentFile,
     /// The libraries that it needs and would not get.
     copies: Vec<String>,
     moves: Vec<String>,
 }
 
 impl<'a> PluginWays<'a> {
-    fn new(context: &'a Context, stack: &'a Stack, nccl: &'a Nccl, plugin: &'a Installed) -> Option<Self> {
+    fn new(context: &'a Context, stack: &'a Stack, nccl: &'a NcclLibrary, plugin: &'a ComponentFile) -> Option<Self> {
         let mut copies = needed_copies(context, &plugin.path, Vec::new())?;
         // It may load with the distribution's libfabric, and still should get its own.
         if let Some(own) = companion(context, plugin) {
             let load = load_with(context, &plugin.path, &copies);
             let alias = context
-                .site
+                .mounted
                 .inventory
                 .aliases(&own.path)
                 .iter()
@@ -77,12 +77,12 @@ impl<'a> PluginWays<'a> {
     }
 
     fn folder_sets(&self) -> Vec<Vec<String>> {
-        let site = self.context.site;
+        let mounted = self.context.mounted;
         let own = folders(&[std::slice::from_ref(&self.plugin.path), &self.copies].concat());
         if self.plugin.is_from_host() {
             // Nodes differ, so every folder that it may be in is added.
             let mut all: Vec<String> =
-                site.place.libraries.iter().flat_map(|library| library.folders(site.ground.machine)).collect();
+                mounted.place.libraries.iter().flat_map(|library| library.folders(mounted.ground.machine)).collect();
             all.dedup();
             return vec![all];
         }
@@ -95,8 +95,13 @@ impl<'a> PluginWays<'a> {
         let prefix = self.nccl.prefix(NET);
         let is_set = self.stack.settings.values.get(variable);
         let folder = path::parent(&self.plugin.path);
-        let beside =
-            self.context.site.inventory.aliases(&self.plugin.path).iter().filter(|alias| path::parent(alias) == folder);
+        let beside = self
+            .context
+            .mounted
+            .inventory
+            .aliases(&self.plugin.path)
+            .iter()
+            .filter(|alias| path::parent(alias) == folder);
         let suffixes =
             beside.filter_map(|alias| path::file_name(alias).strip_prefix(&format!("{prefix}-"))?.strip_suffix(".so"));
         let mut namings = vec![None];

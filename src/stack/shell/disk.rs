@@ -12,7 +12,7 @@ use crate::base::path;
 use crate::base::text::{from_name, to_name};
 use crate::index::{Binary, Ownership, is_shell_script};
 use crate::loader::CacheDoubt;
-use crate::rootfs::{Change, FileBody, Files, Found, Kind, Miss, Node, Overlay, User};
+use crate::rootfs::{Change, FileBody, Files, Found, Kind, Miss, Overlay, Stat, User};
 
 /// Of a file that is read as data. A script may be as large as any file that imglint reads.
 const DATA_LIMIT: u64 = 1 << 20;
@@ -160,7 +160,7 @@ impl Step<'_, '_> {
             return Sight::Unknown;
         }
         match self.with_files(|files| resolve(files, &file)) {
-            Some(Ok(found)) if !self.shell.site.is_kernels(&found.path) => Sight::There(found),
+            Some(Ok(found)) if !self.shell.mounted.is_kernels(&found.path) => Sight::There(found),
             Some(Err(_)) if !self.may_hold_more(&file) => Sight::Absent,
             _ => self.half_known(&file).map_or(Sight::Unknown, |(found, _)| Sight::There(found)),
         }
@@ -170,14 +170,14 @@ impl Step<'_, '_> {
     pub fn may_hold_more(&self, file: &str) -> bool {
         let disk = &self.state.world.disk;
         let is_ours = disk.written.contains_key(&path::clean(file));
-        !is_ours && self.shell.site.is_host_path(&path::clean(file)) || disk.may_have_been_made(file)
+        !is_ours && self.shell.mounted.is_host_path(&path::clean(file)) || disk.may_have_been_made(file)
     }
 
     /// A file that the scripts wrote unknown text to. To the loader all of it is unknown.
     fn half_known(&mut self, file: &str) -> Option<(Found, String)> {
         let path = self.destination(file)?;
         let Some(Written::Text(text)) = self.state.world.disk.written.get(&path) else { return None };
-        let node = Node { kind: Kind::File, owner: self.own(0o755), size: text.len() as u64, inode: 0 };
+        let node = Stat { kind: Kind::File, owner: self.own(0o755), size: text.len() as u64, inode: 0 };
         Some((Found { path, node }, text.clone()))
     }
 
@@ -246,8 +246,8 @@ impl Step<'_, '_> {
     pub fn may_change(&mut self, real_path: &str) -> bool {
         let folder = path::parent(real_path);
         match self.look(folder) {
-            _ if self.shell.site.is_host_path(folder) => true,
-            _ if self.shell.site.place.runtime.is_read_only => false,
+            _ if self.shell.mounted.is_host_path(folder) => true,
+            _ if self.shell.mounted.place.runtime.is_read_only => false,
             Sight::There(found) => {
                 found.node.kind == Kind::Folder && self.state.process.user.may(User::WRITE, found.node.owner)
             }
@@ -261,9 +261,9 @@ impl Step<'_, '_> {
         if let Some(stream) = self.state.stream_at(file) {
             return Some(stream);
         }
-        let real = self.destination(file).filter(|real| !self.shell.site.is_kernels(real));
+        let real = self.destination(file).filter(|real| !self.shell.mounted.is_kernels(real));
         let Some(real) = real else {
-            let is_elsewhere = self.look(file) != Sight::Absent || self.shell.site.is_kernels(file);
+            let is_elsewhere = self.look(file) != Sight::Absent || self.shell.mounted.is_kernels(file);
             return is_elsewhere.then_some(Stream::Outside);
         };
         let (owner, text) = match self.look(&real) {
@@ -295,7 +295,7 @@ impl Step<'_, '_> {
 
     /// A program that is not followed was given this path, and may have written there.
     pub fn touch_unknown(&mut self, file: &str, program: &str) {
-        let Some(real) = self.destination(file).filter(|real| !self.shell.site.is_kernels(real)) else { return };
+        let Some(real) = self.destination(file).filter(|real| !self.shell.mounted.is_kernels(real)) else { return };
         match self.look(&real) {
             Sight::There(found) if found.node.kind == Kind::Folder => {
                 Rc::make_mut(&mut self.disk().touched).insert(real);

@@ -39,7 +39,7 @@ use std::rc::Rc;
 pub use builtins::command;
 pub use text::USERS_COMMAND;
 
-use super::site::Site;
+use super::site::MountedImage;
 use crate::base::doubt::Doubt;
 
 const DEPTH_LIMIT: usize = 150;
@@ -54,7 +54,7 @@ fn with_stack<T>(work: impl FnOnce() -> T) -> T {
 }
 
 pub struct Shell<'a> {
-    site: &'a Site,
+    mounted: &'a MountedImage,
     context: Context,
     depth: usize,
     steps: usize,
@@ -99,9 +99,9 @@ impl Context {
 }
 
 impl<'a> Shell<'a> {
-    pub fn new(site: &'a Site) -> Self {
+    pub fn new(mounted: &'a MountedImage) -> Self {
         Self {
-            site,
+            mounted,
             context: Context { file: "the start command".into(), line: 1, ..Context::default() },
             depth: 0,
             steps: 0,

@@ -24,7 +24,7 @@ const LAUNCHERS_COMMAND: &str = "the launcher's command";
 
 impl Shell<'_> {
     fn first_state(&self, launch: &Launch) -> State {
-        let files = self.site.files();
+        let files = self.mounted.files();
         State {
             variables: Variables::of(&launch.env, |name| launch.sources.get(name).map(|source| source.as_str().into())),
             process: Rc::new(Process::new(&files.working_folder, files.user.clone())),
@@ -44,7 +44,7 @@ impl Shell<'_> {
         let endings = self.endings(states);
         let launch = |Ending { job, trail, unjudged }: Ending| {
             let (env, sources) = job.variables.environment(&too_many_ways());
-            let files = self.site.files();
+            let files = self.mounted.files();
             let bearing = job.disk.bearing_changes();
             let has_moved = job.folder != files.working_folder
                 && env.get(LIBRARY_PATH).is_some_and(|list| has_relative_folder(list));
@@ -74,7 +74,7 @@ impl Shell<'_> {
 
     /// Whether a variable was set by whoever starts the container: in a flag, in a pod's command or in a mounted script.
     fn is_users_own(&self, before: &Launch, name: &str, source: &str) -> bool {
-        let invocation = &self.site.ground.invocation;
+        let invocation = &self.mounted.ground.invocation;
         let file = source.rsplit_once(':').map_or(source, |(file, _)| file);
         let is_in_command =
             invocation.ranks.is_some() || invocation.command.as_ref().is_some_and(|it| *it != Command::default());
@@ -106,7 +106,7 @@ impl Shell<'_> {
     /// The state in which sshd starts each session, once `server` has run. That may have written files for them.
     fn at_sshd(&mut self, launch: &Launch, server: &[String]) -> States {
         let state = self.first_state(launch);
-        let mut serving = Shell { stops_at_sshd: true, ..Shell::new(self.site) };
+        let mut serving = Shell { stops_at_sshd: true, ..Shell::new(self.mounted) };
         let ended = serving.exec(state.clone(), server, false);
         let with_files = |ending: Ending| {
             let mut session = State { trail: ending.trail, ..state.clone() };

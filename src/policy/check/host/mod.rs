@@ -12,7 +12,7 @@ use crate::base::pattern::Regex;
 use crate::base::text::shortened;
 use crate::host::{Node, Probe, Usual};
 use crate::policy::evidence::Evidence;
-use crate::policy::finding::Detail;
+use crate::policy::finding::Observation;
 
 pub struct HostContext<'a> {
     pub node: &'a Node,
@@ -55,7 +55,7 @@ pub struct HostFile {
 /// What a check found, and what it could not read. Each unread thing might have been a fault.
 #[derive(Default)]
 struct Found {
-    faults: Vec<Detail>,
+    faults: Vec<Observation>,
     gaps: Vec<String>,
 }
 
@@ -68,11 +68,11 @@ impl Found {
         let more = self.gaps.len().checked_sub(4).map(|more| format!("and {} more", more + 1));
         let lines = self.gaps.into_iter().take(3).chain(more).map(Evidence::line).collect::<Vec<_>>();
         let unknown =
-            (!lines.is_empty()).then(|| Detail::new("unknown", format!("cannot tell {question}")).lines(lines));
+            (!lines.is_empty()).then(|| Observation::new("unknown", format!("cannot tell {question}")).lines(lines));
         match unknown {
             Some(unknown) if self.faults.is_empty() => Verdict::Unknown(unknown),
             unknown => Verdict::faults(Some(
-                self.faults.into_iter().chain(unknown.map(|it| Detail { is_unknown: true, ..it })),
+                self.faults.into_iter().chain(unknown.map(|it| Observation { is_unknown: true, ..it })),
             )),
         }
     }
@@ -111,7 +111,7 @@ impl HostContext<'_> {
 
     fn has_file(&self, HostFile { path, matches }: &HostFile) -> Verdict {
         let read = if matches.is_some() { self.probe.text(path) } else { self.probe.real(path) };
-        let fact = |text: String| Detail::fact(path, text).at(path);
+        let fact = |text: String| Observation::fact(path, text).at(path);
         match (read, matches) {
             (Ok(text), Some(pattern)) => {
                 Verdict::holds(pattern.0.is_match(&text), fact(format!("{path} says {:?}", shortened(&text, 160))))

@@ -6,7 +6,7 @@ use super::Found;
 use crate::base::text::listed;
 use crate::host::config_space::{ACS_REDIRECTS, acs_flags};
 use crate::host::{Device, Distance, Gpu, Known, Link, Nic, Node};
-use crate::policy::finding::Detail;
+use crate::policy::finding::Observation;
 use crate::policy::rule::Severity;
 
 fn nic_devices(node: &Node) -> impl Iterator<Item = (&Nic, &Device)> {
@@ -54,17 +54,20 @@ pub fn acs(node: &Node, found: &mut Found) {
         crossed.keys().filter(|address| matches!(control(address), Ok(Some(word)) if !redirects(word))).collect();
     for (address, ends) in &crossed {
         let Some(word) = found.known(control(address)).flatten().filter(|word| redirects(*word)) else { continue };
-        let detail = Detail::new(
+        let observation = Observation::new(
             *address,
             format!("bridge {address} has ACS redirection on, so peer-to-peer traffic goes through the CPU"),
         );
-        let detail = detail
+        let observation = observation
             .line(format!("ACSCtl: {}", acs_flags(word)))
             .line(format!("it is on the way between {}", listed(ends, 6)));
-        let detail =
-            if healthy.is_empty() { detail } else { detail.line(format!("it is off on {}", listed(&healthy, 3))) };
+        let observation = if healthy.is_empty() {
+            observation
+        } else {
+            observation.line(format!("it is off on {}", listed(&healthy, 3)))
+        };
         found.faults.push(
-            detail
+            observation
                 .at(&format!("/sys/bus/pci/devices/{address}"))
                 .command(format!("setpci -s {address} ECAP_ACS+0x6.w=0000")),
         );
@@ -91,7 +94,7 @@ pub fn iommu(node: &Node, found: &mut Found) {
     };
     let command = "echo 'GRUB_CMDLINE_LINUX=\"$GRUB_CMDLINE_LINUX iommu=pt\"' >> /etc/default/grub  # then update GRUB, and reboot";
     found.faults.push(
-        Detail::new("iommu", "the IOMMU translates addresses, and is not in pass-through mode")
+        Observation::new("iommu", "the IOMMU translates addresses, and is not in pass-through mode")
             .line(evidence)
             .command(command),
     );
@@ -153,17 +156,18 @@ pub fn links(node: &Node, found: &mut Found) {
             .iter()
             .filter(|other| other.kind == end.kind && other.link.as_ref().is_ok_and(|link| !is_degraded(other, *link)));
         let siblings = listed(siblings.map(|other| &other.name), 3);
-        let mut detail = Detail::new(&end.device.address, format!("the PCIe link of {} runs at {how}", end.name))
-            .at(&end.device.path());
-        detail = detail.line(format!("it is {now}, and both its ends allow {best}"));
+        let mut observation =
+            Observation::new(&end.device.address, format!("the PCIe link of {} runs at {how}", end.name))
+                .at(&end.device.path());
+        observation = observation.line(format!("it is {now}, and both its ends allow {best}"));
         if !siblings.is_empty() {
-            detail = detail.line(format!("{} at their full link: {siblings}", end.kind));
+            observation = observation.line(format!("{} at their full link: {siblings}", end.kind));
         }
         found.faults.push(match end.device.above.last().filter(|_| !node.is_virtual) {
-            Some(port) => detail.command(format!(
+            Some(port) => observation.command(format!(
                 "setpci -s {port} CAP_EXP+0x10.w=0020:0020  # retrains the link; drain the node first"
             )),
-            None => detail,
+            None => observation,
         });
     }
 }
@@ -183,17 +187,17 @@ pub fn nearness(node: &Node, found: &mut Found) {
         if distance == Distance::Unknown {
             found.gaps.push(format!("sysfs does not show where {} and the NICs are", gpu.name));
         } else if !served.is_empty() || distance == Distance::Sys {
-            let detail = Detail::new(&gpu.address, format!("{} ({}) has no near NIC", gpu.name, gpu.address));
-            let detail = detail
+            let observation = Observation::new(&gpu.address, format!("{} ({}) has no near NIC", gpu.name, gpu.address));
+            let observation = observation
                 .line(format!("the nearest is {nic}, at {distance}"))
                 .at_most(Severity::Note, served.is_empty() && node.is_virtual);
-            let detail = if served.is_empty() {
-                detail
+            let observation = if served.is_empty() {
+                observation
             } else {
-                detail.line(format!("these have one under their switch: {}", listed(&served, 8)))
+                observation.line(format!("these have one under their switch: {}", listed(&served, 8)))
             };
             let rescan = "echo 1 > /sys/bus/pci/rescan  # finds a NIC that has dropped off; otherwise move one";
-            found.faults.push(detail.at(&format!("/sys/bus/pci/devices/{}", gpu.address)).command(rescan));
+            found.faults.push(observation.at(&format!("/sys/bus/pci/devices/{}", gpu.address)).command(rescan));
         }
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::Found;
 use crate::base::text::{counted, listed};
 use crate::host::{DATA, Nic, Node, Port};
-use crate::policy::finding::Detail;
+use crate::policy::finding::Observation;
 use crate::policy::rule::Severity;
 
 type NicPort<'a> = (&'a Nic, &'a Port);
@@ -31,14 +31,14 @@ fn on_card<'a>(node: &'a Node, nic: &'a Nic) -> impl Iterator<Item = &'a Port> {
     ports(node).filter(move |(other, _)| card(other) == card(nic)).map(|(_, port)| port)
 }
 
-fn detail(place: NicPort, message: String) -> Detail {
+fn observation(place: NicPort, message: String) -> Observation {
     let (nic, port) = place;
-    let detail = Detail::new(name(place), message).at(&nic.path());
+    let observation = Observation::new(name(place), message).at(&nic.path());
     let device = shlex::try_quote(&nic.name).unwrap_or_default();
     match port.link_layer.as_str() {
-        _ if nic.is_efa() => detail.command("modprobe -r efa && modprobe efa  # drain the node first"),
-        "Ethernet" => detail.command(format!("for link in /sys/class/infiniband/{device}/device/net/*; do ip link set \"${{link##*/}}\" down && ip link set \"${{link##*/}}\" up; done")),
-        _ => detail.command(format!("ibportstate -C {device} -P {0} -D 0 {0} reset", port.number)),
+        _ if nic.is_efa() => observation.command("modprobe -r efa && modprobe efa  # drain the node first"),
+        "Ethernet" => observation.command(format!("for link in /sys/class/infiniband/{device}/device/net/*; do ip link set \"${{link##*/}}\" down && ip link set \"${{link##*/}}\" up; done")),
+        _ => observation.command(format!("ibportstate -C {device} -P {0} -D 0 {0} reset", port.number)),
     }
 }
 
@@ -54,18 +54,18 @@ pub fn down_ports(node: &Node, found: &mut Found) {
             is_spare || active.is_empty() && node.nics.iter().any(|nic| nic.ports.iter().any(Port::is_active));
         let physical =
             port.physical_state.as_ref().map(|it| format!(", and its physical state {it}")).unwrap_or_default();
-        let mut detail =
-            detail(place, format!("{} is not active", name(place))).line(format!("its state is {state}{physical}"));
+        let mut observation = observation(place, format!("{} is not active", name(place)))
+            .line(format!("its state is {state}{physical}"));
         if state == "INIT" {
-            detail = detail.line("the link is up, and no subnet manager has set it up");
+            observation = observation.line("the link is up, and no subnet manager has set it up");
         }
         if !active.is_empty() {
-            detail = detail.line(format!("active: {}", listed(active.into_iter().map(name), 8)));
+            observation = observation.line(format!("active: {}", listed(active.into_iter().map(name), 8)));
         }
         found.faults.push(if looks_unused {
-            detail.line("it looks unused").at_most(Severity::Note, true)
+            observation.line("it looks unused").at_most(Severity::Note, true)
         } else {
-            detail
+            observation
         });
     }
 }
@@ -79,9 +79,10 @@ pub fn slow_ports(node: &Node, found: &mut Found) {
             .collect();
         let Some(best) = faster.iter().filter_map(|(_, its)| its.rate.clone().ok()).reduce(f32::max) else { continue };
         let is_other_card = faster.iter().all(|(other, _)| on_card(node, other).count() != on_card(node, nic).count());
-        let detail = detail(place, format!("{} runs at {rate} Gb/s, below its siblings' {best}", name(place)));
+        let observation =
+            observation(place, format!("{} runs at {rate} Gb/s, below its siblings' {best}", name(place)));
         found.faults.push(
-            detail
+            observation
                 .line(format!("faster: {}", listed(faster.into_iter().map(name), 8)))
                 .at_most(Severity::Note, is_other_card),
         );
@@ -113,12 +114,12 @@ pub fn gpudirect(node: &Node, found: &mut Found) {
         return found.gaps.extend(conditions.into_iter().filter_map(Result::err).collect::<BTreeSet<_>>());
     };
     if found.known(node.has_peer_memory.clone()).is_some() {
-        let detail = Detail::new(
+        let observation = Observation::new(
             "gpudirect",
             "GPUDirect RDMA is not available, so network traffic is copied through host memory",
         );
         found.faults.push(
-            detail
+            observation
                 .line("nvidia-peermem is not loaded")
                 .line(format!("DMA-BUF needs {unmet}"))
                 .command("modprobe nvidia-peermem"),
@@ -131,25 +132,25 @@ pub fn efa(node: &Node, found: &mut Found) {
     for device in node.efa_devices().filter(|device| {
         node.nic_gap.is_none() && node.nics.iter().all(|nic| nic.address.as_ref() != Some(&device.address))
     }) {
-        let detail = Detail::new(
+        let observation = Observation::new(
             &device.address,
             format!("the EFA device {} has no RDMA device, so its driver has not taken it", device.address),
         );
         let working = node.nics.iter().filter(|nic| nic.is_efa()).count();
         found
             .faults
-            .push(detail.at(&device.path()).line(format!("{working} of {has} have one")).command("modprobe efa"));
+            .push(observation.at(&device.path()).line(format!("{working} of {has} have one")).command("modprobe efa"));
     }
     let Some(instance) = &node.instance else { return };
     match DATA.efa_devices.get(instance) {
         Some(needs) if has < *needs && node.bus.gap.is_some() => found.gaps.extend(node.bus.gap.clone()),
         Some(needs) if has < *needs => {
-            let detail = Detail::new(
+            let observation = Observation::new(
                 "efa",
                 format!("this {instance} has {}, and needs {needs} for its full bandwidth", counted(has, "EFA device")),
             );
             let command = "aws ec2 attach-network-interface --instance-id ID --network-interface-id EFA --network-card-index N --device-index 1  # while it is stopped";
-            found.faults.push(detail.command(command));
+            found.faults.push(observation.command(command));
         }
         None if has > 0 => {
             found.gaps.push(format!("imglint does not know how many a {instance} can have; it has {has}"))

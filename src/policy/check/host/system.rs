@@ -4,14 +4,14 @@ use super::Found;
 use crate::base::text::listed;
 use crate::host::{DATA, Gpu, Node, Usual};
 use crate::policy::evidence::Evidence;
-use crate::policy::finding::Detail;
+use crate::policy::finding::Observation;
 
 pub fn gpus(node: &Node, found: &mut Found) {
     // With no PCI bus at all and no driver, as in a small virtual machine, there is none to hide.
     match node.bus.gap.as_ref().filter(|_| !node.bus.devices.is_empty() || node.driver.is_ok()) {
         Some(gap) => found.gaps.push(gap.clone()),
         None if node.gpus.is_empty() => {
-            found.faults.push(Detail::default().lines(node.bus.gap.iter().map(Evidence::line)))
+            found.faults.push(Observation::default().lines(node.bus.gap.iter().map(Evidence::line)))
         }
         None => {}
     }
@@ -25,13 +25,14 @@ pub fn persistence(node: &Node, found: &mut Found) {
     if others.is_empty() && off.len() > 1 {
         return found
             .faults
-            .push(Detail::new("all", "persistence mode is off on every GPU").command("nvidia-smi -pm 1"));
+            .push(Observation::new("all", "persistence mode is off on every GPU").command("nvidia-smi -pm 1"));
     }
     let on = listed(others.iter().filter(|gpu| gpu.persistence == Ok(true)).map(|gpu| &gpu.name), 8);
     for gpu in off {
-        let detail = Detail::new(&gpu.address, format!("persistence mode is off on {} ({})", gpu.name, gpu.address));
-        let detail = if on.is_empty() { detail } else { detail.line(format!("it is on for {on}")) };
-        found.faults.push(detail.command(format!("nvidia-smi -i {} -pm 1", gpu.address)));
+        let observation =
+            Observation::new(&gpu.address, format!("persistence mode is off on {} ({})", gpu.name, gpu.address));
+        let observation = if on.is_empty() { observation } else { observation.line(format!("it is on for {on}")) };
+        found.faults.push(observation.command(format!("nvidia-smi -i {} -pm 1", gpu.address)));
     }
 }
 
@@ -40,19 +41,19 @@ pub fn locked_memory(node: &Node, found: &mut Found) {
         && let Some(bytes) =
             found.known(node.locked_memory.clone()).flatten().filter(|bytes| *bytes < DATA.least_locked_bytes)
     {
-        let detail = Detail::new(
+        let observation = Observation::new(
             "memlock",
             format!("locked memory is limited to {} KiB, which is too little for RDMA", bytes >> 10),
         );
         let command =
             "echo '* - memlock unlimited' > /etc/security/limits.d/rdma.conf  # for services, LimitMEMLOCK=infinity";
-        found.faults.push(detail.line("that is the limit of the process that read it").command(command));
+        found.faults.push(observation.line("that is the limit of the process that read it").command(command));
     }
 }
 
-pub fn differences(node: &Node, usual: &Usual) -> Vec<Detail> {
-    let detail = |(name, values): (&str, String)| {
-        Detail::new(name, format!("{} differs from the rest in its {name}", node.name)).line(values)
+pub fn differences(node: &Node, usual: &Usual) -> Vec<Observation> {
+    let observation = |(name, values): (&str, String)| {
+        Observation::new(name, format!("{} differs from the rest in its {name}", node.name)).line(values)
     };
-    usual.differences(node).into_iter().map(detail).collect()
+    usual.differences(node).into_iter().map(observation).collect()
 }

@@ -43,7 +43,7 @@ pub fn readlink(step: &mut Step, words: &[String]) -> Option<Status> {
     match step.look_at_link(options.only_operand()?) {
         Sight::There(ref found) if let Kind::Symlink(target) = &found.node.kind => print_lines(step, [target]),
         // A stand-in for the host's library is a file, where the real one is a link.
-        Sight::There(found) if step.shell.site.is_host_path(&found.path) => None,
+        Sight::There(found) if step.shell.mounted.is_host_path(&found.path) => None,
         Sight::Unknown => None,
         _ => Some(Status::Code(1)),
     }
@@ -56,7 +56,7 @@ pub fn realpath(step: &mut Step, words: &[String]) -> Option<Status> {
 
 fn print_real(step: &mut Step, file: &str, must_exist: bool) -> Option<Status> {
     match step.look(file) {
-        Sight::There(found) if !step.shell.site.is_host_path(&found.path) => print_lines(step, [found.path]),
+        Sight::There(found) if !step.shell.mounted.is_host_path(&found.path) => print_lines(step, [found.path]),
         Sight::Absent if must_exist => Some(step.complain()),
         Sight::Absent
             if step.look_at_link(file) == Sight::Absent
