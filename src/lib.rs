@@ -16,19 +16,27 @@ mod base;
 
 mod image;
 
-mod registry;
-
-mod source;
-
-mod index;
-
-mod rootfs;
+mod elf;
 
 mod target;
 
+mod rootfs;
+
 mod loader;
 
+mod inventory;
+
+mod mount;
+
+mod launch;
+
 mod stack;
+
+mod gpu;
+
+mod transport;
+
+mod nccl;
 
 mod workload;
 
@@ -36,11 +44,23 @@ mod host;
 
 mod policy;
 
-mod lint;
+mod assess;
+
+mod report;
+
+mod registry;
+
+mod source;
+
+mod index;
+
+mod input;
 
 mod patch;
 
-mod report;
+mod lint;
+
+mod render;
 
 mod fleet;
 

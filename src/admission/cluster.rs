@@ -12,7 +12,7 @@ use serde_json::Value;
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
-use super::lookups::{self, Found};
+use super::kinds::{self, Found};
 use super::memo::{Limits, Memo, Miss, Patience};
 use super::memory::Room;
 use super::turns::Task;
@@ -113,7 +113,7 @@ impl Cluster {
     }
 
     pub async fn look_up(&self, query: &Query, patience: Patience) -> Result<Arc<Found>, Miss> {
-        let paths = lookups::paths(query, is_name);
+        let paths = kinds::paths(query, is_name);
         let Some(name) = paths.first().cloned() else { return Ok(Arc::default()) };
         let api = Arc::clone(&self.api);
         let asked = query.clone();

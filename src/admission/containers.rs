@@ -13,10 +13,10 @@ use super::logins::PullSecrets;
 use super::lookups::{Reading, read_within};
 use super::memo::Patience;
 use super::memory::{Needs, Share};
+use super::submitted::{Candidate, NOTE_LIMIT, Submitted};
 use super::weight::{self, Spread};
 use crate::base::doubt::Unjudged;
 use crate::base::text::shortened;
-use crate::lint::Scheduled;
 use crate::workload::{Container, Library, Stores, Workload};
 
 const FETCHES_AT_ONCE: usize = 8;
@@ -25,28 +25,7 @@ const MOST_CONTAINERS: usize = 256;
 const MOST_EXPANSION: usize = 48 << 20;
 /// What waiting for one container's verdict takes.
 const WAITING: usize = 8 << 10;
-const NOTE_LIMIT: usize = 8;
-const NAME_LENGTH: usize = 300;
-
-/// What is kept of a review's object.
-#[derive(Default)]
-pub struct Submitted {
-    pub kind: Option<String>,
-    pub name: Option<String>,
-    pub namespace: String,
-    pub candidates: Vec<Candidate>,
-    /// The parts of it that cannot be judged.
-    pub skipped: Vec<Unjudged>,
-    /// The objects that could not be read, each with the cause.
-    pub unread: Vec<String>,
-}
-
-/// A container to judge.
-pub struct Candidate {
-    pub scheduled: Arc<Scheduled>,
-    pub pull_secrets: PullSecrets,
-    pub weight: usize,
-}
+pub const NAME_LENGTH: usize = 300;
 
 pub struct Objects<'a> {
     pub new: &'a RawValue,
@@ -184,18 +163,4 @@ fn parts_before(
         .or_else(|error| error.downcast().map_or(Ok(Vec::new()), Err::<_, Needs>))?;
     share.at_least(held + workloads.iter().map(Workload::weight).sum::<usize>())?;
     Ok(share.work(|| parts(&workloads, stores).unwrap_or_default()))
-}
-
-impl Submitted {
-    fn of(object: &Value, namespace: Option<&str>) -> Self {
-        let metadata = &object["metadata"];
-        let text = |value: &Value| value.as_str().filter(|text| !text.is_empty()).map(|it| shortened(it, NAME_LENGTH));
-        let namespace = namespace.map(|it| shortened(it, NAME_LENGTH)).or_else(|| text(&metadata["namespace"]));
-        Self {
-            kind: text(&object["kind"]),
-            name: text(&metadata["name"]).or_else(|| text(&metadata["generateName"])),
-            namespace: namespace.unwrap_or_else(|| "default".into()),
-            ..Self::default()
-        }
-    }
 }

@@ -6,14 +6,15 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::containers::Candidate;
 use super::memo::{Limits, Memo, Miss, Patience};
 use super::options::ServeOptions;
+use super::submitted::Candidate;
 use super::turns::{Bulky, Task, Turns};
 use super::{Gate, memory};
+use crate::assess::Scheduled;
 use crate::base::log::Log;
 use crate::image::{Digest, Location, Reference};
-use crate::lint::{NeedsLayers, Scheduled};
+use crate::input::NeedsLayers;
 use crate::registry::{Credentials, Repository, Settings};
 use crate::report::ImageReport;
 use crate::source::Source;

@@ -3,8 +3,7 @@
 use serde_json::Value;
 
 use crate::base::text::{printable, shortened};
-use crate::lint::Rules;
-use crate::policy::Severity;
+use crate::policy::{Rules, Severity};
 use crate::report::ImageReport;
 
 /// The API server cuts warnings past these.

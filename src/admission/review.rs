@@ -8,12 +8,13 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::Gate;
-use super::containers::{Objects, Submitted};
+use super::containers::Objects;
 use super::images::Verdict;
 use super::memo::Patience;
 use super::memory::NoRoom;
 use super::options::{Answer, Mode};
 use super::outcome::{Outcome, Standing};
+use super::submitted::Submitted;
 use crate::base::text::shortened;
 use crate::report::ImageReport;
 

@@ -6,7 +6,6 @@ use clap::Args;
 use super::inspect::inspect;
 use super::{Common, Exit, Format, print_entries};
 use crate::report::{Difference, Inspection};
-use crate::stack::command;
 
 #[derive(Args)]
 #[command(

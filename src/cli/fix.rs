@@ -9,9 +9,10 @@ use clap::{Args, ValueEnum};
 use super::{Common, Exit, print, print_exactly, print_json};
 use crate::base::text::printable;
 use crate::image::{Digest, Image};
-use crate::lint::{Linter, runtime_of};
+use crate::input::runtime_of;
+use crate::lint::Linter;
 use crate::patch::{Destination, Launcher, Plan, Planner, Supplied, definition, dockerfile, launcher_settings};
-use crate::report::{plan_summary, plans_as_json};
+use crate::render::{plan_summary, plans_as_json};
 use crate::source::Source;
 
 #[derive(Args)]

@@ -11,8 +11,10 @@ use super::output::Outputs;
 use super::{Exit, print_exactly};
 use crate::base::progress::Progress;
 use crate::host::{Node, Probe};
-use crate::lint::{FailOptions, PolicyOptions, Rules};
-use crate::report::{Baseline, Repeated, Report};
+use crate::lint::{FailOptions, PolicyOptions};
+use crate::policy::Rules;
+use crate::render::Repeated;
+use crate::report::{Baseline, Report};
 
 #[derive(Args)]
 pub struct Host {

@@ -8,9 +8,11 @@ use clap::{Args, Subcommand};
 
 use super::output::Outputs;
 use super::{Command, Common, Exit};
+use crate::launch::is_relevant;
 use crate::lint::LintOptions;
-use crate::report::{Baseline, Dockerfile, Repeated, Report, word};
-use crate::stack::{Start, is_relevant};
+use crate::mount::Start;
+use crate::render::{Repeated, word};
+use crate::report::{Baseline, Dockerfile, Report};
 
 #[derive(Args)]
 pub struct Lint {

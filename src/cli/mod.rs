@@ -22,9 +22,11 @@ use anyhow::{Context, Result};
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use serde::Serialize;
 
+use crate::assess::Assessment;
 use crate::base::progress::Progress;
 use crate::base::text::printable;
-use crate::lint::{Assessment, LintOptions, Linter, Subject};
+use crate::lint::{LintOptions, Linter};
+use crate::mount::Subject;
 use crate::report::SCHEMA;
 
 const IMAGE_FORMS: &str = "\

@@ -9,8 +9,9 @@ use clap::{Args, ValueEnum};
 
 use super::inputs::{Inputs, collide};
 use super::{Exit, complain, print, print_exactly};
-use crate::lint::Rules;
-use crate::report::{self, Repeated, Report};
+use crate::policy::Rules;
+use crate::render::{self, Repeated};
+use crate::report::Report;
 
 #[derive(Args)]
 pub struct Outputs {
@@ -79,13 +80,13 @@ impl Outputs {
     pub fn deliver(&self, report: &Report, rules: &Rules, options: &Repeated) -> Result<Exit> {
         let render = |form: Form| -> Result<String> {
             Ok(match form {
-                Form::Text => report::text(report, options),
+                Form::Text => render::text(report, options),
                 Form::Json => serde_json::to_string_pretty(report)? + "\n",
-                Form::Sarif => serde_json::to_string_pretty(&report::sarif(report, &rules.policy))? + "\n",
-                Form::Junit => report::junit(report, rules)?,
-                Form::Github => report::github(report),
-                Form::Markdown => report::markdown(report),
-                Form::Html => report::html(report)?,
+                Form::Sarif => serde_json::to_string_pretty(&render::sarif(report, &rules.policy))? + "\n",
+                Form::Junit => render::junit(report, rules)?,
+                Form::Github => render::github(report),
+                Form::Markdown => render::markdown(report),
+                Form::Html => render::html(report)?,
             })
         };
         let sections = report.sections();

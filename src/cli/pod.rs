@@ -10,7 +10,8 @@ use clap::Args;
 use super::output::Outputs;
 use super::{Common, Exit};
 use crate::base::doubt::Doubt;
-use crate::report::{Baseline, Repeated, Report};
+use crate::render::Repeated;
+use crate::report::{Baseline, Report};
 use crate::workload::Manifests;
 
 #[derive(Args)]

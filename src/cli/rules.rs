@@ -5,9 +5,10 @@ use clap::{Args, ValueEnum};
 use serde_json::{Value, json};
 
 use super::{Exit, print, print_exactly, print_json};
-use crate::lint::{self, PolicyOptions};
-use crate::policy::{ConfigFile, RuleFile};
-use crate::report::{SCHEMA, explanation, rule_list, rule_manual, target_list};
+use crate::lint::PolicyOptions;
+use crate::policy::{self, ConfigFile, RuleFile};
+use crate::render::{explanation, rule_list, rule_manual, target_list};
+use crate::report::SCHEMA;
 
 #[derive(Args)]
 pub struct Rules {
@@ -32,7 +33,7 @@ enum ListFormat {
 
 impl Rules {
     pub fn run(self) -> Result<Exit> {
-        let policy = lint::Rules::load(&self.policy, &[])?.policy;
+        let policy = policy::Rules::load(&self.policy, &[])?.policy;
         match self.format {
             ListFormat::Text => print(&if self.targets { target_list(&policy) } else { rule_list(&policy) })?,
             ListFormat::Markdown => print_exactly(&rule_manual(&policy))?,
@@ -64,7 +65,7 @@ pub struct Explain {
 
 impl Explain {
     pub fn run(self) -> Result<Exit> {
-        let policy = lint::Rules::load(&self.policy, &[])?.policy;
+        let policy = policy::Rules::load(&self.policy, &[])?.policy;
         let rule =
             policy.rule(&self.rule).map_err(|unknown| anyhow!("{unknown}\n  help: `imglint rules` lists them"))?;
         print(&explanation(rule)).map(|()| Exit::Clean)

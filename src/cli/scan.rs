@@ -11,8 +11,10 @@ use super::output::Outputs;
 use super::{Common, Exit};
 use crate::base::parallel;
 use crate::fleet::{self, Selector, Shard};
-use crate::lint::{FailOptions, PolicyOptions, Rules};
-use crate::report::{Baseline, Repeated};
+use crate::lint::{FailOptions, PolicyOptions};
+use crate::policy::Rules;
+use crate::render::Repeated;
+use crate::report::Baseline;
 
 #[derive(Args)]
 pub struct Scan {

@@ -4,15 +4,15 @@ use anyhow::Result;
 use clap::Args;
 
 use super::{Common, Exit, Format, for_each_place, print_entries};
+use crate::inventory::Component;
 use crate::report;
-use crate::stack::Component;
 
 #[derive(Args)]
 pub struct Why {
     /// The image to look into
     image: String,
     /// A name such as libnccl-net.so, a path, a program, or a component such as nccl
-    library: String,
+    pub library: String,
     /// The answer's form
     #[arg(long, value_enum, default_value_t)]
     format: Format,

@@ -4,10 +4,12 @@ use std::io::{BufReader, Cursor};
 use std::sync::Arc;
 
 use crate::base::path::clean;
+use crate::elf::{Binary, Elf, Reading, Summariser, Summary, summarise_at};
 use crate::host::config_space;
-use crate::index::{Binary, Elf, Reading, Summariser, Summary, Wanted, scan, summarise_at};
+use crate::index::{Wanted, scan};
+use crate::input::Merged;
 use crate::loader::{LdCache, Libc};
-use crate::rootfs::{Files, Merged};
+use crate::rootfs::Files;
 use crate::source::root_partition;
 use crate::target::PLATFORMS;
 

@@ -12,9 +12,12 @@ use crate::base::parallel;
 use crate::base::path::parent;
 use crate::base::text::from_name;
 use crate::image::{Config, Platform};
-use crate::lint::{PolicyOptions, Rules};
+use crate::inventory::Inventory;
+use crate::launch::{Launch, Route};
+use crate::lint::PolicyOptions;
+use crate::mount::{Command, Ground, Invocation, MountedImage};
+use crate::policy::Rules;
 use crate::rootfs::{Files, Folder, User};
-use crate::stack::{Command, Ground, Inventory, Invocation, Launch, MountedImage, Route};
 use crate::target::{CacheState, Machine, Place};
 
 const WATCHED: [&str; 5] = ["NCCL_A", "NCCL_B", "NCCL_C", "NCCL_R", "LD_LIBRARY_PATH"];

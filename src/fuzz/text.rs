@@ -7,12 +7,15 @@ use tempfile::TempDir;
 
 use crate::base::progress::Progress;
 use crate::base::text::from_name;
-use crate::index::{Binary, Ownership};
-use crate::lint::{CacheOptions, LintOptions, Linter, PolicyOptions, Rules, Subject};
-use crate::report::{ImageReport, Report, text};
-use crate::rootfs::{Change, FileBody, Overlay, User};
+use crate::elf::Binary;
+use crate::launch::{Launch, read_apptainer, read_enroot};
+use crate::lint::{CacheOptions, LintOptions, Linter, PolicyOptions};
+use crate::mount::{MountedImage, Subject};
+use crate::policy::Rules;
+use crate::render::text;
+use crate::report::{ImageReport, Report};
+use crate::rootfs::{Change, FileBody, Overlay, Ownership, User};
 use crate::source::Source;
-use crate::stack::{Launch, MountedImage, read_apptainer, read_enroot};
 use crate::target::CacheState;
 use crate::workload::Manifests;
 

@@ -3,7 +3,7 @@
 use scroll::{LE, Pread};
 
 use super::Known;
-use super::pci::Link;
+use super::link::Link;
 
 const CONVENTIONAL: usize = 0x100;
 const EXPRESS_CAPABILITY: u8 = 0x10;

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use super::pci::{Bus, Link, is_address};
+use super::link::Link;
+use super::pci::{Bus, is_address};
 use super::probe::Probe;
 use super::{DATA, Known};
 use crate::base::version::Version;

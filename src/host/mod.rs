@@ -2,6 +2,7 @@
 
 pub mod config_space;
 mod gpu;
+mod link;
 mod nic;
 mod nvml;
 mod pci;
@@ -16,8 +17,9 @@ use std::sync::LazyLock;
 use serde::Deserialize;
 
 pub use gpu::Gpu;
+pub use link::Link;
 pub use nic::{Nic, Port};
-pub use pci::{Device, Link};
+pub use pci::Device;
 pub use probe::Probe;
 pub use topology::Distance;
 pub use traits::Usual;

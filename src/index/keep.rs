@@ -11,8 +11,6 @@ use crate::base::toml_file::built_in;
 
 pub const SOURCE: &str = include_str!("../../rules/index.toml");
 
-/// The largest file whose content a model or a rule may read.
-pub const CONTENT_LIMIT: u64 = 16 << 20;
 /// The keep-list takes files up to this size, and stops at the budget. The rest is read on demand.
 pub const LISTED_FILE_LIMIT: u64 = 4 << 20;
 pub const LISTED_LAYER_BUDGET: u64 = 32 << 20;

@@ -3,7 +3,6 @@
 mod artifact;
 mod cache;
 mod claim;
-mod elf;
 mod indexer;
 mod keep;
 mod published;
@@ -19,16 +18,13 @@ use serde::{Deserialize, Serialize};
 
 pub use artifact::{Published, publish};
 pub use cache::{Cache, CachedLayer};
-#[cfg(any(test, fuzzing))]
-pub use elf::Summariser;
-pub use elf::{
-    Binary, Elf, HIGHEST_ABI, Import, MORE_MARKERS, OVER_LIMIT, Reading, is_shell, is_shell_script, summarise,
-    summarise_at, symbol_hash,
-};
 pub use indexer::{Bounds, Indexer, check_entry_count};
-pub use keep::CONTENT_LIMIT;
+pub use keep::{DATA, KEEP};
 #[cfg(any(test, fuzzing))]
 pub use scan::scan;
+
+use crate::elf::{Binary, Summary};
+use crate::rootfs::{FolderExtras, Ownership};
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct LayerIndex {
@@ -46,19 +42,6 @@ pub struct Entry {
     pub kind: EntryKind,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Ownership {
-    pub mode: u32,
-    pub uid: u32,
-    pub gid: u32,
-}
-
-impl Ownership {
-    pub const fn root(mode: u32) -> Self {
-        Self { mode, uid: 0, gid: 0 }
-    }
-}
-
 #[derive(Debug, Serialize, Deserialize)]
 pub enum EntryKind {
     Folder(FolderExtras),
@@ -72,27 +55,11 @@ pub enum EntryKind {
     Special,
 }
 
-/// What a patch layer must repeat for a folder that it passes through.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct FolderExtras {
-    pub mtime: u64,
-    pub xattrs: Vec<(String, Vec<u8>)>,
-}
-
 /// Present only for the few files of which something was kept.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Content {
     pub bytes: Option<Arc<[u8]>>,
     pub summary: Summary,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub enum Summary {
-    Known(elf::Binary),
-    /// An ELF file whose tables lie outside what the pass kept. A second pass needs these ranges.
-    Needs(Vec<Range<u64>>),
-    /// Stored with holes, which we do not put together.
-    Sparse,
 }
 
 /// What a further pass over a layer should keep, by entry path.
@@ -106,7 +73,7 @@ impl LayerIndex {
     /// Roughly its size in memory.
     fn weight(&self) -> usize {
         let content = |content: &Content| {
-            let elf = if let Summary::Known(elf::Binary::Elf(elf)) = &content.summary { elf.weight() } else { 0 };
+            let elf = if let Summary::Known(Binary::Elf(elf)) = &content.summary { elf.weight() } else { 0 };
             elf + content.bytes.as_ref().map_or(0, |bytes| bytes.len())
         };
         let entry = |entry: &Entry| match &entry.kind {

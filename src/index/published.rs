@@ -10,12 +10,13 @@ use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Serialize};
 
-use super::elf::{Binary, Elf, Export, Import, SymbolVersion};
 use super::keep::DATA;
 use super::scan::{ENTRY_LIMIT, METADATA_LIMIT};
-use super::{Content, Entry, EntryKind, FolderExtras, LayerIndex, Ownership, Summary};
+use super::{Content, Entry, EntryKind, LayerIndex};
 use crate::base::path;
+use crate::elf::{Binary, Elf, Export, Import, Summary, SymbolVersion};
 use crate::image::Digest;
+use crate::rootfs::{FolderExtras, Ownership};
 
 const FORMAT: &str = "imglint-layer-index";
 const VERSION: u32 = 1;

@@ -8,13 +8,15 @@ use std::thread;
 use anyhow::{Result, ensure};
 use tar::EntryType;
 
-use super::keep::{CONTENT_LIMIT, KEEP, LISTED_FILE_LIMIT, LISTED_LAYER_BUDGET, SCRIPT_LAYER_BUDGET, SCRIPT_LIMIT};
+use super::keep::{KEEP, LISTED_FILE_LIMIT, LISTED_LAYER_BUDGET, SCRIPT_LAYER_BUDGET, SCRIPT_LIMIT};
 use super::read_ahead::ReadAhead;
 use super::tar_stream::{Member, OverLimit, TarStream};
-use super::{Content, Entry, EntryKind, FolderExtras, LayerIndex, Summary, Wanted, elf};
+use super::{Content, Entry, EntryKind, LayerIndex, Wanted};
 use crate::base::compression::decompress;
 use crate::base::path;
+use crate::elf::{Binary, Summariser, Summary, is_shell_script};
 use crate::image::Hasher;
+use crate::rootfs::{CONTENT_LIMIT, FolderExtras};
 
 pub const ENTRY_LIMIT: usize = 5_000_000;
 pub const METADATA_LIMIT: usize = 1 << 30;
@@ -84,7 +86,7 @@ impl<R: Read, F: FnMut(&[u8]) -> io::Result<()>> Read for Tapped<R, F> {
 fn index(mut tar: TarStream<impl BufRead>, wanted: Wanted, room: usize) -> Result<LayerIndex> {
     let mut entries = Vec::new();
     let mut metadata = 0;
-    let mut summariser = elf::Summariser::default();
+    let mut summariser = Summariser::default();
     let mut budget = Budget { listed: LISTED_LAYER_BUDGET, scripts: SCRIPT_LAYER_BUDGET };
     while let Some(member) = tar.next()? {
         ensure!(entries.len() < ENTRY_LIMIT, OverLimit(format!("it has more than the limit of {ENTRY_LIMIT} entries")));
@@ -101,7 +103,7 @@ fn index(mut tar: TarStream<impl BufRead>, wanted: Wanted, room: usize) -> Resul
                     let keep = budget.takes(&member, data.fill_buf()?) || is_wanted;
                     content(data, &member, keep, &wanted, &mut summariser)
                 })?;
-                if let Some(Content { summary: Summary::Known(elf::Binary::Elf(elf)), .. }) = &content {
+                if let Some(Content { summary: Summary::Known(Binary::Elf(elf)), .. }) = &content {
                     metadata += elf.weight();
                 }
                 EntryKind::File { size: member.size, content: content.map(Box::new) }
@@ -125,7 +127,7 @@ impl Budget {
     fn takes(&mut self, member: &Member, start: &[u8]) -> bool {
         let (left, limit) = if KEEP.files.is_match(&member.path) {
             (&mut self.listed, LISTED_FILE_LIMIT)
-        } else if member.path.ends_with(".sh") || elf::is_shell_script(start) {
+        } else if member.path.ends_with(".sh") || is_shell_script(start) {
             (&mut self.scripts, SCRIPT_LIMIT)
         } else {
             return false;
@@ -141,7 +143,7 @@ fn content(
     member: &Member,
     keep: bool,
     wanted: &Wanted,
-    summariser: &mut elf::Summariser,
+    summariser: &mut Summariser,
 ) -> io::Result<Option<Content>> {
     if member.sparse {
         return Ok(Some(Content { bytes: None, summary: Summary::Sparse }));
@@ -154,7 +156,7 @@ fn content(
         return Ok(Some(Content { bytes: Some(Arc::from(bytes)), summary }));
     }
     Ok(match summariser.summarise(data, member.size, ranges)? {
-        Summary::Known(elf::Binary::NotElf) => None,
+        Summary::Known(Binary::NotElf) => None,
         summary => Some(Content { bytes: None, summary }),
     })
 }

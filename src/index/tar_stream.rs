@@ -8,8 +8,8 @@ use std::io::{self, BufRead, Read};
 use anyhow::{Context, Result, ensure};
 use tar::{EntryType, Header};
 
-use super::Ownership;
 use crate::base::{path, text};
+use crate::rootfs::Ownership;
 
 const BLOCK: u64 = 512;
 const EXTENSION_LIMIT: u64 = 1 << 20;

@@ -11,9 +11,9 @@ use crate::base::progress::Progress;
 use crate::base::toml_file::read_text;
 use crate::image::{PlatformChoice, Reference};
 use crate::index::Cache;
+use crate::mount::{Invocation, Mount, Start};
 use crate::policy::FailOn;
 use crate::registry::{Lanes, Pace, Pool, Settings};
-use crate::stack::{Invocation, Mount, Start};
 use crate::target::Pin;
 
 #[derive(Args, Clone, Debug, Default)]

@@ -2,12 +2,12 @@
 
 use anyhow::{Context, Result};
 
-use super::{Linter, Subject};
+use super::Linter;
 use crate::image::{Digest, Image};
 use crate::index;
+use crate::mount::{Invocation, Start, Subject};
 use crate::registry::Repository;
 use crate::source::Source;
-use crate::stack::{Invocation, Start};
 use crate::target::Target;
 
 impl Linter {

@@ -8,11 +8,11 @@ use std::sync::Arc;
 use goblin::elf64::dynamic::{DF_1_NODEFLIB, DF_1_NOOPEN, DF_1_PIE};
 
 use super::process::{Hit, Object, PLAIN_PROGRAM, Process};
+use super::search_path::within_list_limit;
 use super::trace::{Step, Tried, Via};
-use super::within_list_limit;
 use crate::base::path;
 use crate::base::text::UNKNOWN;
-use crate::index::{Binary, Elf};
+use crate::elf::{Binary, Elf};
 use crate::rootfs::{Found, Kind, Miss};
 use crate::target::PLATFORMS;
 

@@ -7,8 +7,7 @@ use super::ld_conf::conf_entries;
 use super::libc::Libc;
 use crate::base::doubt::Doubt;
 use crate::base::path;
-use crate::index::Ownership;
-use crate::rootfs::{Change, FileBody, Files, Kind, Miss, Overlay, User};
+use crate::rootfs::{Change, FileBody, Files, Kind, Miss, Overlay, Ownership, User};
 use crate::target::{Machine, PLATFORMS};
 
 /// Why a cache may lack an entry that the real one has.

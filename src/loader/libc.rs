@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use regex::bytes::Regex;
 
-use super::musl::split;
+use super::search_path::musl_folders;
 use crate::base::path;
 use crate::base::text::from_name;
 use crate::base::version::{Range, Version};
@@ -50,7 +50,7 @@ impl Libc {
             path::parent(path::parent(loader)),
             &format!("etc/{}.path", path::file_name(loader).trim_end_matches(".so.1")),
         );
-        let listed = files.text(&list).map(|text| split(files, &text));
+        let listed = files.text(&list).map(|text| musl_folders(files, &text));
         Self {
             glibc: None,
             loader: Some(loader.to_owned()),

@@ -1,18 +1,14 @@
 //! musl's search for one name (`load_library` in `ldso/dynlink.c`).
 
 use super::process::{Hit, Object, Process};
+use super::search_path::musl_folders;
 use super::trace::{Step, Tried, Via};
-use super::within_list_limit;
 use crate::base::path;
 use crate::base::pattern::Glob;
 use crate::base::text::UNKNOWN;
-use crate::index::Binary;
-use crate::rootfs::{Files, Miss};
+use crate::elf::Binary;
+use crate::rootfs::Miss;
 use crate::target::PLATFORMS;
-
-pub fn split(files: &Files, list: &str) -> Vec<String> {
-    within_list_limit(files, list.split([':', '\n']).filter(|folder| !folder.is_empty()).map(str::to_owned))
-}
 
 pub fn search(process: &Process, name: &str, requester: usize, steps: &mut Vec<Step>) -> Option<Hit> {
     let is_loader = |object: &Object| process.libc.loader.as_ref() == Some(&object.opened);
@@ -41,7 +37,7 @@ fn candidates(process: &Process, name: &str, requester: usize) -> Vec<(Via, Stri
         return vec![(Via::Path, name.to_owned())];
     }
     let files = &process.loader.files;
-    let mut lists = vec![(Via::LibraryPath, split(files, &process.library_path))];
+    let mut lists = vec![(Via::LibraryPath, musl_folders(files, &process.library_path))];
     // What `dlopen` loads counts as needed by the program.
     let parent = |&object: &usize| process.objects[object].parent.or((object != 0).then_some(0));
     for owner in std::iter::successors(Some(requester), parent).map(|owner| &process.objects[owner]) {
@@ -52,7 +48,10 @@ fn candidates(process: &Process, name: &str, requester: usize) -> Vec<(Via, Stri
         if !list.replace("${ORIGIN}", "").replace("$ORIGIN", "").contains('$') {
             lists.push((
                 via,
-                split(files, &list.replace("${ORIGIN}", "$ORIGIN").replace("$ORIGIN", path::parent(&owner.opened))),
+                musl_folders(
+                    files,
+                    &list.replace("${ORIGIN}", "$ORIGIN").replace("$ORIGIN", path::parent(&owner.opened)),
+                ),
             ));
         }
     }

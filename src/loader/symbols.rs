@@ -1,24 +1,15 @@
 //! The loader's two checks after mapping: symbol versions (`dl-version.c`), then symbols (`dl-lookup.c`).
 
-use std::cell::RefCell;
-use std::collections::HashMap;
 use std::rc::Rc;
 
 use goblin::elf64::dynamic::DF_1_NOW;
 
 use super::process::{Object, Process};
 use super::trace::Fault;
-use crate::index::{Elf, Import, symbol_hash};
+use crate::elf::{Elf, Import, symbol_hash};
 use crate::target::PLATFORMS;
 
 const HIDDEN: u16 = 0x8000;
-
-/// The fingerprints of an object and of its scope, and whether binding is lazy.
-type Question = (u64, u64, bool);
-
-/// The undefined symbols for each question. Venvs, launches and proofs ask the same again and again.
-#[derive(Default)]
-pub struct Bindings(RefCell<HashMap<Question, Rc<[String]>>>);
 
 fn provider<'a>(process: &'a Process, object: &Object, file: &str) -> Option<&'a Object> {
     let (_, needed) = object.needs.iter().find(|(request, _)| request.name == file)?;

@@ -10,7 +10,9 @@ use super::commands::file_commands;
 use super::dockerfile::{as_root, assignment, list_edit};
 use super::planner::{Job, Planner, State};
 use super::proof::{Caches, Snapshot, cause};
-use crate::lint::{Assessment, Linter, Subject};
+use crate::assess::Assessment;
+use crate::lint::Linter;
+use crate::mount::Subject;
 use crate::policy::{Action, Advice, Fix, Severity};
 use crate::target::Place;
 

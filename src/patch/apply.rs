@@ -7,11 +7,10 @@ use std::sync::Arc;
 use super::Step;
 use super::supplied::Supplied;
 use crate::base::text::{UNKNOWN, to_name};
-use crate::index::Ownership;
-use crate::lint::Subject;
 use crate::loader::{Environment, ldconfig};
+use crate::mount::Subject;
 use crate::policy::{Action, as_meant};
-use crate::rootfs::{Change, FileBody, Files, Kind, Overlay, User};
+use crate::rootfs::{Change, FileBody, Files, Kind, Overlay, Ownership, User};
 
 pub struct Patched<'a> {
     pub subject: Subject<'a>,

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use crate::base::path;
 use crate::loader::{Environment, LIBRARY_PATH, Load, Mode, Process};
-use crate::stack::MountedImage;
+use crate::mount::MountedImage;
 
 const PROGRAM_FOLDERS: [&str; 3] = ["bin", "sbin", "libexec"];
 

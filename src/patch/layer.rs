@@ -13,8 +13,7 @@ use tar::{Builder, EntryType, Header};
 use crate::base::path;
 use crate::base::text::to_name;
 use crate::image::{Digest, Hasher};
-use crate::index::{FolderExtras, Ownership};
-use crate::rootfs::{Change, Kind, Tree};
+use crate::rootfs::{Change, FolderExtras, Kind, Ownership, Tree};
 
 pub struct ThinLayer {
     pub gzip: Arc<[u8]>,

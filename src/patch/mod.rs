@@ -26,7 +26,8 @@ pub use planner::{NotFixed, Planner};
 pub use supplied::Supplied;
 
 use crate::base::doubt::Unjudged;
-use crate::policy::{Finding, Fix, Readiness, Severity};
+use crate::nccl::Readiness;
+use crate::policy::{Finding, Fix, Severity};
 use crate::rootfs::Change;
 
 /// One finding's fix.

@@ -10,10 +10,11 @@ use super::planner::{NotFixed, Planner, State};
 use super::proof::{Caches, Cause, Snapshot, cause};
 use super::supplied::Supplied;
 use super::{Install, Plan, ReadinessChange, Step};
-use crate::lint::{Assessment, Starts, Subject};
+use crate::assess::{Assessment, Starts};
 use crate::loader::PRELOAD;
+use crate::mount::{MountedImage, Subject};
+use crate::nccl::{NcclLibrary, Stack};
 use crate::policy::{Action, Finding, Fix};
-use crate::stack::{MountedImage, NcclLibrary, Stack};
 use crate::target::{DriverPlacement, Place};
 
 const INSTALL_FOLDER: &str = "/opt/imglint/pinned";

@@ -10,11 +10,13 @@ use super::apply::{Patched, apply};
 use super::proof::{Caches, Cause, Objection, Snapshot, cause};
 use super::supplied::Supplied;
 use super::{Plan, Step};
+use crate::assess::{Assessment, Verdicts};
 use crate::base::text::listed;
-use crate::lint::{Assessment, Linter, Subject, Verdicts};
+use crate::launch::is_relevant;
+use crate::lint::Linter;
+use crate::mount::Subject;
 use crate::policy::{Finding, Fix, Severity};
 use crate::source::Source;
-use crate::stack::is_relevant;
 use crate::target::{Machine, Place};
 
 const FIXES_PER_FINDING: usize = 14;

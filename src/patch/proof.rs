@@ -5,11 +5,15 @@ use std::rc::Rc;
 
 use super::Step;
 use super::dependents::{self, Moved};
+use crate::assess::{Assessment, Way};
 use crate::base::path;
-use crate::lint::{Assessment, Linter, Subject, Way};
+use crate::inventory::{Component, Inventory};
+use crate::launch::Route;
+use crate::lint::Linter;
 use crate::loader::{Environment, LIBRARY_PATH, Object, Process};
+use crate::mount::{MountedImage, Subject};
+use crate::nccl::Stack;
 use crate::policy::{Finding, Fix, Severity};
-use crate::stack::{Component, Inventory, MountedImage, Route, Stack};
 use crate::target::{CacheState, Place};
 
 /// What a finding is about, whatever its wording.

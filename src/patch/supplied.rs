@@ -7,13 +7,14 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 
+use crate::assess::Assessment;
 use crate::base::compression::decompress;
 use crate::base::path;
 use crate::base::text::{from_name, listed};
-use crate::index::{Binary, Elf, Ownership, Reading, summarise_at};
-use crate::lint::Assessment;
-use crate::rootfs::{Change, FileBody};
-use crate::stack::{Component, NcclLibrary, PluginKind};
+use crate::elf::{Binary, Elf, Reading, summarise_at};
+use crate::inventory::Component;
+use crate::nccl::{NcclLibrary, PluginKind};
+use crate::rootfs::{Change, FileBody, Ownership};
 use crate::target::{Machine, PLATFORMS, Pin};
 
 /// Of all libraries in one file. They are held in memory.

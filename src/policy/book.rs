@@ -8,17 +8,17 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use toml::Spanned;
 
-use super::SCHEMA;
-use super::action::Action;
-use super::advisory::Advisory;
-use super::check::{Check, Verdict};
-use super::config::CONFIG_FILE;
+use super::action::{Action, Fix};
+use super::check::{Advisory, Check, Subject, Verdict};
 use super::finding::Finding;
-use super::rule::{Rule, Subject};
+use super::hint::FixHint;
+use super::observation::Observation;
+use super::rule::Rule;
+use crate::base::doubt::Doubts;
 use crate::base::path::clean;
 use crate::base::text::unknown_name;
 use crate::base::toml_file::TomlFile;
-use crate::stack::Component;
+use crate::inventory::Component;
 use crate::target::{Pin, Target, Targets};
 
 macro_rules! built_in {
@@ -240,3 +240,29 @@ fn toml_files(path: &Path) -> Result<Vec<PathBuf>> {
     files.sort();
     Ok(files)
 }
+
+impl Rule {
+    /// For a subject that has no stacks.
+    pub(super) fn run_once(self: &Arc<Self>, ask: &dyn Fn(&Check) -> Verdict) -> Vec<Finding> {
+        let (observations, unknown) = match self.verdict(&Doubts::default(), ask) {
+            Verdict::Fail(observations) => (observations, false),
+            Verdict::Unknown(observation) => (vec![observation], true),
+            Verdict::Pass(_) | Verdict::NotApplicable => return Vec::new(),
+        };
+        let finding = |mut observation: Observation| {
+            let fixes = match std::mem::take(&mut observation.hint) {
+                _ if !self.fix.is_empty() => vec![Fix::of_rule(self.fix.clone())],
+                FixHint::Ready(fixes) => fixes,
+                _ => Vec::new(),
+            };
+            let unknown = unknown || observation.is_unknown;
+            Finding { fixes, ..Finding::new(self, observation, unknown) }
+        };
+        observations.into_iter().map(finding).collect()
+    }
+}
+
+pub const CONFIG_FILE: &str = "imglint.toml";
+
+/// The version of the rule, target and config formats.
+const SCHEMA: u32 = 1;

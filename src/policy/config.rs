@@ -9,14 +9,12 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use toml::Spanned;
 
-use super::book::{Policy, parse_versioned};
-use super::rule::{FailOn, Severity};
+use super::book::{CONFIG_FILE, Policy, parse_versioned};
+use super::severity::{FailOn, Severity};
 use super::waiver::{Waiver, Waivers};
 use crate::base::toml_file::TomlFile;
-use crate::stack::Component;
+use crate::inventory::Component;
 use crate::target::Pin;
-
-pub const CONFIG_FILE: &str = "imglint.toml";
 
 /// imglint's config file. Paths in it are relative to the file.
 #[derive(Default, Deserialize, JsonSchema)]

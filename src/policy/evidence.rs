@@ -4,8 +4,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::base::path;
 use crate::base::text::listed;
+use crate::inventory::ComponentFile;
 use crate::loader::{Fault, Load, Object, Search, Step, Tried, Via};
-use crate::stack::{ComponentFile, MountedImage};
+use crate::mount::MountedImage;
 
 /// One line in support of a finding.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,74 +1,15 @@
 //! A rule, and running it.
 
-use std::sync::Arc;
-
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use toml::Spanned;
 
 use super::action::{Action, Fix};
-use super::check::{Check, Verdict};
-use super::context::Context;
-use super::cure::FixHint;
-use super::finding::{Finding, Hit, Observation};
+use super::check::{Check, Context, Subject, Verdict};
+use super::hint::FixHint;
+use super::observation::Hit;
+use super::severity::Severity;
 use crate::base::doubt::{Doubt, Doubts};
-
-/// How much a finding matters.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "kebab-case")]
-pub enum Severity {
-    /// Worth knowing, or not decidable from the image.
-    Note,
-    /// Likely to hurt.
-    Warning,
-    /// Will hurt.
-    Error,
-}
-
-impl Severity {
-    pub(crate) fn word(self) -> &'static str {
-        ["note", "warning", "error"][self as usize]
-    }
-}
-
-/// The least severity that fails a run.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema, clap::ValueEnum)]
-#[serde(rename_all = "kebab-case")]
-pub enum FailOn {
-    #[default]
-    Error,
-    Warning,
-    Note,
-    Never,
-}
-
-impl FailOn {
-    pub fn fails(self, severity: Severity) -> bool {
-        match self {
-            Self::Error => severity >= Severity::Error,
-            Self::Warning => severity >= Severity::Warning,
-            Self::Note => true,
-            Self::Never => false,
-        }
-    }
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
-#[serde(rename_all = "kebab-case")]
-pub enum Subject {
-    #[default]
-    Image,
-    /// A container's own spec.
-    Pod,
-    /// A node.
-    Host,
-}
-
-impl Subject {
-    pub fn word(self) -> &'static str {
-        ["image", "pod", "host"][self as usize]
-    }
-}
 
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
@@ -155,27 +96,8 @@ impl Rule {
         (hits, hiding)
     }
 
-    /// For a subject that has no stacks.
-    pub(super) fn run_once(self: &Arc<Self>, ask: &dyn Fn(&Check) -> Verdict) -> Vec<Finding> {
-        let (observations, unknown) = match self.verdict(&Doubts::default(), ask) {
-            Verdict::Fail(observations) => (observations, false),
-            Verdict::Unknown(observation) => (vec![observation], true),
-            Verdict::Pass(_) | Verdict::NotApplicable => return Vec::new(),
-        };
-        let finding = |mut observation: Observation| {
-            let fixes = match std::mem::take(&mut observation.hint) {
-                _ if !self.fix.is_empty() => vec![Fix::of_rule(self.fix.clone())],
-                FixHint::Ready(fixes) => fixes,
-                _ => Vec::new(),
-            };
-            let unknown = unknown || observation.is_unknown;
-            Finding { fixes, ..Finding::new(self, observation, unknown) }
-        };
-        observations.into_iter().map(finding).collect()
-    }
-
     /// If what it requires holds for sure, it does not matter whether the rule applies.
-    fn verdict(&self, doubts: &Doubts, ask: &dyn Fn(&Check) -> Verdict) -> Verdict {
+    pub fn verdict(&self, doubts: &Doubts, ask: &dyn Fn(&Check) -> Verdict) -> Verdict {
         let Some(when) = self.when.as_ref().map(|when| doubts.answer(|| ask(when))) else { return ask(&self.require) };
         let is_ruled_out = matches!(when.guess(), Verdict::Fail(_) | Verdict::NotApplicable);
         if is_ruled_out && when.doubts.is_empty() {

@@ -8,8 +8,9 @@ use serde::{Deserialize, Deserializer};
 use toml::Spanned;
 
 use super::book::Policy;
-use super::finding::{Finding, Observation};
-use super::rule::Subject;
+use super::check::Subject;
+use super::finding::Finding;
+use super::observation::Observation;
 use crate::base::path;
 
 /// Sets the findings of one rule aside. In `image`, `host`, `stack` and `path`, `*` matches any text.

@@ -9,11 +9,12 @@ use reqwest::header::{HeaderValue, LOCATION, WWW_AUTHENTICATE};
 use reqwest::{Client, StatusCode, Url};
 use serde_json::Value;
 
-use super::connect::Settings;
 use super::credentials::{self, Credentials, Secret};
+use super::failure::Failure;
 use super::pace::Stopped;
 use super::proxy::is_loopback;
-use super::retry::{Failure, Secrets, document, refusal};
+use super::retry::{Secrets, document, refusal};
+use super::settings::Settings;
 use super::wire::{Response, Wire};
 use crate::image::Reference;
 

@@ -7,9 +7,11 @@ use reqwest::header::{AUTHORIZATION, HeaderValue, LOCATION};
 use reqwest::{Method, RequestBuilder, StatusCode, Url};
 
 use super::auth::{Session, is_a_registrys_challenge};
-use super::connect::{Connection, Settings};
-use super::retry::{Failure, refusal, retrying};
+use super::failure::Failure;
+use super::pool::Connection;
+use super::retry::{refusal, retrying};
 use super::route::Route;
+use super::settings::Settings;
 use super::wire::{Response, Wire};
 use crate::image::Reference;
 

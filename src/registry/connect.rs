@@ -1,50 +1,22 @@
 //! The HTTP client for one endpoint, and whether that speaks TLS.
 
-use std::path::PathBuf;
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use reqwest::{Client, StatusCode, Url, redirect};
 
-use super::credentials::Credentials;
-use super::lanes::Lanes;
-use super::pace::Pace;
-use super::pool::Pool;
-use super::retry::{Failure, Untrusted};
+use super::failure::{Failure, Untrusted};
+use super::pool::Connection;
 use super::route::{Endpoint, Scheme};
+use super::settings::Settings;
 use super::tls::Trust;
 use super::wire::Wire;
 use super::{DATA, proxy};
-use crate::base::progress::Progress;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
 /// A server without TLS may sit on a handshake, waiting for the end of its first line.
 const HANDSHAKE_PROBE: Duration = Duration::from_secs(2);
 const IDLE_CONNECTIONS: usize = 16;
-
-#[derive(Clone)]
-pub struct Settings {
-    /// PEM files with roots to trust beside the usual ones.
-    pub ca_files: Vec<PathBuf>,
-    /// Hosts that speak HTTP although they are not on loopback.
-    pub plain_http: Vec<String>,
-    /// How long a connection may stay silent. A whole request has no time limit: a layer can take an hour.
-    pub idle_timeout: Duration,
-    pub progress: Progress,
-    /// To use in place of this machine's own, as a pod's pull secret is.
-    pub credentials: Option<Arc<Credentials>>,
-    pub pool: Pool,
-    pub lanes: Lanes,
-    pub pace: Pace,
-}
-
-#[derive(Clone)]
-pub struct Connection {
-    pub client: Client,
-    /// Such as `https://HOST/v2/`.
-    pub root: Url,
-}
 
 pub fn connect(endpoint: &Endpoint, settings: &Settings) -> Result<Connection, Failure> {
     let mut trust = endpoint.trust.clone();

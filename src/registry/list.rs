@@ -10,9 +10,10 @@ use serde_json::Value;
 
 use super::auth::is_a_registrys_challenge;
 use super::client::{Client, NotFound};
-use super::connect::Settings;
+use super::failure::Failure;
 use super::repository::Repository;
-use super::retry::{Failure, document, retrying};
+use super::retry::{document, retrying};
+use super::settings::Settings;
 use super::wire::Response;
 use crate::base::doubt::Doubt;
 use crate::image::Reference;

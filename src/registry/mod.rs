@@ -7,6 +7,7 @@ mod auth;
 mod client;
 mod connect;
 mod credentials;
+mod failure;
 mod lanes;
 mod list;
 mod pace;
@@ -20,6 +21,7 @@ mod repository;
 mod resuming;
 mod retry;
 mod route;
+mod settings;
 mod tls;
 mod wire;
 
@@ -28,7 +30,6 @@ use std::sync::LazyLock;
 
 use serde::Deserialize;
 
-pub use connect::Settings;
 pub use credentials::{Credentials, Keyring};
 pub use lanes::Lanes;
 pub use list::Listing;
@@ -36,6 +37,7 @@ pub use pace::{Pace, STRIDE};
 pub use pool::Pool;
 pub use referrers::Attachment;
 pub use repository::Repository;
+pub use settings::Settings;
 
 use crate::base::pattern::Glob;
 use crate::base::toml_file::built_in;

@@ -5,12 +5,14 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use moka::sync::Cache;
+use reqwest::{Client, Url};
 
 use super::auth::Session;
-use super::connect::{Connection, Settings, connect};
+use super::connect::connect;
 use super::credentials::Credentials;
-use super::retry::Failure;
+use super::failure::Failure;
 use super::route::{Endpoint, Routes};
+use super::settings::Settings;
 use crate::image::Reference;
 
 /// So that a server takes up a new CA file, a new mirror or a changed login.
@@ -63,4 +65,11 @@ impl Pool {
         let access = (reference.host.clone(), scopes.to_vec(), given.cloned());
         self.sessions.get_with(access, || Arc::new(Mutex::new(Session::new(reference, scopes, given))))
     }
+}
+
+#[derive(Clone)]
+pub struct Connection {
+    pub client: Client,
+    /// Such as `https://HOST/v2/`.
+    pub root: Url,
 }

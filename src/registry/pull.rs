@@ -8,10 +8,11 @@ use reqwest::header::ACCEPT;
 use reqwest::{Method, RequestBuilder, StatusCode};
 
 use super::client::Client;
+use super::failure::Failure;
 use super::ranged::Ranged;
 use super::repository::Repository;
 use super::resuming::Download;
-use super::retry::{Failure, document};
+use super::retry::document;
 use crate::image::{Blob, Digest, MANIFEST_TYPES};
 
 pub fn accepting_manifests(request: RequestBuilder) -> RequestBuilder {

@@ -7,8 +7,9 @@ use reqwest::header::{CONTENT_LENGTH, CONTENT_TYPE};
 use reqwest::{Method, RequestBuilder, StatusCode};
 
 use super::client::location;
+use super::failure::Failure;
 use super::repository::Repository;
-use super::retry::{Failure, retrying};
+use super::retry::retrying;
 use super::wire::Wire;
 use crate::image::Digest;
 

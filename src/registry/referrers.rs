@@ -9,9 +9,10 @@ use reqwest::{Method, StatusCode};
 use serde_json::{Value, json};
 
 use super::client::Client;
+use super::failure::Failure;
 use super::pull::accepting_manifests;
 use super::repository::Repository;
-use super::retry::{Failure, document, retrying};
+use super::retry::{document, retrying};
 use crate::image::{Digest, Image};
 
 const CREATED: &str = "org.opencontainers.image.created";

@@ -5,10 +5,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use anyhow::{Error, Result, anyhow};
 
 use super::client::Client;
-use super::connect::Settings;
+use super::failure::Failure;
 use super::pace::Pace;
-use super::retry::{Failure, retrying};
+use super::retry::retrying;
 use super::route::Route;
+use super::settings::Settings;
 use crate::image::Reference;
 
 pub struct Repository {

@@ -15,9 +15,9 @@ use reqwest::header::CONTENT_LENGTH;
 use reqwest::{Body, Request, RequestBuilder};
 use tokio::runtime::{Builder, Runtime};
 
-use super::connect::Settings;
+use super::failure::{Failure, Unanswered};
 use super::pace::{Pace, Stopped};
-use super::retry::{Failure, Unanswered};
+use super::settings::Settings;
 
 /// A body that comes slower than this, for this many idle timeouts, would never end.
 const TRICKLE_BYTES_PER_SECOND: u64 = 32;

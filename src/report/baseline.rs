@@ -6,7 +6,9 @@ use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 
 use super::SCHEMA;
-use super::model::{Finding, ImageReport, Report};
+use super::finding::Finding;
+use super::image::ImageReport;
+use super::whole::Report;
 use crate::base::doubt::{Doubt, Unjudged};
 use crate::base::toml_file::read_text;
 use crate::policy::Severity;
@@ -68,7 +70,7 @@ struct KnownFinding {
 }
 
 /// The name without its tag or digest, which change with every build.
-pub(super) fn repository(reference: &str) -> &str {
+pub fn repository(reference: &str) -> &str {
     let name = reference.split('@').next().unwrap_or(reference);
     name.rsplit_once(':')
         .filter(|(start, tag)| !tag.contains('/') && !start.ends_with("archive") && *start != "oci")

@@ -4,37 +4,36 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
-use super::coverage::print;
+use super::finding::Finding;
 use super::inspect::Inspection;
-use super::model::{Finding, Library};
-use super::page::{BAD, BOLD, DIM, GOOD, PLAIN, Page};
+use super::stack::Library;
 use crate::base::doubt::Unjudged;
 
 #[derive(Serialize)]
 pub struct Difference {
-    before: String,
-    after: String,
-    platform: String,
-    target: String,
-    loads: Vec<Changed>,
-    settings: Vec<Changed>,
+    pub before: String,
+    pub after: String,
+    pub platform: String,
+    pub target: String,
+    pub loads: Vec<Changed>,
+    pub settings: Vec<Changed>,
     pub new_findings: Vec<Finding>,
-    gone_findings: Vec<Finding>,
+    pub gone_findings: Vec<Finding>,
     /// In either image, where a difference may hide.
-    unjudged: Vec<Unjudged>,
+    pub unjudged: Vec<Unjudged>,
     #[serde(skip)]
     pub has_new_doubts: bool,
     #[serde(skip)]
-    remarks: Vec<String>,
+    pub remarks: Vec<String>,
 }
 
 #[derive(Serialize)]
-struct Changed {
+pub struct Changed {
     #[serde(skip_serializing_if = "Option::is_none")]
-    stack: Option<String>,
-    name: String,
-    before: Option<String>,
-    after: Option<String>,
+    pub stack: Option<String>,
+    pub name: String,
+    pub before: Option<String>,
+    pub after: Option<String>,
 }
 
 fn changes(stack: Option<&str>, before: &BTreeMap<String, String>, after: &BTreeMap<String, String>) -> Vec<Changed> {
@@ -136,54 +135,5 @@ impl Difference {
                 .any(|new| before.image.unjudged.iter().all(|old| old.doubt != new.doubt)),
             remarks: after.image.remarks(),
         }
-    }
-
-    pub fn text(differences: &[Self]) -> String {
-        let mut page = Page::default();
-        for it in differences {
-            page.gap();
-            page.spans(&[
-                (BOLD, &format!("{} → {}", it.before, it.after)),
-                (PLAIN, &format!("  {}  target {}", it.platform, it.target)),
-            ]);
-            it.remarks.iter().for_each(|remark| page.spans(&[(DIM, remark)]));
-            for changes in it.loads.chunk_by(|a, b| a.stack == b.stack).chain(it.settings.chunk_by(|_, _| true)) {
-                page.gap();
-                page.spans(&[(
-                    BOLD,
-                    &changes[0].stack.as_ref().map_or_else(|| "settings".to_owned(), |stack| format!("stack {stack}")),
-                )]);
-                let row = |change: &Changed| match (&change.before, &change.after) {
-                    (Some(before), Some(after)) => {
-                        vec![(DIM, "~".into()), (PLAIN, change.name.clone()), (PLAIN, format!("{before} → {after}"))]
-                    }
-                    (Some(before), None) => {
-                        vec![(BAD, "-".into()), (PLAIN, change.name.clone()), (PLAIN, before.clone())]
-                    }
-                    (None, after) => vec![
-                        (GOOD, "+".into()),
-                        (PLAIN, change.name.clone()),
-                        (PLAIN, after.clone().unwrap_or_default()),
-                    ],
-                };
-                page.table("  ", &changes.iter().map(row).collect::<Vec<_>>());
-            }
-            page.gap();
-            if !it.new_findings.is_empty() || !it.gone_findings.is_empty() {
-                page.spans(&[(BOLD, "findings")]);
-            } else if it.loads.is_empty() && it.settings.is_empty() {
-                page.line("No difference in what loads, in settings or in findings.");
-            }
-            for (mark, finding) in it
-                .gone_findings
-                .iter()
-                .map(|finding| ("  gone  ", finding))
-                .chain(it.new_findings.iter().map(|finding| ("  new   ", finding)))
-            {
-                page.heading(mark, finding.severity, finding.word(), &finding.rule, &finding.message);
-            }
-            print(&mut page, "not judged", &it.unjudged);
-        }
-        page.finish()
     }
 }

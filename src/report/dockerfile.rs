@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Context, Result, anyhow};
 use parse_dockerfile::{Command, Instruction, Stage};
 
-use super::model::{Finding, Line};
+use super::finding::{Finding, Line};
 use crate::base::toml_file::read_text;
 
 pub struct Dockerfile {

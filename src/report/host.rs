@@ -6,12 +6,10 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::model::{Finding, Proposal, Report};
-use super::section::{Mood, Section, Table};
+use super::finding::{Finding, Proposal};
 use crate::base::text::counted;
-use crate::host::{Device, Node, Probe, Usual, config_space};
-use crate::lint::Rules;
-use crate::policy::{self, HostContext, Severity, Subject};
+use crate::host::{Device, Node, config_space};
+use crate::policy::{self, Severity};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct HostReport {
@@ -24,30 +22,13 @@ pub struct HostReport {
     nics: Vec<Value>,
     bridges: Vec<Value>,
     /// For each GPU and NIC, its distance from each GPU.
-    matrix: IndexMap<String, IndexMap<String, String>>,
+    pub matrix: IndexMap<String, IndexMap<String, String>>,
     pub findings: Vec<Finding>,
-    waived: Vec<Finding>,
+    pub waived: Vec<Finding>,
     pub baselined: Vec<Finding>,
 }
 
-impl Report {
-    pub(crate) fn of_hosts(rules: &Rules, nodes: &[(Node, Probe)]) -> Self {
-        let usual = Usual::among(nodes.iter().map(|(node, _)| node));
-        let report = |(node, probe): &(Node, Probe)| {
-            let context = HostContext { node, probe, usual: &usual };
-            let mut findings = rules.policy.findings(Subject::Host, &|check| context.verdict(check));
-            let waived = rules.waivers.apply(&node.name, &mut findings, &mut BTreeSet::new());
-            HostReport::new(
-                node,
-                findings.iter().map(with_command).collect(),
-                waived.into_iter().map(Finding::waived).collect(),
-            )
-        };
-        Self { hosts: nodes.iter().map(report).collect(), ..Self::empty() }
-    }
-}
-
-fn with_command(finding: &policy::Finding) -> Finding {
+pub fn with_command(finding: &policy::Finding) -> Finding {
     let command = finding.command.clone().filter(|_| finding.severity > Severity::Note);
     Finding {
         fix: command.map(|command| Proposal { actions: vec![command], is_unsafe: false, described: false }),
@@ -60,7 +41,7 @@ fn link(device: Option<&Device>) -> Value {
 }
 
 impl HostReport {
-    fn new(node: &Node, findings: Vec<Finding>, waived: Vec<Finding>) -> Self {
+    pub fn new(node: &Node, findings: Vec<Finding>, waived: Vec<Finding>) -> Self {
         let gpus = node.gpus.iter().map(|gpu| {
             let persistence = gpu.persistence.as_ref().ok();
 let link = link(node.device(&gpu.address));
@@ -115,39 +96,5 @@ let link = link(node.device(&gpu.address));
             waived,
             baselined: Vec::new(),
         }
-    }
-
-    pub(super) fn section(&self) -> Section<'_> {
-        Section {
-            name: self.name.clone(),
-            about: self.summary.clone(),
-            identity: self.name.clone(),
-            findings: &self.findings,
-            waived: &self.waived,
-            baselined: &self.baselined,
-            unjudged: &[],
-            image: None,
-            host: Some(self),
-            is_partial: false,
-        }
-    }
-
-    /// GPUs across, and GPUs and NICs down, since a node may have 32 NICs.
-    pub(super) fn table(&self) -> Option<Table> {
-        let cell = |text: &String| {
-            (
-                if text.starts_with("NV") || ["PIX", "PXB"].contains(&text.as_str()) {
-                    Mood::Good
-                } else {
-                    Mood::Plain
-                },
-                text.clone(),
-            )
-        };
-        let row = |(name, cells): (&String, &IndexMap<String, String>)| {
-            [(Mood::Plain, name.clone())].into_iter().chain(cells.values().map(cell)).collect()
-        };
-        let titles = [String::new()].into_iter().chain(self.matrix.first()?.1.keys().cloned());
-        Some(Table { titles: titles.collect(), rows: self.matrix.iter().map(row).collect() })
     }
 }

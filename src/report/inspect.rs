@@ -4,14 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
-use super::coverage::print;
-use super::model::ImageReport;
-use super::page::{BOLD, DIM, GOOD, PLAIN, Page};
-use super::text::header;
+use super::image::ImageReport;
+use crate::assess::Assessment;
 use crate::base::path;
-use crate::base::text::{listed, shortened};
-use crate::lint::{Assessment, Linter, Subject};
-use crate::stack::{Component, Stack, is_relevant};
+use crate::inventory::Component;
+use crate::launch::is_relevant;
+use crate::lint::Linter;
+use crate::mount::Subject;
+use crate::nccl::Stack;
 
 #[derive(Serialize)]
 pub struct Inspection {
@@ -114,61 +114,5 @@ impl Inspection {
             libraries: run.stacks.iter().map(|stack| (stack.name.clone(), loaded(stack))).collect(),
             settings: from_launch.chain(in_files).collect(),
         }
-    }
-
-    /// A component's files in one folder share a row.
-    pub fn text(inspections: &[Self]) -> String {
-        let mut page = Page::default();
-        for inspection in inspections {
-            page.gap();
-            header(&mut page, &inspection.image);
-            page.gap();
-            let mut rows = vec![
-                ["component", "version", "live in", "folder", "from"].map(|title| (BOLD, title.to_owned())).to_vec(),
-            ];
-            let mut folders = BTreeMap::<_, Vec<&Part>>::new();
-            for part in &inspection.components {
-                let order = inspection.components.iter().position(|first| first.name == part.name);
-                folders.entry((order, path::parent(&part.path), &part.version)).or_default().push(part);
-            }
-            for ((_, folder, version), parts) in folders {
-                let stacks: BTreeSet<&String> = parts.iter().flat_map(|part| &part.live_in).collect();
-                let live = if stacks.is_empty() { (DIM, "-".to_owned()) } else { (GOOD, listed(stacks, 2)) };
-                let origin = (DIM, parts[0].origin.clone().unwrap_or_default());
-                rows.push(vec![
-                    (PLAIN, parts[0].name.clone()),
-                    (PLAIN, version.clone().unwrap_or_else(|| "?".into())),
-                    live,
-                    (PLAIN, folder.to_owned()),
-                    origin,
-                ]);
-            }
-            if rows.len() > 1 {
-                page.table("", &rows)
-            } else {
-                page.line("No component that imglint knows is in this image.")
-            }
-            for stack in &inspection.image.stacks {
-                page.gap();
-                page.spans(&[
-                    (BOLD, &format!("stack {}", stack.name)),
-                    (PLAIN, &format!(": {}", format!("{:?}", stack.outcome).to_lowercase())),
-                ]);
-                let files =
-                    [("NCCL", &stack.nccl), ("plugin", &stack.plugin)].into_iter().filter_map(|(what, file)| {
-                        Some(vec![(DIM, what.to_owned()), (PLAIN, file.as_ref()?.path.clone())])
-                    });
-                page.table("  ", &files.collect::<Vec<_>>());
-            }
-            page.gap();
-            for (name, setting) in &inspection.settings {
-                page.spans(&[
-                    (PLAIN, &format!("{name}={}", shortened(&setting.value, 300))),
-                    (DIM, &format!("  ({})", setting.source)),
-                ]);
-            }
-            print(&mut page, "not judged", &inspection.image.unjudged);
-        }
-        page.finish()
     }
 }

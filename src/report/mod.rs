@@ -1,42 +1,34 @@
-//! What is shown: one file for each kind of output.
+//! The results' own types. They are the JSON format and the library's API, so fields are only ever added.
 
 mod baseline;
-mod coverage;
 mod diff;
 mod dockerfile;
+mod finding;
 mod fleet;
-mod github;
 mod host;
-mod html;
+mod image;
 mod inspect;
-mod junit;
-mod manual;
-mod markdown;
-mod model;
-mod page;
-mod plan;
 mod pod;
 mod process;
-mod sarif;
-mod section;
-mod text;
+mod search;
+mod stack;
 mod trace;
+mod whole;
 mod why;
 
-pub use baseline::Baseline;
-pub use diff::Difference;
+pub use baseline::{Baseline, repository};
+pub use diff::{Changed, Difference};
 pub use dockerfile::Dockerfile;
-pub use fleet::Fleet;
-pub use github::github;
-pub use html::html;
-pub use inspect::Inspection;
-pub use junit::junit;
-pub use manual::{explanation, rule_list, rule_manual, target_list};
-pub use markdown::markdown;
-pub use model::{Finding, ImageReport, Library, Outcome, Report, Stack, Unread};
-pub use plan::{plan_summary, plans_as_json};
-pub use sarif::sarif;
-pub use text::{Repeated, text, word};
+pub use finding::{Finding, Line};
+pub use fleet::{Fleet, Images};
+pub use host::{HostReport, with_command};
+pub use image::{FabricColumn, ImageReport, Judged};
+pub use inspect::{Inspection, Part};
+pub use pod::PodReport;
+pub use process::ProcessReport;
+pub use search::{Dependency, Place, SearchReport, answer};
+pub use stack::{Library, Outcome, Stack};
+pub use whole::{Report, Unread};
 pub use why::Why;
 
 /// The version of every JSON output. Fields may be added without raising it.

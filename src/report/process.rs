@@ -2,18 +2,17 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::model::{ImageReport, Library};
-use super::section::{Mood, Table};
-use crate::lint::Assessment;
-use crate::stack::Observed;
+use super::stack::Library;
+use crate::assess::Assessment;
+use crate::nccl::Observed;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ProcessReport {
-    pid: u32,
+    pub pid: u32,
     /// The stack that predicts it.
-    stack: Option<String>,
-    nccl: Vec<Library>,
-    plugins: Vec<Library>,
+    pub stack: Option<String>,
+    pub nccl: Vec<Library>,
+    pub plugins: Vec<Library>,
 }
 
 impl ProcessReport {
@@ -27,26 +26,5 @@ impl ProcessReport {
             nccl: observed.nccl.iter().map(|nccl| Library::new(&nccl.path, Some(nccl))).collect(),
             plugins: observed.plugins.iter().map(|(path, installed)| Library::new(path, installed.as_ref())).collect(),
         })
-    }
-
-    pub fn table(&self, image: &ImageReport) -> Table {
-        let stack = image.stacks.iter().find(|stack| Some(&stack.name) == self.stack.as_ref());
-        let words = |libraries: &[Library]| {
-            let each = libraries.iter().map(|it| {
-                it.version.as_ref().map_or_else(|| it.path.clone(), |version| format!("{version} in {}", it.path))
-            });
-            Some(each.collect::<Vec<_>>().join(", ")).filter(|text| !text.is_empty()).unwrap_or_else(|| "none".into())
-        };
-        let row = |what: &str, predicted: &[Library], mapped: &[Library]| {
-            let mapped = if predicted == mapped { (Mood::Good, "the same".into()) } else { (Mood::Bad, words(mapped)) };
-            vec![(Mood::Plain, what.to_owned()), (Mood::Plain, words(predicted)), mapped]
-        };
-        Table {
-            titles: vec![format!("process {}", self.pid), "predicted".into(), "mapped".into()],
-            rows: vec![
-                row("NCCL", stack.map_or(&[], |stack| stack.nccl.as_slice()), &self.nccl),
-                row("net plugin", stack.map_or(&[], |stack| stack.plugin.as_slice()), &self.plugins),
-            ],
-        }
     }
 }

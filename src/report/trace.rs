@@ -1,15 +1,17 @@
 //! The searches and layers behind an image's stacks, for the HTML page.
 
-use super::why::{Answer, answer, load_in};
+use super::search::{SearchReport, answer};
+use super::why::load_in;
+use crate::assess::Assessment;
 use crate::base::text::byte_size;
 use crate::image::Layer;
-use crate::lint::{Assessment, Subject};
-use crate::stack::Stack;
+use crate::mount::Subject;
+use crate::nccl::Stack;
 
 #[derive(Clone, Debug, Default)]
 pub struct Traces {
     /// Each with the name that was asked for.
-    pub searches: Vec<(String, Answer)>,
+    pub searches: Vec<(String, SearchReport)>,
     /// Lowest first.
     pub layers: Vec<LayerRow>,
 }

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::io;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use super::Unread;
-use crate::index::{Binary, CONTENT_LIMIT, Reading, summarise};
+use super::tree::{CONTENT_LIMIT, Unread};
+use crate::elf::{Binary, Reading};
 
 pub fn unread(path: &str) -> impl Fn(io::Error) -> Unread {
     move |error| Unread(format!("cannot read {path}: {error}"))

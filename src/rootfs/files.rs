@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
+use super::tree::{Kind, Stat, Tree, Unread};
 use super::user::User;
-use super::{Kind, Stat, Tree, Unread};
 use crate::base::doubt::{Doubt, Doubts};
 use crate::base::path;
 use crate::base::pattern::Glob;
 use crate::base::text::{UNKNOWN, from_name};
-use crate::index::{Binary, Elf, OVER_LIMIT, Reading};
+use crate::elf::{Binary, Elf, OVER_LIMIT, Reading};
 
 const LINK_LIMIT: usize = 40;
 const PATH_LIMIT: usize = 4096;

@@ -12,9 +12,9 @@ use std::sync::{Arc, OnceLock};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::direct::{Summaries, content, unread};
-use super::{Kind, Stat, Tree, Unread, holds_no_library};
+use super::tree::{CONTENT_LIMIT, Kind, Ownership, Stat, Tree, Unread, holds_no_library};
 use crate::base::{path, text};
-use crate::index::{Binary, CONTENT_LIMIT, Ownership, Reading, summarise_at};
+use crate::elf::{Binary, Reading, summarise_at};
 
 const ENTRY_LIMIT: usize = 5_000_000;
 

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use super::folder::Folder;
 use super::overlay::{Change, Overlay};
-use super::{Stat, Tree, Unread};
+use super::tree::{Stat, Tree, Unread};
 use crate::base::path;
-use crate::index::{Binary, Reading};
+use crate::elf::{Binary, Reading};
 
 pub struct Mounted {
     below: Overlay,

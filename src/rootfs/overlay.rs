@@ -6,9 +6,9 @@ use std::sync::Arc;
 
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{Kind, Stat, Tree, Unread};
+use super::tree::{FolderExtras, Kind, Ownership, Stat, Tree, Unread};
 use crate::base::path;
-use crate::index::{Binary, FolderExtras, Ownership, Reading};
+use crate::elf::{Binary, Reading};
 
 #[derive(Clone, Debug)]
 pub enum Change {

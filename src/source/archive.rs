@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::daemon::Failed;
+use super::engine::Failed;
 use super::{BlobReader, Passing, Store};
 use crate::base::compression::{Compression, decompress};
 use crate::base::{path, text};

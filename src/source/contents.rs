@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail};
 
+use super::held::Held;
 use super::remote::Remote;
 use super::{Store, docker_archive, layout, open_path, select, sif, skopeo_dir, squashfs};
 use crate::base::compression::Compression;
@@ -14,13 +15,6 @@ use crate::image::Blob;
 use crate::registry::Repository;
 
 const TAR_MAGIC: (usize, &[u8]) = (257, b"ustar");
-
-/// An image or another artifact, with all its platforms.
-pub struct Held {
-    pub names: Vec<String>,
-    /// Of the platforms that can be read.
-    pub configs: Vec<Vec<u8>>,
-}
 
 /// Fails unless the path is a layout or an image archive.
 pub fn held_at(path: &Path) -> Result<Vec<Held>> {

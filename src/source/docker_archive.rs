@@ -5,7 +5,7 @@ use oci_client::manifest::ImageIndexEntry;
 use serde::Deserialize;
 
 use super::archive::digest_in_name;
-use super::contents::Held;
+use super::held::Held;
 use super::select::{self, Candidate, Offer};
 use super::{Chosen, OpenOptions, Store, layout, read_member};
 use crate::base::path;

@@ -4,7 +4,9 @@ mod archive;
 mod contents;
 mod daemon;
 mod docker_archive;
+mod engine;
 mod folder;
+mod held;
 mod layout;
 mod process;
 mod remote;
@@ -20,8 +22,9 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
 
-pub use contents::{Held, held_at, held_under_tag, may_be_image};
-pub use daemon::{Call, engines};
+pub use contents::{held_at, held_under_tag, may_be_image};
+pub use engine::{Call, engines};
+pub use held::Held;
 pub use layout::NAME_ANNOTATION;
 pub use process::LiveProcess;
 pub use root::Root;

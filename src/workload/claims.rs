@@ -1,26 +1,13 @@
 //! Dynamic resource allocation (DRA): from a pod's claims, through their device classes, to what the devices are.
 
-use std::collections::BTreeSet;
-
 use super::node::Node;
-use super::reader::{Reader, Template};
+use super::reader::Reader;
+use super::template::{DeviceRequest, Template};
 use super::{DATA, Malformed};
 use crate::base::doubt::Unjudged;
 use crate::base::pattern::Glob;
 use crate::base::text::shortened;
 use crate::target::{Devices, Gap, Matters};
-
-/// One of the things that a claim asks for.
-#[derive(Default)]
-pub struct Request {
-    /// `None` when the claim cannot be seen.
-    pub name: Option<String>,
-    pub devices: Devices,
-    pub is_for_gpus: bool,
-    /// The products that its conditions choose from.
-    pub gpu_models: BTreeSet<String>,
-    pub gaps: Vec<Gap>,
-}
 
 pub(super) fn resolve<'a>(reader: &mut Reader<'a>, template: &mut Template, spec: &Node<'a>) -> Result<(), Malformed> {
     for entry in spec.get("resourceClaims").items() {
@@ -36,7 +23,7 @@ pub(super) fn resolve<'a>(reader: &mut Reader<'a>, template: &mut Template, spec
             Err(unjudged) => {
                 let devices = Devices { has_unseen: true, ..Devices::default() };
                 let gaps = vec![Gap { unjudged, matters: Matters::Always }];
-                claim.push(Request { devices, is_for_gpus: true, gaps, ..Request::default() });
+                claim.push(DeviceRequest { devices, is_for_gpus: true, gaps, ..DeviceRequest::default() });
             }
         }
         template.claims.insert(name, claim);
@@ -65,8 +52,9 @@ fn requests<'a>(reader: &Reader<'a>, entry: &Node<'a>) -> Result<Node<'a>, Unjud
     Err(reader.library.missing(kind, &name).about(format!("the devices of the claim {own_name}")))
 }
 
-fn request<'a>(reader: &mut Reader<'a>, written: &Node<'a>) -> Result<Request, Malformed> {
-    let mut request = Request { name: Some(written.text_at("name").unwrap_or_default()), ..Request::default() };
+fn request<'a>(reader: &mut Reader<'a>, written: &Node<'a>) -> Result<DeviceRequest, Malformed> {
+    let mut request =
+        DeviceRequest { name: Some(written.text_at("name").unwrap_or_default()), ..DeviceRequest::default() };
     // Up to v1beta1 a request names its class itself.
     for choice in written.get("firstAvailable").or(written.get("exactly")).or(written.clone()).items() {
         let Some(name) = choice.text_at("deviceClassName") else { continue };

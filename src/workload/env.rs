@@ -8,8 +8,8 @@ use super::{Budget, DATA, Malformed, Spot};
 use crate::base::doubt::Doubt;
 use crate::base::pattern::Glob;
 use crate::base::text::{UNKNOWN, from_name};
+use crate::launch::VARIABLES;
 use crate::loader::{Names, Unsure};
-use crate::stack::VARIABLES;
 
 #[derive(Default)]
 pub struct Variables {

@@ -6,8 +6,8 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use serde_json::Value;
 
 use super::Spot;
-use super::networks::Pools;
 use super::node::Node;
+use super::pools::Pools;
 use crate::base::doubt::Doubt;
 use crate::base::text::shortened;
 

@@ -9,8 +9,9 @@ use serde_json::Value;
 use serde_saphyr::Spanned;
 
 use super::library::Library;
-use super::reader::{TEMPLATES_LIMIT, Workload};
+use super::reader::TEMPLATES_LIMIT;
 use super::store::{Store, StoreKind, Stores};
+use super::template::Workload;
 use super::yaml::{self, SIZE_LIMIT, Yaml};
 use super::{Container, Malformed, Spot, kinds};
 

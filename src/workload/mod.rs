@@ -1,5 +1,6 @@
 //! Kubernetes objects: finding their pod templates, and working out how each container will start.
 
+mod assemble;
 mod claims;
 mod env;
 mod kinds;
@@ -9,10 +10,13 @@ mod mpi;
 mod networks;
 mod node;
 mod nodes;
+mod objects;
 mod placement;
+mod pools;
 mod reader;
 mod spec;
 mod store;
+mod template;
 mod volumes;
 mod yaml;
 
@@ -24,18 +28,19 @@ use serde_json::Value;
 
 pub use library::{Library, Query};
 pub use manifests::Manifests;
-pub use reader::{TEMPLATES_LIMIT, Workload};
+pub use reader::TEMPLATES_LIMIT;
 pub use store::{Store, StoreKind, Stores};
+pub use template::Workload;
 
 use crate::base::path;
 use crate::base::pattern::Glob;
 use crate::base::text::shortened;
 use crate::base::toml_file::built_in;
-use crate::stack::{Command, Invocation, Mount};
+use crate::mount::{Command, Invocation, Mount};
 use crate::target::Placement;
 use node::Node;
-use reader::Template;
 use spec::ContainerSpec;
+use template::Template;
 
 const CONTAINER_LIMIT: usize = 256;
 /// For the variables, commands and mounted files of one object, once expanded. The kernel takes 2 MiB for a process.

@@ -2,34 +2,15 @@
 
 use std::sync::Arc;
 
-use super::node::Node;
-use super::reader::Workload;
+use super::template::{MpiStyle, Workload};
 use super::{Container, DATA};
 use crate::base::path;
-use crate::stack::{MpiLauncher, Ranks, is_mpi};
-
-/// How an operator has the ranks started.
-#[derive(Clone, Copy, Debug)]
-pub struct Style {
-    over_ssh: bool,
-    is_hydra: bool,
-}
-
-impl Style {
-    /// The training operator's MPIJob uses `kubectl exec`, and the MPI operator's uses ssh.
-    pub fn of(object: &Node) -> Self {
-        let by_exec = object.is("kind", "MPIJob") && object.is("apiVersion", "kubeflow.org/v1");
-        Self { over_ssh: !by_exec, is_hydra: false }.with_implementation(&object.get("spec"))
-    }
-
-    pub fn with_implementation(self, settings: &Node) -> Self {
-        Self { is_hydra: ["MPICH", "Intel"].iter().any(|name| settings.is("mpiImplementation", name)), ..self }
-    }
-}
+use crate::launch::is_mpi;
+use crate::mount::{MpiLauncher, Ranks};
 
 pub fn hand_down(workload: &Workload, containers: &mut [Container]) {
     let is_mpi_job = [&workload.kind].into_iter().chain(&workload.owners).any(|kind| DATA.mpi_owners.contains(kind));
-    let Style { over_ssh, is_hydra } = workload.mpi;
+    let MpiStyle { over_ssh, is_hydra } = workload.mpi;
     let runs_mpi = |container: &Container| words(container).iter().any(|word| is_mpi(word));
     // Its mpirun may be in a script of the image.
     let has_the_role = |container: &Container| {

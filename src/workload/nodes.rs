@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 
 use super::node::Node;
-use super::reader::{Reader, Template};
+use super::reader::Reader;
+use super::template::Template;
 use super::{DATA, Malformed};
 use crate::base::pattern::Glob;
 use crate::target::{Gap, Matters, NodeLabels};

@@ -5,12 +5,13 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::claims::Request;
-use super::reader::{Template, span_of};
+use super::reader::span_of;
 use super::spec::ContainerSpec;
+use super::template::{DeviceRequest, Template};
 use super::{DATA, volumes};
 use crate::base::pattern::Glob;
-use crate::stack::{Invocation, Mount, is_mpi};
+use crate::launch::is_mpi;
+use crate::mount::{Invocation, Mount};
 use crate::target::{Devices, Placement, Span};
 
 /// `NAME=value` wherever a shell, `env` or `mpirun -x` takes it, and Hydra's `-genv NAME value`.
@@ -62,7 +63,7 @@ pub fn of(template: &Template, spec: &ContainerSpec, invocation: &Invocation, la
             continue;
         };
         let is_chosen =
-            |it: &&Request| it.name.is_none() || chosen.contains(&None) || chosen.contains(&it.name.as_deref());
+            |it: &&DeviceRequest| it.name.is_none() || chosen.contains(&None) || chosen.contains(&it.name.as_deref());
         for request in claim.iter().filter(is_chosen) {
             placement.devices.extend(&request.devices);
             placement.has_gpus |= request.is_for_gpus;

@@ -7,7 +7,7 @@ use super::spec::{ContainerSpec, Named, PodSpec, Volume, VolumeMount};
 use super::store::{StoreKind, Stores};
 use super::{Budget, Malformed, Spot};
 use crate::base::path;
-use crate::stack::Mount;
+use crate::mount::Mount;
 
 const MOUNT_LIMIT: usize = 256;
 const VOLUME_LIMIT: usize = 1024;

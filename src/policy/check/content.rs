@@ -3,14 +3,14 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::Verdict;
+use super::context::Context;
 use super::setting::is_entry;
+use super::verdict::Verdict;
 use crate::base::path;
 use crate::base::pattern::{Glob, Regex};
 use crate::loader::{Load, Mode, conf_entries};
-use crate::policy::context::Context;
 use crate::policy::evidence::{describe_fault, how_found};
-use crate::policy::finding::Observation;
+use crate::policy::observation::Observation;
 use crate::rootfs::User;
 
 /// A file, folder or link of the image itself. With the path alone, it must exist. Of several that a glob matches, one

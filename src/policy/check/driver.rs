@@ -3,17 +3,19 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::Verdict;
+use super::context::Context;
+use super::verdict::Verdict;
 use crate::base::path;
 use crate::base::text::{UNKNOWN, shortened};
+use crate::gpu::{DISABLE_REQUIRE, Met, REQUIRE_PREFIX, cuda_of, is_met};
+use crate::inventory::ComponentFile;
 use crate::loader::{LIBRARY_PATH, Load, Mode, Via, conf_entries};
+use crate::nccl::NcclLibrary;
 use crate::policy::action::{Action, Fix};
-use crate::policy::context::Context;
-use crate::policy::cure::FixHint;
 use crate::policy::evidence::{Evidence, how_found, trace};
-use crate::policy::finding::Observation;
-use crate::policy::rule::Severity;
-use crate::stack::{ComponentFile, DISABLE_REQUIRE, Met, NcclLibrary, REQUIRE_PREFIX, cuda_of, is_met};
+use crate::policy::hint::FixHint;
+use crate::policy::observation::Observation;
+use crate::policy::severity::Severity;
 use crate::target::{DriverPlacement, PLATFORMS};
 
 const DRIVER: &str = "cuda-driver";

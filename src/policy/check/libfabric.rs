@@ -3,20 +3,19 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::Verdict;
+use super::context::Context;
+use super::verdict::Verdict;
 use crate::base::path;
+use crate::inventory::ComponentFile;
 use crate::loader::Mode;
+use crate::nccl::{Plugin, Stack, companion};
 use crate::policy::action::{Action, Fix};
-use crate::policy::context::Context;
-use crate::policy::cure::FixHint;
 use crate::policy::evidence::{describe_fault, how_found, installed_in};
-use crate::policy::finding::Observation;
-use crate::policy::rule::Severity;
-use crate::stack::{ComponentFile, NcclSettings, Plugin, Stack};
+use crate::policy::hint::FixHint;
+use crate::policy::observation::Observation;
+use crate::policy::severity::Severity;
 use crate::target::Fabric;
-
-const LIBFABRIC: &str = "libfabric";
-const PROVIDER_LIST: &str = "FI_PROVIDER";
+use crate::transport::{LIBFABRIC, PROVIDER_LIST, allows, has_provider};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
@@ -85,16 +84,6 @@ fn loaded_as(context: &Context, plugin: &Plugin, loaded: &ComponentFile) -> Stri
     )
 }
 
-/// The libfabric that came with the plugin's family, if the image has it.
-pub fn companion<'a>(context: &Context<'a>, plugin: &ComponentFile) -> Option<&'a ComponentFile> {
-    let prefix = plugin.component.plugin.as_ref()?.companions.as_ref()?;
-    context
-        .mounted
-        .inventory
-        .of(LIBFABRIC)
-        .find(|other| path::is_within(&other.path, prefix) && other.elf.machine == plugin.elf.machine)
-}
-
 fn shadowed(context: &Context, plugin: &Plugin, loaded: &ComponentFile, fabric: &Fabric) -> Option<Observation> {
     let own = companion(context, plugin.installed.as_ref()?)
         .filter(|own| own.has_feature(fabric.libfabric_provider.as_deref().unwrap_or_default()))?;
@@ -131,33 +120,4 @@ fn without_cuda(context: &Context, stack: &Stack, plugin: &Plugin, loaded: &Comp
             .lines(describe_fault(context.mounted, &load))
             .hint(FixHint::BareName { name: name.to_owned() }),
     )
-}
-
-/// Built in, or loadable as `lib<name>-fi.so`.
-fn has_provider(plugin: &Plugin, libfabric: &ComponentFile, settings: &NcclSettings, name: &str) -> bool {
-    let file = format!("lib{name}-fi.so");
-    let mut places = match settings.get("FI_PROVIDER_PATH") {
-        Some(list) => list
-            .trim_start_matches('@')
-            .split(':')
-            .map(|entry| entry.strip_prefix('+').map_or_else(|| path::join(entry, &file), str::to_owned))
-            .collect(),
-        None => vec![file.clone(), format!("{}/libfabric/{file}", path::parent(&libfabric.path))],
-    };
-    places.retain(|place| place.ends_with(&file));
-    libfabric.has_feature(name) || places.iter().any(|place| plugin.load.process.open(place, 0, Mode::Local).is_ok())
-}
-
-/// A leading `^` turns the whole list into exclusions.
-fn allows(settings: &NcclSettings, provider: &str) -> bool {
-    let names = |list: &str| list.split([',', ';']).any(|name| name.eq_ignore_ascii_case(provider));
-    settings
-        .get(PROVIDER_LIST)
-        .filter(|list| !list.is_empty())
-        .is_none_or(|list| list.strip_prefix('^').map_or_else(|| names(list), |excluded| !names(excluded)))
-}
-
-pub fn lacks_libfabric_provider(plugin: &Plugin, settings: &NcclSettings, fabric: &Fabric) -> bool {
-    let both = fabric.libfabric_provider.as_ref().zip(plugin.dependency(LIBFABRIC));
-    both.is_some_and(|(name, libfabric)| !has_provider(plugin, &libfabric, settings, name) || !allows(settings, name))
 }

@@ -6,18 +6,19 @@ use std::collections::HashSet;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::Verdict;
+use super::context::Context;
+use super::verdict::Verdict;
 use crate::base::path;
 use crate::base::text::{counted, listed};
+use crate::inventory::{Component, ComponentFile};
 use crate::loader::{Fault, LIBRARY_PATH, Load, PRELOAD, Process, conf_entries};
+use crate::nccl::Stack;
 use crate::policy::action::{Action, Fix};
-use crate::policy::context::Context;
-use crate::policy::cure::FixHint;
 use crate::policy::evidence::{Evidence, describe_fault, how_found, installed_in, trace};
-use crate::policy::finding::Observation;
-use crate::policy::rule::Severity;
+use crate::policy::hint::FixHint;
+use crate::policy::observation::Observation;
+use crate::policy::severity::Severity;
 use crate::rootfs::User;
-use crate::stack::{Component, ComponentFile, Stack};
 use crate::target::PLATFORMS;
 
 #[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]

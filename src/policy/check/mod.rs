@@ -1,6 +1,8 @@
 //! The typed checks that rules pick from.
 
+mod advisory;
 mod content;
+mod context;
 mod driver;
 mod host;
 mod libfabric;
@@ -8,11 +10,13 @@ mod loading;
 mod net_plugin;
 mod plugin;
 mod pod;
+mod scope;
 mod setting;
 mod starting;
 mod ucc;
 mod variables;
 mod verbs;
+mod verdict;
 mod versions;
 
 use std::ops::Range;
@@ -20,73 +24,20 @@ use std::ops::Range;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+pub use advisory::Advisory;
+pub use context::{Context, Variants};
 pub use host::HostContext;
-pub use libfabric::{companion, lacks_libfabric_provider};
-pub use net_plugin::plugins_for;
 pub use pod::{PodContext, as_meant};
-pub use verbs::verbs_fault;
+pub use scope::Subject;
+pub use verdict::Verdict;
 
-use super::context::Context;
-use super::finding::Observation;
-use super::rule::Subject;
 use crate::base::doubt::Answer;
 use crate::base::pattern::Glob;
-use crate::stack::{Component, PluginKind};
+use crate::inventory::Component;
+use crate::nccl::PluginKind;
 use crate::target::Targets;
 
 const NESTING_LIMIT: usize = 16;
-
-pub enum Verdict {
-    /// With what makes it hold, which `not` reports.
-    Pass(Vec<Observation>),
-    Fail(Vec<Observation>),
-    NotApplicable,
-    Unknown(Observation),
-}
-
-impl Verdict {
-    fn holds(holds: bool, observation: Observation) -> Self {
-        if holds { Self::Pass(vec![observation]) } else { Self::Fail(vec![observation]) }
-    }
-
-    /// `None` is a check that does not apply.
-    fn faults(faults: Option<impl IntoIterator<Item = Observation>>) -> Self {
-        match faults.map(Vec::from_iter) {
-            None => Self::NotApplicable,
-            Some(faults) if faults.is_empty() => Self::Pass(faults),
-            Some(faults) => Self::Fail(faults),
-        }
-    }
-
-    fn negated(self) -> Self {
-        match self {
-            Self::Pass(observations) if observations.is_empty() => Self::Fail(vec![Observation::default()]),
-            Self::Pass(observations) => Self::Fail(observations),
-            Self::Fail(observations) => Self::Pass(observations),
-            other => other,
-        }
-    }
-
-    fn all(verdicts: impl Iterator<Item = Self>) -> Self {
-        let mut passed = None::<Vec<Observation>>;
-        let mut failed = Vec::new();
-        let mut unknown = None;
-        for verdict in verdicts {
-            match verdict {
-                Self::Pass(observations) => passed.get_or_insert_default().extend(observations),
-                Self::Fail(observations) => failed.extend(observations),
-                Self::Unknown(observation) => unknown = unknown.or(Some(observation)),
-                Self::NotApplicable => {}
-            }
-        }
-        match (unknown, passed) {
-            _ if !failed.is_empty() => Self::Fail(joined(failed)),
-            (Some(observation), _) => Self::Unknown(observation),
-            (None, Some(observations)) => Self::Pass(joined(observations)),
-            (None, None) => Self::NotApplicable,
-        }
-    }
-}
 
 /// One check that fails for sure decides it, whatever is in doubt about the others.
 fn all_of(context: &Context, checks: &[Check], turned: fn(Verdict) -> Verdict) -> Verdict {
@@ -96,19 +47,6 @@ fn all_of(context: &Context, checks: &[Check], turned: fn(Verdict) -> Verdict) -
         answers.retain(|answer| answer.doubts.is_empty());
     }
     Verdict::all(answers.into_iter().map(Answer::into_value))
-}
-
-/// Plain facts become the evidence of one finding.
-fn joined(observations: Vec<Observation>) -> Vec<Observation> {
-    let (facts, mut worded): (Vec<_>, Vec<_>) =
-        observations.into_iter().partition(|observation| observation.message.is_none());
-    worded.extend(facts.into_iter().reduce(|mut first, mut next| {
-        next.evidence.retain(|line| !first.evidence.contains(line));
-        first.path = first.path.or(next.path);
-        first.hint = first.hint.with(next.hint);
-        first.lines(next.evidence)
-    }));
-    worded
 }
 
 /// A question about a rule's subject. It passes, fails, does not apply, or cannot be decided.

@@ -3,21 +3,20 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::Verdict;
+use super::context::Context;
 use super::plugin::net_name_cure;
+use super::verdict::Verdict;
 use crate::base::doubt::Answer;
 use crate::base::path;
 use crate::base::pattern::Glob;
 use crate::base::text::listed;
+use crate::inventory::{Component, ComponentFile};
 use crate::loader::{LdCache, Load, conf_entries};
-use crate::policy::context::Context;
-use crate::policy::cure::FixHint;
+use crate::nccl::{NET_NAME, NcclLibrary, Outcome, Plugin, PluginKind, PluginRejection, Stack, plugins_for};
 use crate::policy::evidence::{Evidence, describe_fault, how_found, installed_in, trace};
-use crate::policy::finding::Observation;
-use crate::policy::rule::Severity;
-use crate::stack::{
-    Component, ComponentFile, MountedImage, NET_NAME, NcclLibrary, Outcome, Plugin, PluginKind, PluginRejection, Stack,
-};
+use crate::policy::hint::FixHint;
+use crate::policy::observation::Observation;
+use crate::policy::severity::Severity;
 use crate::target::{CacheState, Fabric};
 
 const NET: PluginKind = PluginKind::Net;
@@ -39,16 +38,6 @@ pub enum NetPlugin {
     Starts,
     /// `NCCL_NET` does not pass over it.
     Selected,
-}
-
-/// The image's net plugins for a fabric, or for any, newest first.
-pub fn plugins_for<'a>(mounted: &'a MountedImage, fabric: Option<&Fabric>) -> Vec<&'a ComponentFile> {
-    let serves =
-        |installed: &ComponentFile| fabric.is_none_or(|fabric| fabric.plugins.contains(&installed.component.name));
-    let is_usable = |installed: &ComponentFile| installed.elf.machine == mounted.ground.machine.elf_machine;
-    let mut plugins: Vec<_> = mounted.inventory.net_plugins().filter(|it| serves(it) && is_usable(it)).collect();
-    plugins.sort_by(|a, b| b.version.cmp(&a.version));
-    plugins
 }
 
 impl NetPlugin {

@@ -3,17 +3,18 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::Verdict;
+use super::context::Context;
+use super::verdict::Verdict;
 use crate::base::path;
 use crate::base::text::listed;
+use crate::inventory::ComponentFile;
 use crate::loader::{LIBRARY_PATH, Load};
+use crate::nccl::{NET_NAME, NcclLibrary, PluginKind, PluginRejection, Stack, lacks_aws_support};
 use crate::policy::action::{Action, Fix};
-use crate::policy::context::Context;
-use crate::policy::cure::FixHint;
 use crate::policy::evidence::{describe_fault, how_found, installed_in};
-use crate::policy::finding::Observation;
-use crate::policy::rule::Severity;
-use crate::stack::{ComponentFile, NET_NAME, NcclLibrary, PluginKind, PluginRejection, Stack};
+use crate::policy::hint::FixHint;
+use crate::policy::observation::Observation;
+use crate::policy::severity::Severity;
 
 #[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
@@ -111,13 +112,6 @@ fn too_old_for_instance(context: &Context, plugin: &ComponentFile) -> Vec<Observ
             .lines([installed_in(context.mounted, plugin)])
         })
         .collect()
-}
-
-fn lacks_aws_support(plugin: &ComponentFile) -> bool {
-    let marker = plugin.component.plugin.as_ref().and_then(|family| family.aws_marker.as_ref());
-    marker.is_some_and(|marker| {
-        (plugin.version.is_none() || plugin.is(&marker.releases)) && !plugin.elf.has_marker(&marker.text)
-    })
 }
 
 fn below_floors(context: &Context, stack: &Stack, plugin: &ComponentFile) -> Vec<Observation> {

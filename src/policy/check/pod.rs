@@ -3,16 +3,17 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::Check;
 use super::variables::unexpanded_name;
-use super::{Check, Verdict};
+use super::verdict::Verdict;
 use crate::base::pattern::Glob;
 use crate::base::text::shortened;
+use crate::launch::is_relevant;
 use crate::loader::Environment;
 use crate::policy::action::{Action, Fix};
-use crate::policy::cure::FixHint;
-use crate::policy::finding::Observation;
-use crate::policy::rule::Severity;
-use crate::stack::is_relevant;
+use crate::policy::hint::FixHint;
+use crate::policy::observation::Observation;
+use crate::policy::severity::Severity;
 use crate::target::{Destination, Span};
 use crate::workload::Container;
 

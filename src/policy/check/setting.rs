@@ -4,14 +4,16 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use toml::Spanned;
 
-use super::{Invalid, Verdict};
+use super::Invalid;
+use super::context::Context;
+use super::verdict::Verdict;
 use crate::base::pattern::{Glob, Regex};
 use crate::base::text::{UNKNOWN, shortened, unknown_name};
+use crate::launch::Launch;
+use crate::nccl::Outcome;
 use crate::policy::action::Fix;
-use crate::policy::context::Context;
-use crate::policy::cure::FixHint;
-use crate::policy::finding::Observation;
-use crate::stack::{Launch, Outcome};
+use crate::policy::hint::FixHint;
+use crate::policy::observation::Observation;
 use crate::target::{PLATFORMS, Place, Target, Targets};
 
 const NONE: &str = "none";

@@ -3,19 +3,21 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::Verdict;
+use super::context::Context;
+use super::verdict::Verdict;
 use crate::base::path;
 use crate::base::pattern::Glob;
 use crate::base::text::listed;
+use crate::launch::{Launch, VARIABLES};
 use crate::loader::{CACHE_FILE, Environment, Fault, Load, Process, Via};
+use crate::mount::MountedImage;
+use crate::nccl::{Observed, Stack};
 use crate::policy::action::{Action, Fix};
-use crate::policy::context::Context;
-use crate::policy::cure::FixHint;
 use crate::policy::evidence::{Evidence, installed_in};
-use crate::policy::finding::Observation;
-use crate::policy::rule::Severity;
+use crate::policy::hint::FixHint;
+use crate::policy::observation::Observation;
+use crate::policy::severity::Severity;
 use crate::rootfs::{Miss, User};
-use crate::stack::{Launch, MountedImage, Observed, Stack, VARIABLES};
 use crate::target::{CacheState, PLATFORMS, Starter};
 
 #[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]

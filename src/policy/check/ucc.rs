@@ -3,15 +3,17 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::Verdict;
+use super::context::Context;
+use super::verdict::Verdict;
 use crate::base::path;
+use crate::launch::Setting;
+use crate::nccl::Stack;
 use crate::policy::action::{Action, Fix};
-use crate::policy::context::Context;
-use crate::policy::cure::FixHint;
 use crate::policy::evidence::describe_fault;
-use crate::policy::finding::Observation;
-use crate::policy::rule::Severity;
-use crate::stack::{MPI_PREFIX, Setting, Stack, Ucc, list_allows, tune_wants};
+use crate::policy::hint::FixHint;
+use crate::policy::observation::Observation;
+use crate::policy::severity::Severity;
+use crate::transport::{MPI_PREFIX, Ucc, list_allows, tune_wants};
 
 const ENABLE: &str = "OMPI_MCA_coll_ucc_enable";
 /// The first is the list that counts. It inherits from the second.

@@ -3,17 +3,19 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::Verdict;
+use super::context::Context;
+use super::verdict::Verdict;
 use crate::base::pattern::Glob;
 use crate::base::text::{UNKNOWN, nearest};
 use crate::base::version::Range;
+use crate::inventory::ComponentFile;
+use crate::launch::{Setting, VARIABLES, is_relevant};
 use crate::loader::Names;
+use crate::nccl::{Effect, NcclSettings, Stack, ValueType};
 use crate::policy::action::{Action, Fix};
-use crate::policy::context::Context;
-use crate::policy::cure::FixHint;
-use crate::policy::finding::Observation;
-use crate::policy::rule::Severity;
-use crate::stack::{ComponentFile, Effect, NcclSettings, Setting, Stack, VARIABLES, ValueType, is_relevant};
+use crate::policy::hint::FixHint;
+use crate::policy::observation::Observation;
+use crate::policy::severity::Severity;
 
 #[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]

@@ -5,17 +5,18 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::Verdict;
+use super::context::Context;
+use super::verdict::Verdict;
 use crate::base::path;
-use crate::loader::{Fault, Load, Process};
+use crate::inventory::ComponentFile;
+use crate::loader::Fault;
+use crate::nccl::{VerbsFault, verbs_fault, with_verbs};
 use crate::policy::action::{Action, Fix};
-use crate::policy::context::Context;
-use crate::policy::cure::FixHint;
 use crate::policy::evidence::{Evidence, describe_fault};
-use crate::policy::finding::Observation;
-use crate::stack::verbs::{self, Provider};
-use crate::stack::{ComponentFile, Stack};
+use crate::policy::hint::FixHint;
+use crate::policy::observation::Observation;
 use crate::target::Fabric;
+use crate::transport::verbs::Provider;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
@@ -35,45 +36,6 @@ impl Verbs {
             Some(fault.filter(|(check, _)| *check == self).map(|(_, observation)| observation))
         }))
     }
-}
-
-pub enum VerbsFault {
-    Library(Load),
-    /// For the first of the fabric's providers that got furthest.
-    Provider {
-        verbs: String,
-        name: String,
-        failure: Provider,
-    },
-}
-
-/// The process with verbs and a provider loaded. `None` when NCCL has no use for verbs here.
-fn with_verbs(stack: &Stack, fabric: &Fabric) -> Option<Result<Process, Box<VerbsFault>>> {
-    let nccl = stack.nccl.as_ref().filter(|_| stack.root.is_ok() && !fabric.verbs_providers.is_empty())?;
-    let running = stack.running();
-    let serves = stack.net.selected().is_some_and(|plugin| plugin.serves(fabric) == Some(true));
-    let (process, library) = match verbs::loaded(running).filter(|_| serves) {
-        Some(library) => (running.clone(), library),
-        None if !fabric.built_in => return None,
-        None => match verbs::open(running, nccl, &stack.settings) {
-            Load { process, object: Some(library), faults, .. } if faults.is_empty() => (process, library),
-            failed => return Some(Err(Box::new(VerbsFault::Library(failed)))),
-        },
-    };
-    let mut failures = Vec::new();
-    for name in &fabric.verbs_providers {
-        match verbs::provider(&process, library, name, &stack.settings) {
-            Provider::Loads(process) => return Some(Ok(*process)),
-            failure => failures.push((name.clone(), failure)),
-        }
-    }
-    let (name, failure) = failures
-        .swap_remove(failures.iter().position(|(_, failure)| matches!(failure, Provider::Fails(_))).unwrap_or(0));
-    Some(Err(Box::new(VerbsFault::Provider { verbs: process.objects[library].path.clone(), name, failure })))
-}
-
-pub fn verbs_fault(stack: &Stack, fabric: &Fabric) -> Option<VerbsFault> {
-    with_verbs(stack, fabric)?.err().map(|fault| *fault)
 }
 
 fn describe_verbs(context: &Context, fabric: &Fabric, fault: VerbsFault) -> (Verbs, Observation) {

@@ -6,17 +6,18 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use toml::Spanned;
 
-use super::Verdict;
+use super::context::Context;
+use super::verdict::Verdict;
 use crate::base::path;
 use crate::base::pattern::Glob;
 use crate::base::text::listed;
 use crate::base::version::{Range, Version};
-use crate::policy::context::Context;
-use crate::policy::cure::FixHint;
+use crate::inventory::{Component, Package, PythonEnv};
+use crate::nccl::{NcclLibrary, Stack};
 use crate::policy::evidence::{Evidence, how_found, installed_in};
-use crate::policy::finding::Observation;
-use crate::policy::rule::Severity;
-use crate::stack::{Component, NcclLibrary, Package, PythonEnv, Stack};
+use crate::policy::hint::FixHint;
+use crate::policy::observation::Observation;
+use crate::policy::severity::Severity;
 use crate::target::Pin;
 
 /// A component's version as a stack has it, from a file that loads or from a package with no library.

@@ -1,10 +1,10 @@
 //! Ways to make one library load, or one copy of it win.
 
 use crate::base::path;
+use crate::inventory::Component;
 use crate::loader::{Environment, Fault, LIBRARY_PATH, Load, Mode, PRELOAD, Process};
 use crate::policy::action::{Action, Fix};
-use crate::policy::context::Context;
-use crate::stack::Component;
+use crate::policy::check::Context;
 
 const ROUNDS: usize = 8;
 /// For links to libraries whose own folders hold others that must not come to the front.

@@ -4,10 +4,10 @@ use std::cmp::Reverse;
 
 use super::library::{folders, in_conf, linked, load_with, moved, needed_copies, on_path, under_own_names};
 use crate::base::path;
+use crate::inventory::ComponentFile;
+use crate::nccl::{NcclLibrary, Plugin, PluginKind, PluginRejection, Stack, companion, plugins_for};
 use crate::policy::action::{Action, Fix};
-use crate::policy::check::{companion, plugins_for};
-use crate::policy::context::Context;
-use crate::stack::{ComponentFile, NcclLibrary, Plugin, PluginKind, PluginRejection, Stack};
+use crate::policy::check::Context;
 
 const NET: PluginKind = PluginKind::Net;
 const PLUGINS_TRIED: usize = 4;

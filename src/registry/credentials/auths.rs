@@ -6,9 +6,10 @@ use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD_NO_PAD, Engine};
 use serde_json::Value;
 
-use super::{Form, Secret, field, program, text_field};
+use super::secret::Secret;
+use super::{Form, field, program, text_field};
 use crate::image::Reference;
-use crate::registry::connect::Settings;
+use crate::registry::settings::Settings;
 
 const HUB_KEY: &str = "https://index.docker.io/v1/";
 /// Docker's web login keeps these beside the real login. They are no passwords.

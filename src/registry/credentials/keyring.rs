@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::{Credentials, auths, field};
+use super::secret::Credentials;
+use super::{auths, field};
 use crate::base::pattern::Glob;
 use crate::base::text::shortened;
 use crate::image::Reference;

@@ -4,14 +4,16 @@ mod auths;
 mod keyring;
 mod netrc;
 mod program;
+mod secret;
 
 use anyhow::{Result, anyhow};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 pub use keyring::Keyring;
+pub use secret::{Credentials, Secret};
 
-use super::connect::Settings;
+use super::settings::Settings;
 use super::{DATA, expanded};
 use crate::base::child::is_on_path;
 use crate::base::pattern::Glob;
@@ -19,36 +21,6 @@ use crate::base::toml_file::read_text;
 use crate::image::Reference;
 
 const INLINE: &str = "DOCKER_AUTH_CONFIG";
-
-/// Not `Debug`, so that it cannot end up in a message.
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub enum Secret {
-    Password { user: String, password: String },
-    Identity(String),
-    Bearer(String),
-}
-
-impl Secret {
-    fn size(&self) -> usize {
-        match self {
-            Self::Password { user, password } => user.len() + password.len(),
-            Self::Identity(token) | Self::Bearer(token) => token.len(),
-        }
-    }
-}
-
-#[derive(PartialEq, Eq, Hash)]
-pub struct Credentials {
-    pub(super) secret: Secret,
-    /// The file or variable that they came from.
-    pub origin: String,
-}
-
-impl Credentials {
-    pub fn size(&self) -> usize {
-        self.secret.size() + self.origin.len()
-    }
-}
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]

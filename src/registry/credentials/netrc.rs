@@ -4,9 +4,10 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
-use super::{Secret, program};
+use super::program;
+use super::secret::Secret;
 use crate::image::Reference;
-use crate::registry::connect::Settings;
+use crate::registry::settings::Settings;
 
 /// enroot asks the token server, so older files name that and not the registry.
 const ALIASES: [(&str, &[&str]); 2] =

@@ -6,9 +6,10 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::{Secret, text_field};
+use super::secret::Secret;
+use super::text_field;
 use crate::base::child::Child;
-use crate::registry::connect::Settings;
+use crate::registry::settings::Settings;
 
 /// A cloud's program needs some seconds just to start.
 const LEAST_TIME: Duration = Duration::from_secs(10);

@@ -9,7 +9,8 @@ use crate::base::pattern::Glob;
 use crate::base::text::{listed, shortened};
 use crate::target::Span;
 use crate::workload::node::Node;
-use crate::workload::reader::{LISTS, Pod, Reader, span_of};
+use crate::workload::reader::{Pod, Reader, span_of};
+use crate::workload::template::LISTS;
 use crate::workload::{DATA, Malformed};
 
 const GROUP_SIZE_ANNOTATION: &str = "leaderworkerset.sigs.k8s.io/size";
@@ -26,7 +27,7 @@ static FULL_REFERENCE: LazyLock<Regex> = LazyLock::new(|| {
 #[derive(Default)]
 struct Found<'a> {
     pods: Vec<Pod<'a>>,
-    objects: Vec<Node<'a>>,
+    pub objects: Vec<Node<'a>>,
     /// Those that are named outside any pod template.
     images: Vec<Node<'a>>,
 }

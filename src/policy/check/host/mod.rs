@@ -7,12 +7,13 @@ mod system;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Check, Verdict};
+use super::Check;
+use super::verdict::Verdict;
 use crate::base::pattern::Regex;
 use crate::base::text::shortened;
 use crate::host::{Node, Probe, Usual};
 use crate::policy::evidence::Evidence;
-use crate::policy::finding::Observation;
+use crate::policy::observation::Observation;
 
 pub struct HostContext<'a> {
     pub node: &'a Node,

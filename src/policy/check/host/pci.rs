@@ -6,8 +6,8 @@ use super::Found;
 use crate::base::text::listed;
 use crate::host::config_space::{ACS_REDIRECTS, acs_flags};
 use crate::host::{Device, Distance, Gpu, Known, Link, Nic, Node};
-use crate::policy::finding::Observation;
-use crate::policy::rule::Severity;
+use crate::policy::observation::Observation;
+use crate::policy::severity::Severity;
 
 fn nic_devices(node: &Node) -> impl Iterator<Item = (&Nic, &Device)> {
     node.nics.iter().filter_map(|nic| Some((nic, node.device(nic.address.as_ref()?)?)))

@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use super::Found;
 use crate::base::text::{counted, listed};
 use crate::host::{DATA, Nic, Node, Port};
-use crate::policy::finding::Observation;
-use crate::policy::rule::Severity;
+use crate::policy::observation::Observation;
+use crate::policy::severity::Severity;
 
 type NicPort<'a> = (&'a Nic, &'a Port);
 

@@ -4,7 +4,7 @@ use super::Found;
 use crate::base::text::listed;
 use crate::host::{DATA, Gpu, Node, Usual};
 use crate::policy::evidence::Evidence;
-use crate::policy::finding::Observation;
+use crate::policy::observation::Observation;
 
 pub fn gpus(node: &Node, found: &mut Found) {
     // With no PCI bus at all and no driver, as in a small virtual machine, there is none to hide.

@@ -1,0 +1,14 @@
+//! Judging an image at a place by every rule. It reads nothing but the view that it is given.
+
+mod assessment;
+mod findings;
+mod place;
+mod pod;
+mod starts;
+mod table;
+
+pub use assessment::Assessment;
+pub use findings::Verdicts;
+pub use pod::Scheduled;
+pub use starts::{Starts, Way};
+pub use table::Column;

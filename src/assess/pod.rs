@@ -1,0 +1,79 @@
+//! Judging a container as its pod will start it.
+
+use std::sync::Arc;
+
+use crate::base::path;
+use crate::image::{Image, Platform, PlatformChoice};
+use crate::lint::Linter;
+use crate::mount::{Invocation, Mount};
+use crate::policy::{Finding, PodContext, Subject};
+use crate::target::{Destination, Placement};
+use crate::workload::Container;
+
+/// A container with the run's settings on top.
+#[derive(Clone)]
+pub struct Scheduled {
+    pub container: Container,
+    pub destinations: Vec<Destination>,
+    pub platform: PlatformChoice,
+}
+
+impl Linter {
+    pub fn schedule(&self, mut container: Container) -> Scheduled {
+        let targets = &self.rules.policy.targets;
+        let options = &self.invocation;
+        container.placement.variables.extend(options.env.iter().map(|(name, value)| Placement::setting(name, value)));
+        let destinations = targets.destinations(&container.placement, &self.rules.places);
+        let architecture = targets.architecture_for(&container.placement, &destinations);
+        let mut own = container.invocation;
+        // A target knows what the node has there.
+        let is_known = |at: &String| {
+            let has_it = |it: &Destination| it.place.mounts.iter().any(|mount| path::is_within(at, mount));
+            container.placement.host_mounts.contains_key(at) && destinations.iter().all(has_it)
+        };
+        own.mounts.retain(|(at, mount)| !(matches!(mount, Mount::Unknown(_)) && is_known(at)));
+        if let Some(launcher) = own.ranks.as_mut().and_then(|ranks| ranks.launcher.as_mut()) {
+            let has_options = !options.env.is_empty() || !options.mounts.is_empty();
+            if has_options {
+                launcher.invocation = Arc::new(with_options((*launcher.invocation).clone(), options));
+            }
+        }
+        container.invocation = with_options(own, options);
+        let platform = architecture
+            .map_or_else(|| self.platform.clone(), |it| PlatformChoice::One(Platform::new("linux", &it, None)));
+        Scheduled { container, destinations, platform }
+    }
+
+    /// By the rules whose subject is `pod`. Those need no image.
+    pub fn pod_findings(
+        &self,
+        container: &Container,
+        destination: &Destination,
+        image: Option<&Image>,
+    ) -> Vec<Finding> {
+        let image_env = image.iter().flat_map(|image| image.config.env.clone()).collect();
+        let context = PodContext {
+            container,
+            destination,
+            image: image.map(|image| (image.platform.architecture.as_str(), &image_env)),
+        };
+        self.rules.policy.findings(Subject::Pod, &|check| context.verdict(check))
+    }
+}
+
+fn with_options(mut own: Invocation, options: &Invocation) -> Invocation {
+    let is_given = |at: &String| options.mounts.iter().any(|(given, _)| given == at);
+    own.mounts.retain(|(at, mount)| !(matches!(mount, Mount::Unknown(_)) && is_given(at)));
+    for (name, _) in &options.env {
+        own.env.retain(|(set, _)| set != name);
+        own.unsure.iter_mut().for_each(|unsure| unsure.settle(name));
+    }
+    Invocation {
+        env: [own.env, options.env.clone()].concat(),
+        mounts: [own.mounts, options.mounts.clone()].concat(),
+        user: options.user.clone().or(own.user),
+        command: own.command.filter(|_| options.start.is_none()),
+        start: options.start,
+        ..own
+    }
+}

@@ -1,0 +1,17 @@
+//! One file's summary: what the loader needs to know of it, and the strings that tell what it is.
+
+mod linkage;
+mod markers;
+mod ranges;
+mod script;
+mod seek;
+mod stream;
+mod summary;
+mod window;
+
+pub use linkage::summarise;
+pub use markers::MORE_MARKERS;
+pub use script::{is_shell, is_shell_script};
+pub use seek::{Reading, summarise_at};
+pub use stream::Summariser;
+pub use summary::{Binary, Elf, Export, HIGHEST_ABI, Import, OVER_LIMIT, Summary, SymbolVersion, symbol_hash};

@@ -1,0 +1,124 @@
+//! Summarising a file that can be read at any offset, from as few of its bytes as possible.
+
+use std::io;
+use std::ops::Range;
+
+use goblin::elf64::header::Header;
+use goblin::elf64::section_header::{SHT_NOBITS, SIZEOF_SHDR, SectionHeader};
+use scroll::{LE, Pread};
+
+use super::linkage;
+use super::markers::Markers;
+use super::stream::{START, Summariser};
+use super::summary::{Binary, Elf, Summary};
+use super::window::{ReadAt, Window};
+use crate::base::pattern::Glob;
+use crate::base::text::from_name;
+use crate::index::DATA;
+
+const CHUNK: u64 = 1 << 20;
+const WINDOW_LIMIT: u64 = 512 << 20;
+
+/// How much of a large file to read. A small one is always read whole.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Reading {
+    Tables,
+    /// The marker strings too.
+    Whole,
+}
+
+pub fn summarise_at(read_at: ReadAt, size: u64, reading: Reading) -> io::Result<Binary> {
+    let file = Seekable { read_at, size };
+    let start = file.bytes(0..START)?;
+    let header = match Summariser::classify(&start, size).map_or_else(|| linkage::header(&start), Err) {
+        Ok(header) => header,
+        Err(binary) => return Ok(binary),
+    };
+    let mut ranges = Vec::from_iter(Some(0..if size <= CHUNK { size } else { START }));
+    for _ in 0..6 {
+        let mut window = Window::default();
+        window.plan(ranges.clone(), size);
+        window.fill(WINDOW_LIMIT, read_at)?;
+        let elf = match linkage::summarise(&header, &window, Vec::new()) {
+            Summary::Known(Binary::Elf(elf)) => elf,
+            Summary::Known(other) => return Ok(other),
+            Summary::Needs(more) => {
+                ranges.extend(more);
+                continue;
+            }
+            Summary::Sparse => break,
+        };
+        let markers = if window.holds(&(0..size)) {
+            let mut markers = Markers::default();
+            markers.feed(window.get(&(0..size)));
+            markers.finish()
+        } else if elf.has_labelled_table() {
+            // A plugin's table points to its name, which may be anywhere.
+            ranges.push(0..size);
+            continue;
+        } else if reading == Reading::Whole {
+            file.markers(&header)?
+        } else {
+            return Ok(Elf { is_unsearched: true, fingerprint: 0, ..Elf::clone(&elf) }.sealed());
+        };
+        return Ok(Elf { markers, fingerprint: 0, ..Elf::clone(&elf) }.sealed());
+    }
+    Err(io::Error::other("it changed while it was read"))
+}
+
+struct Seekable<'a> {
+    read_at: ReadAt<'a>,
+    size: u64,
+}
+
+impl Seekable<'_> {
+    fn within(&self, start: u64, length: u64) -> Range<u64> {
+        start.min(self.size)..start.saturating_add(length).min(self.size)
+    }
+
+    fn bytes(&self, range: Range<u64>) -> io::Result<Vec<u8>> {
+        let mut bytes = vec![0; range.end.min(self.size).saturating_sub(range.start) as usize];
+        (self.read_at)(range.start, &mut bytes).map(|()| bytes)
+    }
+
+    fn markers(&self, header: &Header) -> io::Result<Vec<String>> {
+        let mut last = self.searched_last(header)?;
+        last.sort_by_key(|range| range.start);
+        let mut first = Vec::new();
+        let mut position = 0;
+        for range in &last {
+            first.push(position..range.start);
+            position = position.max(range.end);
+        }
+        first.push(position..self.size);
+        let found = self.search(first)?;
+        // A word such as NCCL_DEBUG does not say what a file is. A string does.
+        let tells = |marker: &String| DATA.strings.iter().any(|string| marker.contains(string));
+        if last.is_empty() || found.iter().any(tells) { Ok(found) } else { self.search(Some(0..self.size)) }
+    }
+
+    fn search(&self, ranges: impl IntoIterator<Item = Range<u64>>) -> io::Result<Vec<String>> {
+        let mut markers = Markers::default();
+        for range in ranges {
+            for at in range.clone().step_by(CHUNK as usize) {
+                markers.feed(&self.bytes(at..range.end.min(at + CHUNK))?);
+            }
+            markers.feed(&[0]);
+        }
+        Ok(markers.finish())
+    }
+
+    fn searched_last(&self, header: &Header) -> io::Result<Vec<Range<u64>>> {
+        let table = self.bytes(self.within(header.e_shoff, u64::from(header.e_shnum) * SIZEOF_SHDR as u64))?;
+        let sections: Vec<SectionHeader> =
+            table.chunks_exact(SIZEOF_SHDR).filter_map(|bytes| bytes.pread_with(0, LE).ok()).collect();
+        let Some(names) = sections.get(usize::from(header.e_shstrndx)) else { return Ok(Vec::new()) };
+        let names = self.bytes(self.within(names.sh_offset, names.sh_size.min(CHUNK)))?;
+        let is_last = |section: &&SectionHeader| {
+            let name = names.get(section.sh_name as usize..).unwrap_or_default();
+            let name = name[..name.len().min(64)].split(|byte| *byte == 0).next().unwrap_or_default();
+            section.sh_type != SHT_NOBITS && Glob::any(&DATA.searched_last, &from_name(name))
+        };
+        Ok(sections.iter().filter(is_last).map(|it| self.within(it.sh_offset, it.sh_size)).collect())
+    }
+}

@@ -1,0 +1,103 @@
+//! The report on a whole run.
+
+use serde::{Deserialize, Serialize};
+
+use super::SCHEMA;
+use super::fleet::{Fleet, Images};
+use super::host::HostReport;
+use super::image::ImageReport;
+use super::pod::PodReport;
+use super::stack::Outcome;
+use crate::base::doubt::Unjudged;
+use crate::base::text::printable;
+use crate::nccl::Readiness;
+use crate::policy::Rules;
+
+/// What a lint found.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Report {
+    /// The version of the JSON format.
+    pub schema: u32,
+    /// One for each image, platform and place.
+    pub images: Vec<ImageReport>,
+    pub(crate) pods: Vec<PodReport>,
+    #[serde(default)]
+    pub(crate) hosts: Vec<HostReport>,
+    /// Inputs that were passed over.
+    #[serde(default)]
+    pub(crate) skipped: Vec<Unjudged>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) errors: Vec<Unread>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) fleet: Option<Fleet>,
+}
+
+/// An input that could not be judged.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Unread {
+    pub reference: String,
+    pub message: String,
+}
+
+impl Unread {
+    pub fn new(reference: &str, error: &anyhow::Error) -> Self {
+        Self { reference: reference.to_owned(), message: format!("{error:#}") }
+    }
+
+    pub fn one_line(&self) -> String {
+        printable(&self.message.replace("\n  ", "; "))
+    }
+}
+
+impl Report {
+    pub(crate) fn empty() -> Self {
+        Self {
+            schema: SCHEMA,
+            images: Vec::new(),
+            pods: Vec::new(),
+            hosts: Vec::new(),
+            skipped: Vec::new(),
+            errors: Vec::new(),
+            fleet: None,
+        }
+    }
+
+    /// Whether it gives exit code 1.
+    pub(crate) fn fails(&self, rules: &Rules) -> bool {
+        let mut images = self.images.iter().chain(self.pods.iter().map(|pod| &pod.image));
+        let has_gaps = !self.skipped.is_empty() || images.any(|image| !image.unjudged.is_empty());
+        has_gaps && rules.fail_on_unknown
+            || self.sections().iter().flat_map(|section| section.findings).any(|finding| finding.fails(rules))
+    }
+}
+
+impl Report {
+    /// Puts the entries in order, so that the report does not depend on who judged what, and sums them up.
+    pub(crate) fn summed_up(mut self, scan: String, shard: Option<(u32, u32)>, skipped: Images) -> Self {
+        self.images.sort_by(|a, b| a.reference.cmp(&b.reference));
+        self.errors.sort_by(|a: &Unread, b| a.reference.cmp(&b.reference));
+        self.errors.dedup_by(|a, b| a.reference == b.reference);
+        let mut fleet = Fleet { scan, shard, skipped, ..Fleet::default() };
+        fleet.images = self.images.chunk_by(|a, b| a.reference == b.reference).count();
+        for image in &self.images {
+            let versions =
+                image.stacks.iter().map(|stack| stack.nccl_version()).chain(image.stacks.is_empty().then_some("none"));
+            versions.for_each(|version| {
+                _ = fleet.nccl.entry(version.to_owned()).or_default().insert(image.reference.clone())
+            });
+            let judged = image.fabrics.iter().find(|fabric| fabric.judged);
+            fleet.unknown.extend((!image.unjudged.is_empty()).then(|| image.reference.clone()));
+            for stack in &image.stacks {
+                let list = match (stack.outcome, judged.and_then(|fabric| stack.readiness.get(&fabric.target))) {
+                    (Outcome::Fails, _) | (_, Some(Readiness::Fails)) => &mut fleet.fails,
+                    (Outcome::Unknown, _) | (_, Some(Readiness::Unknown)) => &mut fleet.unknown,
+                    (_, Some(Readiness::TcpFallback)) => &mut fleet.tcp_fallback,
+                    _ => continue,
+                };
+                list.insert(image.reference.clone());
+            }
+        }
+        Self { fleet: Some(fleet), ..self }
+    }
+}
