@@ -11,7 +11,7 @@ use crate::report::Report;
 
 /// Why a job could not be done. Its text names the input, the cause and what to try.
 #[derive(Debug, thiserror::Error)]
-#[error("{0:#}")]
+#[error("{}", Explained::of(.0.as_ref()))]
 pub struct Error(anyhow::Error);
 
 /// What to judge images for. Each method is the command line's flag of that name.
@@ -79,7 +79,7 @@ impl Linter {
     /// Judges an image, named as on the command line. An image that cannot be read is an error, and never clean.
     pub fn lint(&self, image: &str) -> Result<Report, Error> {
         let mut report = Report::of(&self.0, &[image.to_owned()], false);
-        report.errors.pop().map_or(Ok(report), |unread| Err(Error(anyhow!(unread.message))))
+        report.errors.pop().map_or(Ok(report), |unread| Err(Error(unread.explained().into_error())))
     }
 
     /// The safe fixes that can be proved, as a Dockerfile. With none, it has only its `FROM`.

@@ -14,6 +14,7 @@ use tokio::task::AbortHandle;
 use tokio::time::{Instant, timeout_at};
 
 use super::turns::{GRACE, Task, load_by_host};
+use crate::base::explained::Explained;
 use crate::base::log::Log;
 use crate::base::text::shortened;
 
@@ -203,6 +204,6 @@ impl<K: Clone + Eq + Hash + Send + Sync + 'static, V: Clone + Send + Sync + 'sta
 fn as_miss(error: anyhow::Error) -> Miss {
     match error.downcast_ref() {
         Some(Miss::Full) => Miss::Full,
-        _ => Miss::Failed(shortened(&format!("{error:#}").replace("\n  ", "; "), CAUSE_LENGTH).into()),
+        _ => Miss::Failed(shortened(&Explained::of(error.as_ref()).one_line(), CAUSE_LENGTH).into()),
     }
 }

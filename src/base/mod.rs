@@ -3,6 +3,7 @@
 pub mod child;
 pub mod compression;
 pub mod doubt;
+pub mod explained;
 pub mod log;
 pub mod parallel;
 pub mod path;

@@ -6,7 +6,8 @@ use std::path::Path;
 use anyhow::{Context, Error, Result, anyhow};
 use serde::de::DeserializeOwned;
 
-use super::text::{nearest, printable, shortened};
+use super::explained::Notes;
+use super::text::{nearest, shortened};
 
 #[derive(Debug)]
 pub struct TomlFile {
@@ -51,7 +52,7 @@ impl TomlFile {
     pub fn error(&self, span: Range<usize>, message: &str) -> Error {
         let start = self.text.get(..span.start).and_then(|before| before.rfind('\n')).map_or(0, |newline| newline + 1);
         let line = self.text[start..].lines().next().unwrap_or_default();
-        anyhow!("{}: {message}\n  | {}", self.place(&span), printable(&shortened(line, 160)))
+        Notes(vec![format!("| {}", shortened(line, 160))]).below(format!("{}: {message}", self.place(&span)))
     }
 }
 

@@ -5,6 +5,8 @@ use clap::Args;
 
 use super::inspect::inspect;
 use super::{Common, Exit, Format, print_entries};
+use crate::base::explained::helped;
+use crate::launch::command;
 use crate::report::{Difference, Inspection};
 
 #[derive(Args)]
@@ -30,7 +32,7 @@ impl Diff {
         let mut after = inspect(&linter, &self.b)?;
         ensure!(
             before.len() == after.len(),
-            "the two images have different platforms\n  help: choose one with --platform"
+            helped("the two images have different platforms", "choose one with --platform")
         );
         [&mut before, &mut after]
             .into_iter()

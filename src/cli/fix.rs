@@ -7,6 +7,7 @@ use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueEnum};
 
 use super::{Common, Exit, print, print_exactly, print_json};
+use crate::base::explained::helped;
 use crate::base::text::printable;
 use crate::image::{Digest, Image};
 use crate::input::runtime_of;
@@ -100,8 +101,10 @@ impl Fix {
         let launcher = format.launcher();
         ensure!(
             source.root.is_none() || self.output.is_none(),
-            "--output adds a layer, and {} has no layers\n  help: apply what `imglint fix` prints, or mend the image that it was made from",
-            self.image
+            helped(
+                format!("--output adds a layer, and {} has no layers", self.image),
+                "apply what `imglint fix` prints, or mend the image that it was made from"
+            )
         );
         ensure!(
             [PatchFormat::Dockerfile, PatchFormat::Json].contains(&format) || self.output.is_none(),
@@ -109,7 +112,10 @@ impl Fix {
         );
         ensure!(
             launcher.is_none() || self.with.is_empty(),
-            "--with adds files, which variables alone cannot do\n  help: use --output, or a Dockerfile or Apptainer patch"
+            helped(
+                "--with adds files, which variables alone cannot do",
+                "use --output, or a Dockerfile or Apptainer patch"
+            )
         );
         let check = |destination: &Destination| destination.check(&source, self.overwrite, &linter.settings);
         destination.iter().try_for_each(check)?;
@@ -147,13 +153,16 @@ impl Fix {
             }
             (None, None) if as_json => {}
             (None, None) if format == PatchFormat::Apptainer => {
-                ensure!(plans.len() == 1, "a definition file is for one platform\n  help: choose one with --platform");
+                ensure!(
+                    plans.len() == 1,
+                    helped("a definition file is for one platform", "choose one with --platform")
+                );
                 print_exactly(&definition(&source, &plans[0])?)?;
             }
             (None, None) => print_exactly(&dockerfile(&source, &patched)?)?,
             (None, Some(launcher)) => {
                 let is_one = plans.iter().all(|plan| plan.variables == plans[0].variables);
-                ensure!(is_one, "the platforms need different settings\n  help: choose one with --platform");
+                ensure!(is_one, helped("the platforms need different settings", "choose one with --platform"));
                 print_exactly(&launcher_settings(&plans[0], launcher)?)?;
             }
         }

@@ -9,6 +9,7 @@ use clap::Args;
 use super::inputs::Inputs;
 use super::output::Outputs;
 use super::{Exit, print_exactly};
+use crate::base::explained::helped;
 use crate::base::progress::Progress;
 use crate::host::{Node, Probe};
 use crate::lint::{FailOptions, PolicyOptions};
@@ -53,7 +54,10 @@ impl Host {
         if probes.is_empty() {
             ensure!(
                 Path::new("/sys/kernel").exists() || Path::new("/proc/self").exists(),
-                "this machine has no sysfs or procfs\n  help: run it on a Linux node, or judge a capture with --sysroot"
+                helped(
+                    "this machine has no sysfs or procfs",
+                    "run it on a Linux node, or judge a capture with --sysroot"
+                )
             );
             probes.push(Probe::of_this_machine());
         }

@@ -9,6 +9,7 @@ use std::sync::LazyLock;
 use anyhow::{Result, bail};
 use regex::bytes::Regex;
 
+use crate::base::explained::helped;
 use crate::image::Location;
 use crate::lint::{LintOptions, PolicyOptions};
 use crate::policy::ConfigFile;
@@ -95,8 +96,9 @@ impl Inputs {
     /// A pipe or a terminal loses nothing by being written to.
     pub fn spare(&self, output: &Path) -> Result<()> {
         let Ok(metadata) = output.metadata() else { return Ok(()) };
-        let refuse =
-            |what: &str| bail!("{} {what}, and would be overwritten\n  help: name another file", output.display());
+        let refuse = |what: &str| {
+            bail!(helped(format!("{} {what}, and would be overwritten", output.display()), "name another file"))
+        };
         if metadata.file_type().is_block_device() {
             return refuse("is a disk");
         } else if !metadata.is_file() {

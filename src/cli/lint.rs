@@ -8,6 +8,7 @@ use clap::{Args, Subcommand};
 
 use super::output::Outputs;
 use super::{Command, Common, Exit};
+use crate::base::explained::helped;
 use crate::launch::is_relevant;
 use crate::lint::LintOptions;
 use crate::mount::Start;
@@ -42,10 +43,10 @@ impl Lint {
         self.images.retain(|image| self.pid.is_empty() || image != "/");
         self.images.extend(self.pid.iter().map(|pid| format!("/proc/{pid}/root")));
         if let Some(word) = self.images.iter().find(|image| Command::has_subcommand(image)) {
-            bail!(
-                "{word} is a command, and must come before any option\n  \
-                 help: write `imglint {word} ...`, or docker://{word} for an image of that name"
-            );
+            bail!(helped(
+                format!("{word} is a command, and must come before any option"),
+                format!("write `imglint {word} ...`, or docker://{word} for an image of that name")
+            ));
         }
         let linter = self.common.linter()?;
         let baseline = self.baseline.as_deref().map(Baseline::read).transpose()?;

@@ -23,8 +23,8 @@ use clap::{Args, Parser, Subcommand, ValueEnum};
 use serde::Serialize;
 
 use crate::assess::Assessment;
+use crate::base::explained::Explained;
 use crate::base::progress::Progress;
-use crate::base::text::printable;
 use crate::lint::{LintOptions, Linter};
 use crate::mount::Subject;
 use crate::report::SCHEMA;
@@ -143,17 +143,12 @@ pub fn run() -> ExitCode {
         Command::Completions(command) => command.run(),
         Command::Man(command) => command.run(),
     };
-    ExitCode::from(result.unwrap_or_else(|error| complain(&format!("{error:#}"))) as u8)
+    ExitCode::from(result.unwrap_or_else(|error| complain(&Explained::of(error.as_ref()))) as u8)
 }
 
-/// Our own line breaks are followed by an indent. Any other came with the input, and is shown as text.
-fn complain(message: &str) -> Exit {
+fn complain(error: &Explained) -> Exit {
     let style = anstyle::AnsiColor::Red.on_default().bold();
-    let _ = writeln!(
-        anstream::stderr(),
-        "{style}error{style:#}: {}",
-        message.split("\n  ").map(printable).collect::<Vec<_>>().join("\n  ")
-    );
+    let _ = writeln!(anstream::stderr(), "{style}error{style:#}: {error}");
     Exit::Failed
 }
 

@@ -9,6 +9,7 @@ use clap::{Args, ValueEnum};
 
 use super::inputs::{Inputs, collide};
 use super::{Exit, complain, print, print_exactly};
+use crate::base::explained::{Explained, helped};
 use crate::policy::Rules;
 use crate::render::{self, Repeated};
 use crate::report::Report;
@@ -60,9 +61,9 @@ impl Outputs {
 
     /// `others` are further files that the run writes.
     pub fn check_with(&self, others: &[&Path], inputs: &Inputs) -> Result<()> {
-        let help = "help: give each its own file, as in --format sarif=imglint.sarif";
+        let help = "give each its own file, as in --format sarif=imglint.sarif";
         let to_stdout = self.formats.iter().filter(|output| output.file.is_none()).count();
-        ensure!(to_stdout < 2, "two formats would go to stdout\n  {help}");
+        ensure!(to_stdout < 2, helped("two formats would go to stdout", help));
         let mut files: Vec<&Path> = self.formats.iter().filter_map(|output| output.file.as_deref()).collect();
         for folder in files.iter().filter_map(|file| file.parent()) {
             fs::create_dir_all(folder).with_context(|| format!("cannot make the folder {}", folder.display()))?;
@@ -70,7 +71,7 @@ impl Outputs {
         files.extend(others);
         for (at, file) in files.iter().enumerate() {
             let is_taken = files[..at].iter().any(|earlier| earlier == file || collide(earlier, file));
-            ensure!(!is_taken, "two formats would go to {}\n  {help}", file.display());
+            ensure!(!is_taken, helped(format!("two formats would go to {}", file.display()), help));
             inputs.spare(file)?;
         }
         Ok(())
@@ -102,10 +103,10 @@ impl Outputs {
                 text = anstream::adapter::strip_str(&text).to_string();
                 text.extend(report.errors.iter().map(|error| format!("\nerror: {}\n", error.one_line())));
             }
-            if let Err(error) = fs::write(file, text) {
-                exit = complain(&format!("cannot write {}: {error}", file.display()));
+            if let Err(error) = fs::write(file, text).with_context(|| format!("cannot write {}", file.display())) {
+                exit = complain(&Explained::of(error.as_ref()));
             }
         }
-        Ok(report.errors.iter().map(|error| complain(&error.message)).fold(exit, Exit::max))
+        Ok(report.errors.iter().map(|error| complain(&error.explained())).fold(exit, Exit::max))
     }
 }

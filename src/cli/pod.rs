@@ -10,6 +10,7 @@ use clap::Args;
 use super::output::Outputs;
 use super::{Common, Exit};
 use crate::base::doubt::Doubt;
+use crate::base::explained::helped;
 use crate::render::Repeated;
 use crate::report::{Baseline, Report};
 use crate::workload::Manifests;
@@ -42,7 +43,7 @@ impl Pod {
         if self.files.is_empty() {
             ensure!(
                 !io::stdin().is_terminal(),
-                "name a manifest, or pipe one in\n  help: helm template CHART | imglint pod"
+                helped("name a manifest, or pipe one in", "helm template CHART | imglint pod")
             );
             self.files.push("-".into());
         }

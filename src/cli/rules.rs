@@ -5,6 +5,7 @@ use clap::{Args, ValueEnum};
 use serde_json::{Value, json};
 
 use super::{Exit, print, print_exactly, print_json};
+use crate::base::explained::helped;
 use crate::lint::PolicyOptions;
 use crate::policy::{self, ConfigFile, RuleFile};
 use crate::render::{explanation, rule_list, rule_manual, target_list};
@@ -67,7 +68,7 @@ impl Explain {
     pub fn run(self) -> Result<Exit> {
         let policy = policy::Rules::load(&self.policy, &[])?.policy;
         let rule =
-            policy.rule(&self.rule).map_err(|unknown| anyhow!("{unknown}\n  help: `imglint rules` lists them"))?;
+            policy.rule(&self.rule).map_err(|unknown| helped(format!("{unknown}"), "`imglint rules` lists them"))?;
         print(&explanation(rule)).map(|()| Exit::Clean)
     }
 }

@@ -3,7 +3,7 @@
 use std::io::{self, BufRead, Read};
 use std::ops::Range;
 
-use super::linkage::{self};
+use super::linkage;
 use super::markers::Markers;
 use super::ranges::likely_ranges;
 use super::script::is_shell_script;

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 
+use crate::base::explained::helped;
 use crate::base::text::listed;
 use crate::base::toml_file::read_text;
 use crate::report::{Fleet, Report, SCHEMA};
@@ -21,9 +22,10 @@ pub fn merge(files: &[PathBuf]) -> Result<Report> {
         let (earlier, scan, of) = first.get_or_insert_with(|| (file, fleet.scan.clone(), count));
         ensure!(
             (&*scan, *of) == (&fleet.scan, count),
-            "{} and {} are from different scans\n  help: every shard needs the same images, options, rules and imglint",
-            earlier.display(),
-            file.display()
+            helped(
+                format!("{} and {} are from different scans", earlier.display(), file.display()),
+                "every shard needs the same images, options, rules and imglint"
+            )
         );
         if let Some(other) = seen.insert(number % count, file) {
             bail!("{} and {} are the same shard", other.display(), file.display());
@@ -38,8 +40,7 @@ pub fn merge(files: &[PathBuf]) -> Result<Report> {
         (0..count).filter(|number| !seen.contains_key(number)).take(1000).map(|number| format!("{number}/{count}"));
     ensure!(
         seen.len() == count as usize,
-        "no report was given for shard {}\n  help: run it again; it resumes",
-        listed(missing, 8)
+        helped(format!("no report was given for shard {}", listed(missing, 8)), "run it again; it resumes")
     );
     // Each shard tells of the same doubtful lists.
     whole.skipped.sort();
@@ -48,19 +49,19 @@ pub fn merge(files: &[PathBuf]) -> Result<Report> {
 }
 
 fn read(file: &Path) -> Result<(Report, Fleet)> {
-    let help = || {
-        format!(
-            "{} is no scan's report\n  help: make one with `imglint scan --format json=FILE`\n  cause",
-            file.display()
+    let no_report = |why: String| {
+        helped(
+            format!("{} is no scan's report: {why}", file.display()),
+            "make one with `imglint scan --format json=FILE`",
         )
     };
-    let mut report: Report = serde_json::from_str(&read_text(file)?).with_context(help)?;
+    let mut report: Report = serde_json::from_str(&read_text(file)?).map_err(|error| no_report(error.to_string()))?;
     ensure!(
         report.schema == SCHEMA,
         "{}: this imglint reads schema {SCHEMA}; a later one may read schema {}",
         file.display(),
         report.schema
     );
-    let fleet = report.fleet.take().context("it has no fleet summary").with_context(help)?;
+    let fleet = report.fleet.take().ok_or_else(|| no_report("it has no fleet summary".into()))?;
     Ok((report, fleet))
 }

@@ -15,6 +15,7 @@ pub use merge::merge;
 pub use selector::Selector;
 
 use crate::base::doubt::Doubt;
+use crate::base::explained::Explained;
 use crate::base::parallel;
 use crate::base::text::counted;
 use crate::image::{Digest, Location, NoImage};
@@ -64,12 +65,11 @@ impl Scan<'_> {
         let progress = &linter.settings.progress;
         let identity = self.identity();
         let Expansion { mut names, errors, skipped } = selector::expand(&self.selectors, &linter.settings);
-        let doubts = skipped.iter().map(|gap| format!("\n  {}: {}", gap.what, gap.doubt.why));
-        ensure!(
-            !names.is_empty() || !errors.is_empty(),
-            "no image matches{}\n  help: check the patterns, and quote them in a shell",
-            doubts.collect::<String>()
-        );
+        if names.is_empty() && errors.is_empty() {
+            let notes = skipped.iter().map(|gap| format!("{}: {}", gap.what, gap.doubt.why)).collect();
+            let explained = Explained { cause: "no image matches".into(), notes };
+            return Err(explained.help("check the patterns, and quote them in a shell").into_error());
+        }
         names.retain(|name| self.shard.is_none_or(|shard| shard.takes(name)));
         let journal =
             Journal::open(&linter.indexer.cache, &Digest::of_value(&(&identity, self.shard, self.publish)), progress);
@@ -88,7 +88,7 @@ impl Scan<'_> {
             let Some(error) = failure else { continue };
             match error.downcast_ref::<NoImage>().filter(|_| !self.selectors.contains(&Selector::One(name.clone()))) {
                 Some(artifact) if may_be_run(artifact) => {
-                    report.skipped.push(Doubt::new(artifact.why.lines().next().unwrap_or_default()).about(name));
+                    report.skipped.push(Doubt::new(&artifact.why).about(name));
                     artifacts.insert(name.clone());
                 }
                 Some(_) => _ = artifacts.insert(name.clone()),

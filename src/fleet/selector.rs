@@ -8,6 +8,7 @@ use anyhow::{Context, Error, Result, ensure};
 use globset::{Glob, GlobMatcher};
 
 use crate::base::doubt::Unjudged;
+use crate::base::explained::helped;
 use crate::base::parallel;
 use crate::base::toml_file::read_text;
 use crate::image::{Location, Reference};
@@ -122,7 +123,7 @@ pub fn expand(selectors: &BTreeSet<Selector>, settings: &Settings) -> Expansion 
     let list = |(name, _, was_named): &(String, &String, bool)| {
         let tags = Repository::for_pull(&name.parse()?, settings)?.tags().context("cannot list its tags")?;
         // A catalog keeps repositories whose last image is gone.
-        ensure!(tags.is_some() || !was_named, "there is no such repository\n  help: check its name");
+        ensure!(tags.is_some() || !was_named, helped("there is no such repository", "check its name"));
         Ok(tags.unwrap_or_default())
     };
     for ((name, pattern, was_named), tags) in

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Known;
 use super::nvml::Nvml;
+use crate::base::explained::helped;
 use crate::base::text::shortened;
 use crate::base::toml_file::read_text;
 use crate::rootfs::{Files, Folder, Kind, Miss, Unread};
@@ -81,7 +82,7 @@ impl Probe {
     /// A folder that is laid out like `/`, or a capture.
     pub fn of_sysroot(path: &Path) -> Result<Self> {
         let shown = path.display();
-        let help = "help: make one with `imglint host --capture FILE`";
+        let help = "make one with `imglint host --capture FILE`";
         if path.is_dir() {
             ensure!(path.join("sys").is_dir(), "{shown} has no sys folder, so it is not laid out like /");
             return Ok(Self::of_folder(path));
@@ -92,8 +93,8 @@ impl Probe {
             CAPTURE_LIMIT >> 20
         );
         let json: serde_json::Value = serde_json::from_str(&read_text(path)?)
-            .with_context(|| format!("{shown} is no capture\n  {help}\n  cause"))?;
-        ensure!(json["format"] == FORMAT, "{shown} is no capture\n  {help}");
+            .map_err(|error| helped(format!("{shown} is no capture: {error:#}"), help))?;
+        ensure!(json["format"] == FORMAT, helped(format!("{shown} is no capture"), help));
         ensure!(
             json["schema"] == SCHEMA,
             "{shown}: this imglint reads schema {SCHEMA}; a later one may read schema {}",

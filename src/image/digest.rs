@@ -8,6 +8,8 @@ use std::str::FromStr;
 use anyhow::{Error, Result, ensure};
 use sha2::{Digest as _, Sha256, Sha512};
 
+use crate::base::explained::helped;
+
 /// `sha256:<hex>` or `sha512:<hex>`. It is validated, so it is safe in a path or a URL.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Digest(String);
@@ -56,9 +58,9 @@ impl Digest {
         if self == found {
             return Ok(());
         }
-        Err(io::Error::other(format!(
-            "its content does not match its digest: expected {self}, found {found}\n  \
-             help: it was altered or damaged; pull or copy the image again"
+        Err(io::Error::other(helped(
+            format!("its content does not match its digest: expected {self}, found {found}"),
+            "it was altered or damaged; pull or copy the image again",
         )))
     }
 }
@@ -134,15 +136,16 @@ impl<R: Read> Read for Verified<R> {
         self.seen += count as u64;
         let seen = self.seen;
         let size = self.size;
-        let help = "help: pull or copy the image again";
+        let help = "pull or copy the image again";
         if seen > size {
-            return Err(io::Error::other(format!(
-                "it is longer than the {size} bytes that the manifest gives\n  {help}"
+            return Err(io::Error::other(helped(
+                format!("it is longer than the {size} bytes that the manifest gives"),
+                help,
             )));
         } else if seen == size {
             self.digest.expect(&self.hasher.digest())?;
         } else if count == 0 && !buffer.is_empty() {
-            return Err(io::Error::other(format!("it is cut short: {seen} of {size} bytes\n  {help}")));
+            return Err(io::Error::other(helped(format!("it is cut short: {seen} of {size} bytes"), help)));
         }
         Ok(count)
     }

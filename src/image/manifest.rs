@@ -7,6 +7,8 @@ use oci_client::manifest as oci;
 use oci_client::manifest::{ImageIndexEntry, OciImageManifest};
 use serde_json::Value;
 
+use crate::base::explained::helped;
+
 pub const MANIFEST_TYPES: [&str; 4] = [
     oci::OCI_IMAGE_INDEX_MEDIA_TYPE,
     oci::OCI_IMAGE_MEDIA_TYPE,
@@ -51,10 +53,10 @@ impl Document {
         let mut json: Value =
             serde_json::from_slice(bytes).context("not a supported image: its manifest is not JSON")?;
         if json.get("fsLayers").is_some() {
-            bail!(
-                "not a supported image: it has a schema 1 manifest\n  \
-                 help: push it again with a current Docker or skopeo"
-            );
+            bail!(helped(
+                "not a supported image: it has a schema 1 manifest",
+                "push it again with a current Docker or skopeo"
+            ));
         }
         if let Some(entries) = json.get_mut("manifests") {
             let entries: Option<_> = serde_json::from_value(entries.take()).context("its index is malformed")?;
@@ -77,11 +79,12 @@ impl Document {
             foreign_config.then(|| manifest.artifact_type.as_ref().unwrap_or(config_type)).or(foreign_layer)
         {
             let parts = manifest.layers.iter().map(|layer| &layer.media_type).chain([config_type]);
-            bail!(NoImage {
-                why: format!("it is an artifact of type {kind:?}\n  help: name a container image"),
+            let artifact = NoImage {
+                why: format!("it is an artifact of type {kind:?}"),
                 media_types: parts.chain(&manifest.artifact_type).cloned().collect(),
                 looks_like_one: !foreign_config && manifest.artifact_type.is_none(),
-            });
+            };
+            return Err(helped(artifact, "name a container image"));
         }
         ensure!(manifest.layers.len() <= LAYER_LIMIT, "it has more than the limit of {LAYER_LIMIT} layers");
         Ok(())

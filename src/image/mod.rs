@@ -14,6 +14,8 @@ pub use manifest::{DOCUMENT_LIMIT, Document, MANIFEST_TYPES, NoImage, read_docum
 pub use platform::{Platform, PlatformChoice};
 pub use reference::{Engine, Location, Reference};
 
+use crate::base::explained::helped;
+
 /// One platform's image. Raw bytes stand beside the parsed view, because digests are facts about bytes.
 #[derive(Clone, Debug)]
 pub struct Image {
@@ -63,8 +65,10 @@ impl Image {
         let expected = config.diff_ids.len();
         ensure!(
             listed == expected,
-            "the manifest lists {listed} layers and the config {expected}\n  \
-             help: the image is malformed; build or copy it again"
+            helped(
+                format!("the manifest lists {listed} layers and the config {expected}"),
+                "the image is malformed; build or copy it again"
+            )
         );
         let mut steps = config.layer_steps.clone().into_iter();
         Ok(Self {

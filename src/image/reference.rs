@@ -9,6 +9,7 @@ use anyhow::{Error, Result, anyhow, bail, ensure};
 use regex::Regex;
 
 use super::digest::Digest;
+use crate::base::explained::helped;
 
 /// What follows the host. oci-spec's pattern takes 45 ms to compile, and lets a tag hold any Unicode letter.
 static NAME: LazyLock<Regex> = LazyLock::new(|| {
@@ -62,7 +63,7 @@ impl Location {
                 .any(|end| text.ends_with(end));
         ensure!(
             !looks_like_a_path || text.contains(':'),
-            "no such file or folder\n  help: check the path, or write docker://REFERENCE for a registry"
+            helped("no such file or folder", "check the path, or write docker://REFERENCE for a registry")
         );
         Self::spelled(text)
     }
@@ -100,7 +101,7 @@ impl Location {
             Some(("containers-storage", name)) => in_engine(Engine::Podman, name)?,
             Some(("dockerd", rest)) if rest.starts_with("//") => in_engine(Engine::Docker, &rest[2..])?,
             Some(("podman", rest)) if rest.starts_with("//") => in_engine(Engine::Podman, &rest[2..])?,
-            Some(("http" | "https", _)) => bail!("an image reference has no scheme\n  help: write HOST/PATH:TAG"),
+            Some(("http" | "https", _)) => bail!(helped("an image reference has no scheme", "write HOST/PATH:TAG")),
             _ => Self::Registry(without_enroot_marks(text.strip_prefix("docker://").unwrap_or(text)).parse()?),
         })
     }
@@ -161,9 +162,9 @@ impl FromStr for Reference {
 
     fn from_str(text: &str) -> Result<Self> {
         let invalid = |cause: &dyn fmt::Display| {
-            anyhow!(
-                "not an image reference ({cause}), and no such file\n  \
-                 help: write HOST/PATH:TAG, oci:FOLDER[:TAG], oci-archive:FILE, docker-archive:FILE or docker-daemon:NAME"
+            helped(
+                format!("not an image reference ({cause}), and no such file"),
+                "write HOST/PATH:TAG, oci:FOLDER[:TAG], oci-archive:FILE, docker-archive:FILE or docker-daemon:NAME",
             )
         };
         let is_host = |first: &str| {

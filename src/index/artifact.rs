@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use super::indexer::{MEMORY, Recent, recent};
 use super::{LayerIndex, published};
+use crate::base::explained::Explained;
 use crate::image::{Blob, Digest, Image, Verified};
 use crate::registry::{Attachment, Repository};
 
@@ -87,7 +88,8 @@ impl Published {
             let fetch = || {
                 published::decode(layer, Verified::new(repository.blob(&blob), &blob.digest, blob.size)).map(Arc::new)
             };
-            let index = self.0.try_get_with_by_ref(&blob.digest, fetch).map_err(|error| anyhow::anyhow!("{error:#}"));
+            let index =
+                self.0.try_get_with_by_ref(&blob.digest, fetch).map_err(|error| Explained::of(&**error).into_error());
             *slot = Some(index.with_context(|| format!("layer {}", layer.short()))?);
         }
         Ok(())

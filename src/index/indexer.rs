@@ -12,6 +12,7 @@ use super::cache::Cache;
 use super::claim::Claimed;
 use super::scan::{check_room, is_over_limit, scan, scan_within};
 use super::{LayerIndex, Wanted};
+use crate::base::explained::Explained;
 use crate::base::parallel;
 use crate::base::progress::Progress;
 use crate::base::text::{byte_size, counted};
@@ -229,7 +230,7 @@ fn damaged(error: anyhow::Error) -> anyhow::Error {
     if is_over_limit(&error) {
         error
     } else {
-        anyhow!("it is damaged: {error:#}\n  help: build or save the image again")
+        Explained::of(error.context("it is damaged").as_ref()).help("build or save the image again").into_error()
     }
 }
 
@@ -252,14 +253,14 @@ impl<R: Read> Read for Cancellable<'_, R> {
 /// Repeats its first failure, so that draining a broken download does not start the retries over.
 struct Latched<R> {
     reader: R,
-    failure: Option<String>,
+    failure: Option<Explained>,
 }
 
 impl<R: Read> Read for Latched<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         match &self.failure {
-            Some(failure) => Err(io::Error::other(failure.clone())),
-            None => self.reader.read(buffer).inspect_err(|error| self.failure = Some(error.to_string())),
+            Some(failure) => Err(io::Error::other(failure.clone().into_error())),
+            None => self.reader.read(buffer).inspect_err(|error| self.failure = Some(Explained::of(error))),
         }
     }
 }

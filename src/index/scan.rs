@@ -13,6 +13,7 @@ use super::read_ahead::ReadAhead;
 use super::tar_stream::{Member, OverLimit, TarStream};
 use super::{Content, Entry, EntryKind, LayerIndex, Wanted};
 use crate::base::compression::decompress;
+use crate::base::explained::helped;
 use crate::base::path;
 use crate::elf::{Binary, Summariser, Summary, is_shell_script};
 use crate::image::Hasher;
@@ -59,13 +60,8 @@ pub fn scan_within(
 }
 
 pub fn check_room(weight: usize, room: usize) -> Result<()> {
-    let excess = || {
-        format!(
-            "its index is over the limit of {} MiB\n  help: raise the server's --index-size, and its memory",
-            room >> 20
-        )
-    };
-    ensure!(weight <= room, OverLimit(excess()));
+    let excess = || OverLimit(format!("its index is over the limit of {} MiB", room >> 20));
+    ensure!(weight <= room, helped(excess(), "raise the server's --index-size, and its memory"));
     Ok(())
 }
 

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail, ensure};
 
 use super::squashed::Squashed;
+use crate::base::explained::helped;
 use crate::base::path;
 use crate::host::{Node, Probe};
 use crate::image::{Config, Digest, Image, Platform, PlatformChoice};
@@ -59,8 +60,8 @@ fn machine(root: &Root, files: &Files) -> Result<&'static Machine> {
         return Machine::of(&native).context("imglint cannot judge this machine's architecture");
     };
     let known = PLATFORMS.machine.iter().find(|machine| machine.elf_machine == number);
-    known.with_context(|| {
-        format!("imglint cannot judge its architecture, ELF machine {number}\n  help: it knows amd64 and arm64")
+    known.ok_or_else(|| {
+        helped(format!("imglint cannot judge its architecture, ELF machine {number}"), "it knows amd64 and arm64")
     })
 }
 
@@ -73,7 +74,7 @@ impl Linter {
         if let PlatformChoice::One(wanted) = wanted
             && !config.platform.satisfies(wanted)
         {
-            bail!("it has no image for the platform {wanted}\n  help: it is {}", config.platform);
+            bail!(helped(format!("it has no image for the platform {wanted}"), format!("it is {}", config.platform)));
         }
         match (root, runtime_in(root, &files)) {
             (Root::Live(process), _) => {
@@ -148,9 +149,10 @@ impl Linter {
         });
         undamaged(root)?;
         match folder.and_then(|folder| folder.gaps().pop()) {
-            Some(Unread(gap)) => bail!(
-                "not all of it can be read: {gap}\n  help: a library may hide there; run as its owner, or lint the image"
-            ),
+            Some(Unread(gap)) => bail!(helped(
+                format!("not all of it can be read: {gap}"),
+                "a library may hide there; run as its owner, or lint the image"
+            )),
             None => result,
         }
     }
@@ -171,7 +173,7 @@ fn as_running(invocation: Invocation, process: &LiveProcess) -> Invocation {
 
 fn undamaged(root: &Root) -> Result<()> {
     match root.squashfs().and_then(|image| image.failure.get()) {
-        Some(failure) => bail!("it is damaged: cannot read {failure}\n  help: copy or import it again"),
+        Some(failure) => bail!(helped(format!("it is damaged: cannot read {failure}"), "copy or import it again")),
         None => Ok(()),
     }
 }

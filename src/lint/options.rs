@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 
+use crate::base::explained::helped;
 use crate::base::path;
 use crate::base::progress::Progress;
 use crate::base::toml_file::read_text;
@@ -181,7 +182,10 @@ fn assignment(text: &str) -> Result<Option<(String, String)>> {
         text.split_once('=').map_or((text.trim_end(), None), |(name, value)| (name, Some(value.to_owned())));
     ensure!(
         !name.is_empty() && !name.contains(|c: char| c.is_whitespace() || c.is_control()),
-        "{name:?} is no variable name\n  help: write NAME=value, with no `export` and no blanks around the name"
+        helped(
+            format!("{name:?} is no variable name"),
+            "write NAME=value, with no `export` and no blanks around the name"
+        )
     );
     Ok(value.or_else(|| std::env::var(name).ok()).map(|value| (name.to_owned(), value)))
 }

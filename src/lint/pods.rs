@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use super::Linter;
 use crate::assess::Scheduled;
@@ -63,10 +63,9 @@ impl Report {
             ImageReport::of_container(linter, &with_launchers_image(scheduled, open), &source, true)
         });
         let at = line(&container.image_at);
-        let unread = judged.as_ref().err().map(|error| Unread {
-            reference: name.clone(),
-            message: format!("{}:{}: {name}: {error:#}", at.file, at.line),
-        });
+        let judged =
+            judged.map_err(|error| Unread::new(name, &error.context(format!("{}:{}: {name}", at.file, at.line))));
+        let unread = judged.as_ref().err().cloned();
         for mut image in judged.unwrap_or_else(|_| ImageReport::without_image(linter, scheduled)) {
             for finding in image.findings.iter_mut().chain(&mut image.waived) {
                 let variable = finding.leads.variables.iter().find_map(|name| container.variables_at.get(name));

@@ -5,6 +5,7 @@ use std::rc::Rc;
 use anyhow::{Result, anyhow};
 
 use super::invocation::Invocation;
+use crate::base::explained::helped;
 use crate::base::path::clean;
 use crate::host::Node;
 use crate::image::Image;
@@ -38,7 +39,7 @@ pub struct Subject<'a> {
 pub fn files_for(mut files: Files, image: &Image, invocation: &Invocation) -> Result<Files> {
     files.user = match &invocation.user {
         Some(user) => User::resolve(user, &files).ok_or_else(|| {
-            anyhow!("it has no user or group {user:?}\n  help: give --user as numbers, such as 1000:1000")
+            helped(format!("it has no user or group {user:?}"), "give --user as numbers, such as 1000:1000")
         })?,
         // The runtime will refuse such a name unless the launch gives another.
         None => User::resolve(&image.config.user, &files).unwrap_or_else(User::stranger),

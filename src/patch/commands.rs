@@ -6,6 +6,7 @@ use anyhow::{Result, ensure};
 
 use super::Plan;
 use super::supplied::Form;
+use crate::base::explained::helped;
 use crate::base::path;
 use crate::base::text::to_name;
 use crate::rootfs::Change;
@@ -75,7 +76,7 @@ pub fn file_commands<'a>(
         }
         ensure!(
             to_name(file) == file.as_bytes(),
-            "a build file cannot name {file:?}\n  help: write the image with --output"
+            helped(format!("a build file cannot name {file:?}"), "write the image with --output")
         );
         lines.push(match change {
             Change::Removed => run(&["rm", "-rf", "--", file]),

@@ -7,6 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 use super::Plan;
 use super::commands::{Line, commands};
 use super::launcher::{Launcher, launcher_settings};
+use crate::base::explained::helped;
 use crate::base::text::printable;
 use crate::image::{Location, Reference};
 use crate::source::Source;
@@ -20,12 +21,13 @@ pub fn definition(source: &Source, plan: &Plan) -> Result<String> {
         }
         Location::Daemon { name, .. } => ("docker-daemon", name.clone()),
         Location::Dir(_) => {
-            bail!("Apptainer cannot read a dir: folder\n  help: write the image with --output, and build from that")
+            bail!(helped("Apptainer cannot read a dir: folder", "write the image with --output, and build from that"))
         }
         Location::Layout { name: Some(_), .. } | Location::OciArchive { name: Some(_), .. } => {
-            bail!(
-                "Apptainer cannot choose an image of a layout by its tag\n  help: write the image with --output, and build from that"
-            )
+            bail!(helped(
+                "Apptainer cannot choose an image of a layout by its tag",
+                "write the image with --output, and build from that"
+            ))
         }
         other => {
             let path = other.path().context("it has no path")?;
@@ -52,7 +54,7 @@ pub fn definition(source: &Source, plan: &Plan) -> Result<String> {
             Line::Copy(name, to)
                 if format!("{name}{to}").contains(|c: char| !c.is_ascii_alphanumeric() && !"/._+-".contains(c)) =>
             {
-                bail!("a definition file cannot name {name:?}\n  help: give the file a plainer name")
+                bail!(helped(format!("a definition file cannot name {name:?}"), "give the file a plainer name"))
             }
             Line::Copy(name, to) => files.push(format!("{name} {to}")),
         }

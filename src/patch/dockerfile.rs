@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use super::Plan;
 use super::commands::{Line, commands};
+use crate::base::explained::helped;
 use crate::base::text::printable;
 use crate::image::{Digest, Image, Location, Reference};
 use crate::source::Source;
@@ -14,7 +15,10 @@ use crate::source::Source;
 pub fn dockerfile(source: &Source, patched: &[(&Image, &Plan)]) -> Result<String> {
     ensure!(
         source.root.is_none(),
-        "a Dockerfile cannot start from this kind of image\n  help: leave --format out, or lint the image that it was made from"
+        helped(
+            "a Dockerfile cannot start from this kind of image",
+            "leave --format out, or lint the image that it was made from"
+        )
     );
     let mut text = String::new();
     let base = base(source, patched[0].0, &mut text)?;
@@ -96,7 +100,7 @@ fn is_plain(text: &str) -> bool {
 fn quoted(text: &str) -> Result<String> {
     ensure!(
         !text.contains(['\n', '\r', '\0']),
-        "a Dockerfile cannot hold the line break in {text:?}\n  help: write the image with --output"
+        helped(format!("a Dockerfile cannot hold the line break in {text:?}"), "write the image with --output")
     );
     Ok(if is_plain(text) {
         text.to_owned()

@@ -3,13 +3,14 @@
 use std::io::{self, Cursor};
 use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use oci_client::annotations::{ORG_OPENCONTAINERS_IMAGE_BASE_DIGEST, ORG_OPENCONTAINERS_IMAGE_BASE_NAME};
 use oci_client::manifest as types;
 use serde_json::{Value, json};
 
 use super::Plan;
 use crate::base::compression::Compression;
+use crate::base::explained::helped;
 use crate::image::{Blob, Digest, Hasher, Image, MANIFEST_TYPES, Verified};
 use crate::source::{BlobReader, Store};
 
@@ -84,8 +85,10 @@ impl NewImage<'_> {
             if let Some(layer) = &plan.layer {
                 ensure!(
                     image.layers.len() < LAYER_LIMIT,
-                    "it has {} layers, and Docker refuses more than {LAYER_LIMIT}\n  help: squash the image first",
-                    image.layers.len()
+                    helped(
+                        format!("it has {} layers, and Docker refuses more than {LAYER_LIMIT}", image.layers.len()),
+                        "squash the image first"
+                    )
                 );
                 // CRI-O and Podman refuse an OCI layer type in a Docker manifest.
                 let media_type = if is_docker {
@@ -218,11 +221,10 @@ impl NewImage<'_> {
                 Compression::None => types::IMAGE_LAYER_MEDIA_TYPE,
                 Compression::Gzip => types::IMAGE_LAYER_GZIP_MEDIA_TYPE,
                 Compression::Zstd => ZSTD_LAYER,
-                other => anyhow::bail!(
-                    "layer {} is stored as {other:?}, which no manifest can describe\n  \
-                     help: load the archive and save it again",
-                    blob.digest
-                ),
+                other => bail!(helped(
+                    format!("layer {} is stored as {other:?}, which no manifest can describe", blob.digest),
+                    "load the archive and save it again"
+                )),
             };
             layers.push(json!({ "mediaType": media_type, "digest": blob.digest.as_str(), "size": blob.size }));
             self.add_base(blob);

@@ -8,6 +8,7 @@ use super::book::Policy;
 use super::config::ConfigFile;
 use super::severity::FailOn;
 use super::waiver::Waivers;
+use crate::base::explained::Explained;
 use crate::lint::{FailOptions, PolicyOptions};
 use crate::target::Place;
 
@@ -67,7 +68,11 @@ impl Rules {
         };
         let located = |(at, list)| {
             place(list).map_err(|error| {
-                if from_config { config.error(&config.targets[at], &format!("{error:#}")) } else { error }
+                if from_config {
+                    config.error(&config.targets[at], &Explained::of(error.as_ref()).one_line())
+                } else {
+                    error
+                }
             })
         };
         let mut places: Vec<Place> = lists.iter().enumerate().map(located).collect::<Result<_>>()?;

@@ -16,6 +16,7 @@ use super::proxy::is_loopback;
 use super::retry::{Secrets, document, refusal};
 use super::settings::Settings;
 use super::wire::{Response, Wire};
+use crate::base::explained::helped;
 use crate::image::Reference;
 
 /// Those from a credential program expire, and a pull can outlast them.
@@ -128,15 +129,14 @@ impl Session {
         let earlier = self.search.iter().flat_map(|search| &search.refused);
         let origins: Vec<&str> = earlier.chain(&self.credentials).map(|it| it.origin.as_str()).collect();
         if origins.is_empty() {
-            return anyhow!(
-                "access denied, and no credentials were found: {refusal}\n  \
-                 help: check the name; a private image needs `docker login {host}`"
+            return helped(
+                format!("access denied, and no credentials were found: {refusal}"),
+                format!("check the name; a private image needs `docker login {host}`"),
             );
         }
-        anyhow!(
-            "access denied with the credentials from {}: {refusal}\n  \
-             help: check the name and your rights to it, or run `docker login {host}` again",
-            origins.join(" and ")
+        helped(
+            format!("access denied with the credentials from {}: {refusal}", origins.join(" and ")),
+            format!("check the name and your rights to it, or run `docker login {host}` again"),
         )
     }
 

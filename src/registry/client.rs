@@ -13,6 +13,7 @@ use super::retry::{refusal, retrying};
 use super::route::Route;
 use super::settings::Settings;
 use super::wire::{Response, Wire};
+use crate::base::explained::helped;
 use crate::image::Reference;
 
 const REDIRECT_LIMIT: usize = 10;
@@ -164,14 +165,16 @@ impl Client {
         match response.status() {
             status if status.is_success() => Ok(response),
             StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => Err(locked(&self.session).denied(response)),
-            StatusCode::NOT_FOUND => Err(NotFound(refusal(response)).into()),
+            StatusCode::NOT_FOUND => {
+                Err(helped(NotFound(refusal(response)), "check the repository's name and the tag"))
+            }
             _ => Err(anyhow!(refusal(response))),
         }
     }
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error("not found: {0}\n  help: check the repository's name and the tag")]
+#[error("not found: {0}")]
 pub struct NotFound(String);
 
 fn locked(session: &Mutex<Session>) -> MutexGuard<'_, Session> {

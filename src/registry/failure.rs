@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use anyhow::Error;
 
+use crate::base::explained::helped;
+
 pub enum Failure {
     Passing { cause: Error, wait: Option<Duration> },
     Final(Error),
@@ -33,7 +35,8 @@ impl From<reqwest::Error> for Failure {
         // The URL is dropped: its query may be a signature.
         let cause = Error::from(error.without_url()).root_cause().to_string();
         if cause.to_lowercase().contains("certificate") {
-            return Self::Final(Untrusted { host, cause }.into());
+            let help = format!("for a private CA, pass --ca-file or put it in /etc/docker/certs.d/{host}/");
+            return Self::Final(helped(Untrusted { host, cause }, help));
         }
         let says = |words: &[&str]| unreached && words.iter().any(|word| cause.contains(word));
         let lacks_tls = says(&["corrupt message", "handshake eof", "reset by peer"]);
@@ -41,16 +44,14 @@ impl From<reqwest::Error> for Failure {
         if says(&["lookup", "corrupt message"]) {
             let help =
                 format!("check the host's name and HTTPS_PROXY; a registry without TLS needs --plain-http {host}");
-            return Self::Final(Unanswered { message: format!("{message}\n  help: {help}"), lacks_tls }.into());
+            return Self::Final(helped(Unanswered { message, lacks_tls }, help));
         }
         Self::passing(Unanswered { message, lacks_tls })
     }
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error(
-    "cannot trust {host}: {cause}\n  help: for a private CA, pass --ca-file or put it in /etc/docker/certs.d/{host}/"
-)]
+#[error("cannot trust {host}: {cause}")]
 pub struct Untrusted {
     host: String,
     cause: String,

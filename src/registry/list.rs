@@ -16,6 +16,7 @@ use super::retry::{document, retrying};
 use super::settings::Settings;
 use super::wire::Response;
 use crate::base::doubt::Doubt;
+use crate::base::explained::{Explained, helped};
 use crate::image::Reference;
 
 const ITEM_LIMIT: usize = 1_000_000;
@@ -57,7 +58,7 @@ impl Repository {
         let client = |scopes: &[String]| Client::new(route.clone(), scopes, host, settings);
         let list = |client: &Client| {
             let names = client.names(&|| client.api_url(CATALOG), "repositories")?;
-            names.context("it offers no catalog\n  help: name the repositories")
+            names.ok_or_else(|| helped("it offers no catalog", "name the repositories"))
         };
         let scoped = client(&["registry:catalog:*".into()]);
         let names = list(&scoped)?;
@@ -83,7 +84,7 @@ impl Repository {
 }
 
 fn first_line(error: &Error) -> String {
-    format!("{error:#}").lines().next().unwrap_or_default().to_owned()
+    Explained::of(error.as_ref()).cause
 }
 
 impl Client {

@@ -13,6 +13,7 @@ use super::credentials::Credentials;
 use super::failure::Failure;
 use super::route::{Endpoint, Routes};
 use super::settings::Settings;
+use crate::base::explained::Explained;
 use crate::image::Reference;
 
 /// So that a server takes up a new CA file, a new mirror or a changed login.
@@ -44,7 +45,7 @@ impl Default for Pool {
 impl Pool {
     pub(super) fn routes(&self, settings: &Settings) -> Result<Arc<Routes>> {
         let load = || Routes::load(&settings.progress).map(Arc::new);
-        self.routes.try_get_with((), load).map_err(|error| anyhow!("{error:#}"))
+        self.routes.try_get_with((), load).map_err(|error| Explained::of(&**error).into_error())
     }
 
     /// Nobody waits for another's try, which may hang.

@@ -2,7 +2,7 @@
 
 use std::io::Read;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Error, Result, anyhow};
 use reqwest::header::{CONTENT_LENGTH, CONTENT_TYPE};
 use reqwest::{Method, RequestBuilder, StatusCode};
 
@@ -11,6 +11,7 @@ use super::failure::Failure;
 use super::repository::Repository;
 use super::retry::retrying;
 use super::wire::Wire;
+use crate::base::explained::Explained;
 use crate::image::Digest;
 
 impl Repository {
@@ -49,7 +50,9 @@ impl Repository {
             })?;
             match origin.successful(response) {
                 // A login or a redirect came between, and the upload may not have outlived that.
-                Err(cause) if sendings > 1 => Err(Failure::passing(anyhow!("{cause:#}"))),
+                Err(cause) if sendings > 1 => {
+                    Err(Failure::passing(Explained::of(Error::from(cause).as_ref()).into_error()))
+                }
                 result => Ok(result.map(drop)?),
             }
         })

@@ -11,6 +11,7 @@ use reqwest::{Method, RequestBuilder, StatusCode, Url};
 use super::repository::Repository;
 use super::retry::{self, without_url};
 use super::wire::{Interruption, Meter, Response, Wire};
+use crate::base::explained::{Explained, helped};
 use crate::image::Blob;
 
 /// What the parts of one blob share.
@@ -109,7 +110,7 @@ impl Read for Resuming {
         while !self.unread.is_empty() && !buffer.is_empty() {
             let mut response = match self.response.take() {
                 Some(response) => response,
-                None => self.open().map_err(|error| io::Error::other(format!("{error:#}")))?,
+                None => self.open().map_err(|error| io::Error::other(Explained::of(error.as_ref()).into_error()))?,
             };
             let discarded =
                 io::copy(&mut response.by_ref().take(std::mem::take(&mut self.to_discard)), &mut io::sink());
@@ -132,8 +133,9 @@ impl Read for Resuming {
                 return Err(io::Error::other(broke));
             }
             let Some(pause) = retry::pauses().nth(self.failures) else {
-                return Err(io::Error::other(format!(
-                    "{broke}\n  help: six tries got no further; the registry's copy may be cut short"
+                return Err(io::Error::other(helped(
+                    broke,
+                    "six tries got no further; the registry's copy may be cut short",
                 )));
             };
             repository.settings.progress.say(&format!("  {}: {broke}; resuming", blob.digest.short()));

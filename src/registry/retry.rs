@@ -11,6 +11,7 @@ use reqwest::header::RETRY_AFTER;
 use super::failure::Failure;
 use super::settings::Settings;
 use super::wire::{Interruption, Response, Wire};
+use crate::base::explained::{Explained, helped};
 use crate::base::text::{printable, shortened};
 use crate::image::read_document;
 
@@ -29,11 +30,12 @@ pub fn retrying<T>(settings: &Settings, mut attempt: impl FnMut() -> Result<T, F
             Err(Failure::Final(error)) => return Err(error),
             Err(Failure::Passing { cause, wait }) => {
                 let Some(pause) = pauses.next() else {
-                    return Err(anyhow!(
-                        "{cause:#}\n  help: six tries failed; check the registry and the network, then run again"
+                    return Err(helped(
+                        format!("{cause:#}"),
+                        "six tries failed; check the registry and the network, then run again",
                     ));
                 };
-                settings.progress.say(&format!("  {}; trying again", format!("{cause:#}").replace("\n  ", "; ")));
+                settings.progress.say(&format!("  {}; trying again", Explained::of(cause.as_ref()).one_line()));
                 Wire::new(settings).pause(wait.unwrap_or(pause).max(pause))?;
             }
         }
@@ -50,8 +52,9 @@ fn settled(response: Response) -> Result<Response, Failure> {
     let exhausted = header("ratelimit-remaining").is_some_and(|left| left.split(';').next() == Some("0"));
     let cause = refusal(response);
     if exhausted || wait.is_some_and(|wait| wait > LONGEST_WAIT) {
-        return Err(anyhow!(
-            "{cause}\n  help: the registry's rate limit is used up; log in, use a mirror or run again later"
+        return Err(helped(
+            format!("{cause}"),
+            "the registry's rate limit is used up; log in, use a mirror or run again later",
         )
         .into());
     }

@@ -10,6 +10,7 @@ use super::finding::Finding;
 use super::image::ImageReport;
 use super::whole::Report;
 use crate::base::doubt::{Doubt, Unjudged};
+use crate::base::explained::helped;
 use crate::base::toml_file::read_text;
 use crate::policy::Severity;
 
@@ -79,13 +80,13 @@ pub fn repository(reference: &str) -> &str {
 
 impl Baseline {
     pub fn read(path: &Path) -> Result<Self> {
-        let help = || {
-            format!(
-                "{} is no baseline\n  help: make one with `imglint IMAGE --format json > FILE`\n  cause",
-                path.display()
+        let no_baseline = |error| {
+            helped(
+                format!("{} is no baseline: {error}", path.display()),
+                "make one with `imglint IMAGE --format json > FILE`",
             )
         };
-        let baseline: Self = serde_json::from_str(&read_text(path)?).with_context(help)?;
+        let baseline: Self = serde_json::from_str(&read_text(path)?).map_err(no_baseline)?;
         ensure!(
             baseline.schema == SCHEMA,
             "{}: this imglint reads schema {SCHEMA}; a later one may read schema {}",

@@ -26,7 +26,7 @@ pub use image::{FabricColumn, ImageReport, Judged};
 pub use inspect::{Inspection, Part};
 pub use pod::PodReport;
 pub use process::ProcessReport;
-pub use search::{Dependency, Place, SearchReport, answer};
+pub use search::{Dependency, Place, SearchReport};
 pub use stack::{Library, Outcome, Stack};
 pub use whole::{Report, Unread};
 pub use why::Why;

@@ -9,6 +9,7 @@ use super::image::ImageReport;
 use super::pod::PodReport;
 use super::stack::Outcome;
 use crate::base::doubt::Unjudged;
+use crate::base::explained::Explained;
 use crate::base::text::printable;
 use crate::nccl::Readiness;
 use crate::policy::Rules;
@@ -37,16 +38,25 @@ pub struct Report {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Unread {
     pub reference: String,
+    /// The cause and what to try, in one line.
     pub message: String,
+    /// The same for a terminal. A report that was read from a file lacks it.
+    #[serde(skip)]
+    explained: Option<Explained>,
 }
 
 impl Unread {
     pub fn new(reference: &str, error: &anyhow::Error) -> Self {
-        Self { reference: reference.to_owned(), message: format!("{error:#}") }
+        let explained = Explained::of(error.as_ref());
+        Self { reference: reference.to_owned(), message: explained.one_line(), explained: Some(explained) }
     }
 
     pub fn one_line(&self) -> String {
-        printable(&self.message.replace("\n  ", "; "))
+        printable(&self.message)
+    }
+
+    pub fn explained(&self) -> Explained {
+        self.explained.clone().unwrap_or_else(|| Explained { cause: self.message.clone(), notes: Vec::new() })
     }
 }
 

@@ -2,11 +2,12 @@
 
 use std::rc::Rc;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, anyhow, bail};
 use serde::Serialize;
 
 use super::search::{SearchReport, answer};
 use crate::assess::Assessment;
+use crate::base::explained::Notes;
 use crate::base::path;
 use crate::base::text::nearest;
 use crate::loader::{Environment, Fault, Load, Mode, Process, Search};
@@ -80,8 +81,13 @@ fn refuse_package(mounted: &MountedImage, name: &str) -> Result<()> {
         let mut folders = python.sites.iter().map(|folder| path::join(folder, name));
         if let Some(folder) = folders.find(|folder| mounted.files().is_folder(folder)) {
             let example = python.libraries.iter().find(|library| path::is_within(library, &folder));
-            let help = example.map(|file| format!("\n  help: ask about one of its libraries by path, such as {file}"));
-            bail!("{name} is no library, but the Python package {folder}{}", help.unwrap_or_default());
+            let help =
+                example.map(|file| Notes::help(format!("ask about one of its libraries by path, such as {file}")));
+            let cause = format!("{name} is no library, but the Python package {folder}");
+            return Err(match help {
+                Some(help) => help.below(cause),
+                None => anyhow!(cause),
+            });
         }
     }
     Ok(())

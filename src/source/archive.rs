@@ -11,6 +11,7 @@ use anyhow::{Context, Result, bail, ensure};
 use super::engine::Failed;
 use super::{BlobReader, Passing, Store};
 use crate::base::compression::{Compression, decompress};
+use crate::base::explained::helped;
 use crate::base::{path, text};
 use crate::image::{Blob, DOCUMENT_LIMIT, Digest};
 
@@ -51,7 +52,7 @@ impl Archive {
                 pipe.lock()
                     .ok()
                     .and_then(|mut pipe| pipe.take())
-                    .context("a pipe cannot be read twice\n  help: save the archive to a file")
+                    .ok_or_else(|| helped("a pipe cannot be read twice", "save the archive to a file"))
             };
             return Self::stream(move || Ok(Box::new(once()?)), passing);
         }
@@ -67,7 +68,7 @@ impl Archive {
             members.values().all(
                 |member| !matches!(member, Member::File { offset, size } if offset.saturating_add(*size) > length)
             ),
-            "the archive is cut short\n  help: save or copy it again"
+            helped("the archive is cut short", "save or copy it again")
         );
         Ok(Self { members, documents: HashMap::new(), reopen: seeking(open), is_stream: false })
     }
@@ -141,9 +142,9 @@ fn offer(content: &mut impl Read, claimed: Option<Blob>, passing: Passing) -> Re
 fn damaged(error: io::Error) -> anyhow::Error {
     match error.downcast::<Failed>() {
         Ok(failed) => failed.into(),
-        Err(error) => anyhow::anyhow!(
-            "{DAMAGED} ({})\n  help: save or copy it again",
-            text::printable(&text::shortened(&error.to_string(), 60))
+        Err(error) => helped(
+            format!("{DAMAGED} ({})", text::printable(&text::shortened(&error.to_string(), 60))),
+            "save or copy it again",
         ),
     }
 }
@@ -160,8 +161,10 @@ fn seeking(open: impl Fn() -> Result<File> + Send + Sync + 'static) -> Reopen {
 fn note(entry: &tar::Entry<impl Read>, members: &mut HashMap<String, Member>) -> Result<Option<String>> {
     ensure!(
         members.len() < MEMBER_LIMIT,
-        "not an image archive: it has more than {MEMBER_LIMIT} members\n  \
-         help: make one with `docker save`, not `docker export`"
+        helped(
+            format!("not an image archive: it has more than {MEMBER_LIMIT} members"),
+            "make one with `docker save`, not `docker export`"
+        )
     );
     let name = path::clean(&text::from_name(&entry.path_bytes()));
     let target = text::from_name(&entry.link_name_bytes().unwrap_or_default());
@@ -187,7 +190,7 @@ impl Store for Archive {
             return Ok(Box::new(Cursor::new(bytes.clone())));
         }
         let Some((offset, size)) = self.find(&blob.member) else {
-            bail!("the archive lacks {}\n  help: save the image again", blob.member)
+            bail!(helped(format!("the archive lacks {}", blob.member), "save the image again"))
         };
         Ok(Box::new((self.reopen)(offset)?.take(size)))
     }

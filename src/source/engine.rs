@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 
 use crate::base::child::{Child, is_on_path};
+use crate::base::explained::{Notes, helped};
 use crate::base::text::{printable, shortened};
 use crate::image::Engine;
 use crate::registry::Settings;
@@ -15,12 +16,13 @@ use crate::registry::Settings;
 const PATIENCE: u32 = 15;
 
 #[derive(Debug, thiserror::Error)]
-#[error("`{engine} {verb}` failed: {said}\n  help: {help}")]
+#[error("`{engine} {verb}` failed: {said}")]
 pub struct Failed {
     engine: &'static str,
     verb: &'static str,
     said: String,
-    help: String,
+    #[source]
+    help: Notes,
 }
 
 /// The programs on `PATH` that may stand for `engine`, Docker first.
@@ -31,7 +33,7 @@ pub fn engines(engine: Engine) -> Result<Vec<&'static str>> {
         Engine::Podman => (&["podman"], "podman is not"),
     };
     let found: Vec<_> = programs.iter().copied().filter(|program| is_on_path(program)).collect();
-    ensure!(!found.is_empty(), "{lack} on PATH\n  help: use a registry reference, or docker-archive:FILE");
+    ensure!(!found.is_empty(), helped(format!("{lack} on PATH"), "use a registry reference, or docker-archive:FILE"));
     Ok(found)
 }
 
@@ -68,11 +70,16 @@ impl Call {
         } else {
             String::new()
         };
-        Err(Failed { engine: self.engine, verb: self.verb, said, help: format!("check that the daemon runs{listed}") })
+        Err(Failed {
+            engine: self.engine,
+            verb: self.verb,
+            said,
+            help: Notes::help(format!("check that the daemon runs{listed}")),
+        })
     }
 
     pub fn broke(&self, error: &io::Error) -> Failed {
-        let help = "check that the daemon answers, or allow it more time with --idle-timeout".into();
+        let help = Notes::help("check that the daemon answers, or allow it more time with --idle-timeout");
         Failed { engine: self.engine, verb: self.verb, said: error.to_string(), help }
     }
 }

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 
 use super::{BlobReader, Store};
+use crate::base::explained::helped;
 use crate::image::Blob;
 
 pub struct Folder(pub PathBuf);
@@ -13,7 +14,7 @@ pub struct Folder(pub PathBuf);
 impl Store for Folder {
     fn open(&self, blob: &Blob) -> Result<BlobReader> {
         let path = self.0.join(&blob.member);
-        ensure!(path.is_file(), "{} is missing\n  help: copy the image again", path.display());
+        ensure!(path.is_file(), helped(format!("{} is missing", path.display()), "copy the image again"));
         Ok(Box::new(File::open(&path).with_context(|| format!("cannot open {}", path.display()))?))
     }
 

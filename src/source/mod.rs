@@ -33,6 +33,7 @@ pub use sif::root_partition;
 pub use squashfs::Squashfs;
 
 use crate::base::doubt::{Doubt, Unjudged};
+use crate::base::explained::helped;
 use crate::image::{Blob, Digest, Image, Location, Platform, PlatformChoice, read_document};
 use crate::registry::{Repository, Settings};
 use archive::Archive;
@@ -156,7 +157,7 @@ impl Source {
 }
 
 fn open_path(path: &Path, passing: Passing) -> Result<Arc<dyn Store>> {
-    ensure!(path.exists(), "{} does not exist\n  help: check the path", path.display());
+    ensure!(path.exists(), helped(format!("{} does not exist", path.display()), "check the path"));
     Ok(if path.is_dir() { Arc::new(Folder(path.to_owned())) } else { Arc::new(Archive::open(path, passing)?) })
 }
 
@@ -171,20 +172,20 @@ fn local(
         match (store.member_size(docker_archive::MANIFEST).is_some(), store.member_size(layout::INDEX).is_some()) {
             (true, has_index) if prefer_docker || !has_index => docker_archive::choose(&*store, name, options)?,
             (_, true) => layout::choose(&*store, name, options)?,
-            _ => bail!(
-                "not an image: it holds neither index.json nor manifest.json\n  \
-             help: make one with `docker save` (not `docker export`) or `skopeo copy`"
-            ),
+            _ => bail!(helped(
+                "not an image: it holds neither index.json nor manifest.json",
+                "make one with `docker save` (not `docker export`) or `skopeo copy`"
+            )),
         };
     Ok((store, chosen))
 }
 
 fn ensure_held(store: &dyn Store, layer: &Blob) -> Result<()> {
-    let help = "help: save or copy the image again";
+    let help = "save or copy the image again";
     match store.member_size(&layer.member) {
-        None => bail!("layer {} is missing\n  {help}", layer.digest),
+        None => bail!(helped(format!("layer {} is missing", layer.digest), help)),
         Some(size) if size < layer.size => {
-            bail!("layer {} is cut short: {size} of {} bytes\n  {help}", layer.digest, layer.size)
+            bail!(helped(format!("layer {} is cut short: {size} of {} bytes", layer.digest, layer.size), help))
         }
         Some(_) => Ok(()),
     }

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow};
 use rustix::process::{getegid, geteuid, getgroups};
 
+use crate::base::explained::helped;
 use crate::base::path::{clean, is_within};
 use crate::base::text::from_name;
 
@@ -53,7 +54,10 @@ impl LiveProcess {
     fn other(pid: u32) -> Result<Self> {
         let folder = PathBuf::from(format!("/proc/{pid}"));
         let refused = |error| {
-            anyhow!("cannot look into process {pid}: {error}\n  help: run imglint on its node, as its user or as root")
+            helped(
+                format!("cannot look into process {pid}: {error}"),
+                "run imglint on its node, as its user or as root",
+            )
         };
         let text = |name: &str| fs::read(folder.join(name)).map(|bytes| from_name(&bytes)).map_err(refused);
         let link = |name: &str| {

@@ -10,6 +10,7 @@ use anyhow::{Context, Result, bail};
 use super::process::LiveProcess;
 use super::sif;
 use super::squashfs::{self, Squashfs};
+use crate::base::explained::helped;
 
 const ROOT_FOLDERS: [&str; 6] = ["usr", "etc", "lib", "lib64", "bin", "opt"];
 
@@ -46,7 +47,7 @@ impl Root {
         } else if start.starts_with(b"sqsh") {
             bail!("it is a big-endian squashfs, which is not supported")
         } else if start.starts_with(b"LUKS\xba\xbe") {
-            bail!("it is encrypted\n  help: lint the image that it was built from")
+            bail!(helped("it is encrypted", "lint the image that it was built from"))
         } else {
             Ok(None)
         }

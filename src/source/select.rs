@@ -5,6 +5,7 @@ use oci_client::manifest::{ImageIndexEntry, OciImageManifest};
 
 use super::{Chosen, OpenOptions, Store};
 use crate::base::doubt::Doubt;
+use crate::base::explained::helped;
 use crate::base::text::listed;
 use crate::image::{
     Blob, Document, Image, MANIFEST_TYPES, NoImage, Platform, PlatformChoice, Reference, read_document,
@@ -107,8 +108,10 @@ impl Offer {
         let others: Vec<String> = others.iter().map(|(platform, _)| platform.to_string()).collect();
         ensure!(
             !supported.is_empty(),
-            "imglint cannot judge the platform {}\n  help: it knows linux/amd64 and linux/arm64",
-            listed(others, 12)
+            helped(
+                format!("imglint cannot judge the platform {}", listed(others, 12)),
+                "it knows linux/amd64 and linux/arm64"
+            )
         );
         let mut left_out = if matches!(options.platform, PlatformChoice::All) { self.unread } else { Vec::new() };
         left_out
@@ -175,7 +178,10 @@ fn wanted<T>(mut offered: Vec<(Platform, T)>, choice: &PlatformChoice) -> Result
     let exact = offered.iter().position(|(platform, _)| platform == wanted);
     let Some(position) = exact.or_else(|| offered.iter().position(|(platform, _)| platform.satisfies(wanted))) else {
         let all = listed(offered.iter().map(|(platform, _)| platform.to_string()), 12);
-        bail!("it has no image for the platform {wanted}\n  help: it has {all}; choose one with --platform");
+        bail!(helped(
+            format!("it has no image for the platform {wanted}"),
+            format!("it has {all}; choose one with --platform")
+        ));
     };
     Ok(vec![offered.swap_remove(position)])
 }
@@ -186,10 +192,10 @@ pub fn pick<T>(mut candidates: Vec<(Vec<String>, T)>, wanted: Option<&str>) -> R
     let position = match wanted {
         _ if candidates.is_empty() => bail!("it holds no image"),
         None if candidates.len() == 1 => 0,
-        None => bail!(
-            "it holds {} images: {known}\n  help: name one, as in oci:FOLDER:TAG or docker-archive:FILE:NAME",
-            candidates.len()
-        ),
+        None => bail!(helped(
+            format!("it holds {} images: {known}", candidates.len()),
+            "name one, as in oci:FOLDER:TAG or docker-archive:FILE:NAME"
+        )),
         Some(wanted) => {
             let full = |name: &str| name.parse::<Reference>().ok();
             let exact = candidates.iter().rposition(|(names, _)| names.iter().any(|name| name == wanted));
@@ -204,7 +210,7 @@ pub fn pick<T>(mut candidates: Vec<(Vec<String>, T)>, wanted: Option<&str>) -> R
             exact
                 .or_else(same)
                 .or_else(by_tag)
-                .ok_or_else(|| anyhow!("no image is named {wanted:?}\n  help: it holds {known}"))?
+                .ok_or_else(|| helped(format!("no image is named {wanted:?}"), format!("it holds {known}")))?
         }
     };
     let (names, picked) = candidates.swap_remove(position);

@@ -10,6 +10,7 @@ use anyhow::{Result, ensure};
 use super::archive::digest_in_name;
 use super::folder::Folder;
 use super::{BlobReader, Chosen, OpenOptions, Store, read_member, select};
+use crate::base::explained::helped;
 use crate::image::Blob;
 
 const MANIFEST: &str = "manifest.json";
@@ -26,8 +27,10 @@ pub fn is_at(folder: &Path) -> bool {
 pub fn open(folder: &Path, options: &OpenOptions) -> Result<(Arc<dyn Store>, Chosen)> {
     ensure!(
         folder.join(MANIFEST).is_file(),
-        "{} holds no {MANIFEST}\n  help: dir: is for what `skopeo copy` writes; name an unpacked root by its path alone",
-        folder.display()
+        helped(
+            format!("{} holds no {MANIFEST}", folder.display()),
+            "dir: is for what `skopeo copy` writes; name an unpacked root by its path alone"
+        )
     );
     let store = Arc::new(SkopeoDir(Folder(folder.to_owned())));
     let chosen = select::below(&*store, read_member(&*store, MANIFEST)?, options)?;

@@ -12,6 +12,7 @@ use backhand::kind::Kind;
 use backhand::{BackhandError, FilesystemCompressor, FilesystemReader, Node, SquashfsFileReader, SuperBlock};
 use scroll::{LE, Pread};
 
+use crate::base::explained::helped;
 use crate::image::{Digest, Hasher};
 
 pub const MAGIC: &[u8] = b"hsqs";
@@ -32,9 +33,9 @@ pub struct Squashfs {
 impl Squashfs {
     pub fn open(mut file: File, extent: Range<u64>) -> Result<Self> {
         let mut start = [0; 96];
-        let again = "help: copy or import it again";
-        file.read_exact_at(&mut start, extent.start).ok().with_context(|| format!("it is cut short\n  {again}"))?;
-        ensure!(start.starts_with(MAGIC), "its root file system is damaged, or is no squashfs\n  {again}");
+        let again = "copy or import it again";
+        file.read_exact_at(&mut start, extent.start).map_err(|_| helped("it is cut short", again))?;
+        ensure!(start.starts_with(MAGIC), helped("its root file system is damaged, or is no squashfs", again));
         let (entries, compressor, version): (u32, u16, u16) =
             (start.pread_with(4, LE)?, start.pread_with(20, LE)?, start.pread_with(28, LE)?);
         let (size, tables_at, has): (u64, u64, _) =
@@ -42,11 +43,14 @@ impl Squashfs {
         ensure!(version == 4, "it is a squashfs of version {version}, and only version 4 is supported");
         if !matches!(compressor, 1 | 3..=6) {
             let name = if compressor == 2 { "the old lzma".to_owned() } else { format!("number {compressor}") };
-            bail!("its compressor, {name}, is not supported\n  help: pack it with gzip, lzo, xz, lz4 or zstd");
+            bail!(helped(
+                format!("its compressor, {name}, is not supported"),
+                "pack it with gzip, lzo, xz, lz4 or zstd"
+            ));
         }
-        ensure!(size <= has, "it is cut short: {has} of {size} bytes\n  {again}");
+        ensure!(size <= has, helped(format!("it is cut short: {has} of {size} bytes"), again));
         ensure!(entries <= ENTRY_LIMIT, "it has more than the limit of {ENTRY_LIMIT} entries");
-        let tables = size.checked_sub(tables_at).with_context(|| format!("its superblock is damaged\n  {again}"))?;
+        let tables = size.checked_sub(tables_at).ok_or_else(|| helped("its superblock is damaged", again))?;
         ensure!(tables <= TABLE_LIMIT, "its tables are over the limit of {} MiB", TABLE_LIMIT >> 20);
         let mut hasher = Hasher::default();
         file.seek(SeekFrom::Start(extent.start + tables_at))?;
@@ -61,12 +65,12 @@ impl Squashfs {
         };
         let loaded = std::thread::Builder::new().stack_size(STACK).spawn(load)?.join();
         let system = loaded.unwrap_or(Err(BackhandError::CorruptedOrInvalidSquashfs)).map_err(|error| {
-            anyhow!("its tables are damaged: {}\n  {again}", error.to_string().trim_start_matches("std io error: "))
+            helped(format!("its tables are damaged: {}", error.to_string().trim_start_matches("std io error: ")), again)
         })?;
         // The crate stops quietly at a folder's entry that it cannot parse.
         ensure!(
             system.files().count() >= entries as usize,
-            "its tables are damaged: some of its {entries} files are missing\n  {again}"
+            helped(format!("its tables are damaged: some of its {entries} files are missing"), again)
         );
         Ok(Self { system, digest: hasher.digest(), failure: OnceLock::new() })
     }

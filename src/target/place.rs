@@ -3,6 +3,7 @@
 use anyhow::{Result, bail, ensure};
 
 use super::{Fabric, Hardware, HostLibrary, Runtime, Target};
+use crate::base::explained::helped;
 use crate::base::text::unknown_name;
 use crate::base::version::Version;
 
@@ -50,7 +51,7 @@ impl Targets {
     /// A fact that is named beats one that is implied. Two at the same remove must agree.
     pub fn place(&self, names: &[String]) -> Result<Place> {
         let get = |name: &str| {
-            self.get(name).map_err(|unknown| anyhow::anyhow!("{unknown}\n  help: `imglint rules --targets` lists them"))
+            self.get(name).map_err(|unknown| helped(format!("{unknown}"), "`imglint rules --targets` lists them"))
         };
         let mut chosen: Vec<(usize, &Target)> = names.iter().map(|name| Ok((0, get(name)?))).collect::<Result<_>>()?;
         let mut next = 0;
@@ -98,8 +99,10 @@ fn fact<'a, T: Clone + 'a>(
     for (remove, (other, _)) in stated {
         ensure!(
             remove != nearest || other == name,
-            "one place cannot have both {name} and {other} as its {what}\n  \
-             help: repeat --target to judge several places"
+            helped(
+                format!("one place cannot have both {name} and {other} as its {what}"),
+                "repeat --target to judge several places"
+            )
         );
     }
     Ok(Some(value.clone()))

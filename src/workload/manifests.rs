@@ -14,6 +14,7 @@ use super::store::{Store, StoreKind, Stores};
 use super::template::Workload;
 use super::yaml::{self, SIZE_LIMIT, Yaml};
 use super::{Container, Malformed, Spot, kinds};
+use crate::base::explained::helped;
 
 /// Those of one kind and name, each with its namespace.
 type Namesakes = Vec<(Option<String>, Arc<Store>)>;
@@ -32,8 +33,12 @@ impl Manifests {
             .with_context(|| format!("cannot read {name}"))?;
         ensure!(text.len() <= SIZE_LIMIT, "{name} is over the limit of {} MiB", SIZE_LIMIT >> 20);
         let documents = yaml::documents(&text).map_err(|error| {
-            let help = "\n  help: render a chart first: helm template CHART | imglint pod";
-            anyhow!("{name} is not valid YAML: {error}{}", if text.contains("{{") { help } else { "" })
+            let cause = format!("{name} is not valid YAML: {error}");
+            if text.contains("{{") {
+                helped(cause, "render a chart first: helm template CHART | imglint pod")
+            } else {
+                anyhow!(cause)
+            }
         })?;
         // An empty input is what a failed `helm template` leaves in a pipe.
         ensure!(!documents.is_empty(), "{name} holds no Kubernetes object");

@@ -10,6 +10,7 @@ use oci_client::manifest::OCI_IMAGE_INDEX_MEDIA_TYPE;
 use serde_json::{Value, json};
 
 use super::{folder_of, partial, write_whole};
+use crate::base::explained::helped;
 use crate::patch::rewrite::{NewImage, OutManifest};
 use crate::source::NAME_ANNOTATION;
 
@@ -20,7 +21,7 @@ pub fn check(folder: &Path) -> Result<()> {
     let is_usable = !folder.exists()
         || folder.join(INDEX).is_file()
         || fs::read_dir(folder).is_ok_and(|mut entries| entries.next().is_none());
-    ensure!(is_usable, "{} exists and is no OCI layout\n  help: name a new folder", folder.display());
+    ensure!(is_usable, helped(format!("{} exists and is no OCI layout", folder.display()), "name a new folder"));
     Ok(())
 }
 

@@ -11,6 +11,7 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::Plan;
 use super::rewrite::NewImage;
+use crate::base::explained::helped;
 use crate::image::{Digest, Image, Location, Reference};
 use crate::registry::Settings;
 use crate::source::Source;
@@ -29,15 +30,15 @@ impl Destination {
         let parse = || {
             ensure!(
                 !text.starts_with(['/', '.']) && !text.ends_with(".tar") || text.contains(':'),
-                "a path needs its form\n  help: write oci:FOLDER:TAG, oci-archive:FILE or docker-archive:FILE:NAME"
+                helped("a path needs its form", "write oci:FOLDER:TAG, oci-archive:FILE or docker-archive:FILE:NAME")
             );
             let location = Location::spelled(text)?;
             match &location {
                 Location::Registry(reference) => {
-                    ensure!(reference.digest.is_none(), "the patched image gets a new digest\n  help: name a tag")
+                    ensure!(reference.digest.is_none(), helped("the patched image gets a new digest", "name a tag"))
                 }
                 Location::Layout { folder, .. } => layout::check(folder)?,
-                Location::Dir(_) => bail!("dir: is only read\n  help: write oci:FOLDER:TAG"),
+                Location::Dir(_) => bail!(helped("dir: is only read", "write oci:FOLDER:TAG")),
                 Location::DockerArchive { name: Some(name), .. } | Location::Daemon { name, .. } => {
                     ensure!(name.parse::<Reference>()?.digest.is_none(), "name a tag, not a digest")
                 }
@@ -53,13 +54,17 @@ impl Destination {
         if self.replaces(source) {
             ensure!(
                 overwrite,
-                "--output {} would replace the image that it reads\n  help: name another tag, or add --overwrite",
-                self.text
+                helped(
+                    format!("--output {} would replace the image that it reads", self.text),
+                    "name another tag, or add --overwrite"
+                )
             );
             ensure!(
                 !self.holds_one_platform() || source.platform_count < 2,
-                "--output {} holds one platform, so the image's others would be lost\n  help: write oci-archive:FILE",
-                self.text
+                helped(
+                    format!("--output {} holds one platform, so the image's others would be lost", self.text),
+                    "write oci-archive:FILE"
+                )
             );
         }
         occupant::Check { source, overwrite, settings }
@@ -116,7 +121,7 @@ impl Destination {
         let holds_one = self.holds_one_platform();
         ensure!(
             !holds_one || patched.len() == 1,
-            "this form holds one platform\n  help: choose one with --platform, or write oci-archive:FILE"
+            helped("this form holds one platform", "choose one with --platform, or write oci-archive:FILE")
         );
         match source.raw_index.as_ref().filter(|_| !holds_one) {
             Some(index) => image.add_index(index, patched, 0)?,

@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use super::layout::INDEX;
 use super::{DEFAULT_TAG, same_file};
+use crate::base::explained::helped;
 use crate::base::text::{listed, printable};
 use crate::image::{Digest, Engine, Location, Reference};
 use crate::patch::rewrite::HISTORY_MARK;
@@ -51,24 +52,28 @@ impl Check<'_> {
     fn tag(&self, is_spare: bool) -> Result<()> {
         ensure!(
             is_spare || self.overwrite,
-            "it holds another image already\n  help: choose another name, or add --overwrite"
+            helped("it holds another image already", "choose another name, or add --overwrite")
         );
         Ok(())
     }
 
     fn archive(&self, file: &Path, name: Option<&str>) -> Result<()> {
         let Ok(metadata) = file.metadata() else { return Ok(()) };
-        ensure!(metadata.is_file(), "{} is no regular file\n  help: name a new file", file.display());
+        ensure!(metadata.is_file(), helped(format!("{} is no regular file", file.display()), "name a new file"));
         if metadata.len() == 0 {
             return Ok(());
         }
         let held = held_at(file).ok();
-        let held = held
-            .with_context(|| format!("{} exists and is no image archive\n  help: name a new file", file.display()))?;
+        let held = held.map_err(|error| {
+            helped(format!("{} exists and is no image archive: {error:#}", file.display()), "name a new file")
+        })?;
         let names = listed(held.iter().map(|it| printable(it.names.first().map_or("(unnamed)", String::as_str))), 8);
-        let help = "help: name a new file, or a layout, which takes many images: oci:FOLDER:TAG";
+        let help = "name a new file, or a layout, which takes many images: oci:FOLDER:TAG";
         let [one] = &held[..] else {
-            ensure!(held.is_empty(), "writing the archive anew would lose what it holds: {names}\n  {help}");
+            ensure!(
+                held.is_empty(),
+                helped(format!("writing the archive anew would lose what it holds: {names}"), help)
+            );
             return Ok(());
         };
         let is_named = |wanted: &str| {
@@ -76,7 +81,10 @@ impl Check<'_> {
             one.names.is_empty()
                 || one.names.iter().any(|it| it == wanted || full(it).is_some() && full(it) == full(wanted))
         };
-        ensure!(self.is_spare(one) || name.is_none_or(is_named), "it holds another image, {names}\n  {help}");
+        ensure!(
+            self.is_spare(one) || name.is_none_or(is_named),
+            helped(format!("it holds another image, {names}"), help)
+        );
         self.tag(self.is_spare(one))
     }
 
@@ -95,7 +103,7 @@ impl Check<'_> {
                 let is_the_source = is_in_source && self.is_source(one) && !has_other_name;
                 self.tag(self.is_spare(one) && !is_the_source)
             }
-            _ => bail!("{} images there have the tag {name}\n  help: choose another", named.len()),
+            _ => bail!(helped(format!("{} images there have the tag {name}", named.len()), "choose another")),
         }
     }
 

@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use super::secret::Secret;
 use super::{Form, field, program, text_field};
+use crate::base::explained::helped;
 use crate::image::Reference;
 use crate::registry::settings::Settings;
 
@@ -57,9 +58,9 @@ pub fn look_up(
         return Ok(Some(secret));
     }
     let first = entries.iter().find_map(|(.., entry)| secret_in(entry).transpose()).transpose();
-    first
-        .ok()
-        .with_context(|| format!("the entry for {} in {origin} is malformed\n  help: log in again", reference.host))
+    first.ok().map_err(|error| {
+        helped(format!("the entry for {} in {origin} is malformed: {error:#}", reference.host), "log in again")
+    })
 }
 
 fn exact_key(form: Form, reference: &Reference) -> &str {

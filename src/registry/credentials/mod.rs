@@ -16,6 +16,7 @@ pub use secret::{Credentials, Secret};
 use super::settings::Settings;
 use super::{DATA, expanded};
 use crate::base::child::is_on_path;
+use crate::base::explained::helped;
 use crate::base::pattern::Glob;
 use crate::base::toml_file::read_text;
 use crate::image::Reference;
@@ -108,7 +109,7 @@ fn in_text(
     } else {
         // serde's own message could quote a secret.
         let config: Value = serde_json::from_str(text).map_err(|error| {
-            anyhow!("{origin} is not valid JSON (line {})\n  help: mend it, or log in again", error.line())
+            helped(format!("{origin} is not valid JSON (line {})", error.line()), "mend it, or log in again")
         })?;
         let config = if form == Form::Dockercfg { json!({ "auths": config }) } else { config };
         auths::look_up(&config, form, reference, origin, settings)?

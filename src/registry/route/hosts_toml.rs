@@ -8,6 +8,7 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use super::{Endpoint, Route, Scheme, read_if_there};
+use crate::base::explained::Explained;
 use crate::base::progress::Progress;
 use crate::base::toml_file::TomlFile;
 use crate::image::Reference;
@@ -66,8 +67,8 @@ pub fn hosts(reference: &Reference, progress: &Progress) -> Vec<Host> {
             Some(Ok(hosts)) => return hosts,
             Some(Err(error)) => {
                 // The line that follows the cause may be a header with a secret.
-                let cause = format!("{error:#}");
-                progress.warn(&format!("{}; going on without it", cause.lines().next().unwrap_or_default()));
+
+                progress.warn(&format!("{}; going on without it", Explained::of(error.as_ref()).cause));
             }
             None => {}
         }

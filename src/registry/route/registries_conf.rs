@@ -7,6 +7,7 @@ use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 
 use super::{Endpoint, Route, read_if_there};
+use crate::base::explained::helped;
 use crate::base::progress::Progress;
 use crate::image::Reference;
 use crate::registry::expanded;
@@ -93,7 +94,7 @@ impl RegistriesConf {
         for registry in file.registry.into_iter().rev() {
             let places = [&registry.prefix, &registry.location].into_iter();
             for place in places.chain(registry.mirror.iter().map(|mirror| &mirror.location)) {
-                ensure!(!place.contains("://"), "{place:?} has a scheme\n  help: write HOST[:PORT][/PATH]");
+                ensure!(!place.contains("://"), helped(format!("{place:?} has a scheme"), "write HOST[:PORT][/PATH]"));
             }
             let prefix = if registry.prefix.is_empty() { &registry.location } else { &registry.prefix };
             ensure!(!prefix.is_empty(), "a [[registry]] has neither a prefix nor a location");
