@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Context, anyhow};
 
-use crate::base::progress::Progress;
+use crate::base::explained::Explained;
 use crate::lint::{self, LintOptions};
 use crate::patch::{Planner, dockerfile};
 use crate::report::Report;
@@ -73,7 +73,7 @@ impl Linter {
         inner.policy.no_config = true;
         inner.pins = options.pins.iter().map(|pin| pin.parse()).collect::<Result<_, _>>().map_err(invalid)?;
         inner.platform = options.platform.as_deref().map(str::parse).transpose().map_err(invalid)?;
-        lint::Linter::new(&inner, Progress::Silent).map(Self).map_err(Error)
+        lint::Linter::new(&inner).map(Self).map_err(Error)
     }
 
     /// Judges an image, named as on the command line. An image that cannot be read is an error, and never clean.

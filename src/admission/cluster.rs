@@ -17,7 +17,6 @@ use super::memo::{Limits, Memo, Miss, Patience};
 use super::memory::Room;
 use super::turns::Task;
 use super::weight;
-use crate::base::log::Log;
 use crate::registry::Keyring;
 use crate::workload::{Query, Store, StoreKind};
 
@@ -61,7 +60,7 @@ struct Api {
 
 impl Cluster {
     /// As every pod finds its API server.
-    pub fn find(account: &Path, limits: Limits, room: &Arc<Room>, log: &Log) -> Result<Option<Self>> {
+    pub fn find(account: &Path, limits: Limits, room: &Arc<Room>) -> Result<Option<Self>> {
         let variable = |name| std::env::var(name).ok();
         let token_file = account.join("token");
         let Some(host) = variable("KUBERNETES_SERVICE_HOST").filter(|_| token_file.exists()) else { return Ok(None) };
@@ -80,9 +79,9 @@ impl Cluster {
         let root = root.parse().context("KUBERNETES_SERVICE_HOST is no host")?;
         Ok(Some(Self {
             api: Arc::new(Api { client, root, token_file, requests: Semaphore::new(AT_ONCE), room: Arc::clone(room) }),
-            objects: Memo::new(Limits { memory: MEMORY, ..limits }, log, |it| it.as_ref().map_or(0, |it| it.weight)),
-            accounts: Memo::new(limits, log, |names| names.iter().flat_map(|it| &**it).map(|it| it.len() + 64).sum()),
-            others: Memo::new(Limits { memory: MEMORY, ..limits }, log, |found| found.weight),
+            objects: Memo::new(Limits { memory: MEMORY, ..limits }, |it| it.as_ref().map_or(0, |it| it.weight)),
+            accounts: Memo::new(limits, |names| names.iter().flat_map(|it| &**it).map(|it| it.len() + 64).sum()),
+            others: Memo::new(Limits { memory: MEMORY, ..limits }, |found| found.weight),
         }))
     }
 

@@ -6,12 +6,12 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
+use tracing::{Level, warn};
 
-use super::Gate;
 use super::memo::{Limits, Memo, Miss};
 use super::options::ServeOptions;
 use super::turns::Task;
-use crate::base::log::Log;
+use super::{Gate, log};
 use crate::base::text::shortened;
 use crate::base::toml_file::read_text;
 use crate::image::{Digest, Location, MANIFEST_TYPES, NoImage, PlatformChoice, Reference};
@@ -39,14 +39,14 @@ struct Event<'a> {
 }
 
 impl Pushes {
-    pub fn new(options: &ServeOptions, log: &Log) -> Result<Option<Self>> {
+    pub fn new(options: &ServeOptions) -> Result<Option<Self>> {
         let from_file = options.events_secret_file.as_deref().map(read_text).transpose()?;
         let Some(secret) = from_file.or_else(|| std::env::var(SECRET_VARIABLE).ok()) else {
             ensure!(!options.publish, "--publish is for push events, and those need --events-secret-file");
             return Ok(None);
         };
         ensure!(!secret.trim().is_empty(), "the secret for push events is empty");
-        let seen = Memo::new(Limits { lifetime: REPEATS_WITHIN, ..options.limits() }, log, |()| 0);
+        let seen = Memo::new(Limits { lifetime: REPEATS_WITHIN, ..options.limits() }, |()| 0);
         Ok(Some(Self { secret: Digest::of(secret.trim().as_bytes()), seen }))
     }
 
@@ -134,7 +134,7 @@ impl Gate {
             // Among these are the artifacts that we attach ourselves.
             Err(error) if error.downcast_ref().is_some_and(|it: &NoImage| !may_be_run(it)) => return Ok(()),
             Err(error) if report.images.is_empty() => self.log_unjudged_push(name, &format!("{error:#}")),
-            Err(error) => settings.progress.warn(&format!("{name}: {error:#}")),
+            Err(error) => warn!("{name}: {error:#}"),
             Ok(()) => {}
         }
         result
@@ -156,12 +156,12 @@ impl Gate {
             "verdict": verdict, "findings": told, "remarks": image.remarks(),
         });
         self.metrics.count_push(verdict);
-        self.log.write(if verdict == "failed" { "warning" } else { "info" }, "push", fields);
+        log::record(if verdict == "failed" { Level::WARN } else { Level::INFO }, "push", fields);
     }
 
     pub(super) fn log_unjudged_push(&self, image: &str, why: &str) {
         self.metrics.count_push("unknown");
-        self.log.write("warning", "push", json!({ "image": image, "verdict": "unknown", "error": why }));
+        log::record(Level::WARN, "push", json!({ "image": image, "verdict": "unknown", "error": why }));
     }
 }
 

@@ -12,7 +12,6 @@ use super::submitted::Candidate;
 use super::turns::{Bulky, Task, Turns};
 use super::{Gate, memory};
 use crate::assess::Scheduled;
-use crate::base::log::Log;
 use crate::image::{Digest, Location, Reference};
 use crate::input::NeedsLayers;
 use crate::registry::{Credentials, Repository, Settings};
@@ -54,20 +53,20 @@ pub enum Verdict {
 }
 
 impl Images {
-    pub fn new(options: &ServeOptions, log: &Log) -> Self {
+    pub fn new(options: &ServeOptions) -> Self {
         let brief = options.limits();
         let lasting = Limits { lifetime: HOUR, ..brief };
         let login_size = |(_, login): &(Digest, Login)| login.as_ref().map_or(0, |login| login.size());
         let report_size = |reports: &Reports| 2 * serde_json::to_vec(reports).map_or(0, |json| json.len());
-        let lookups = |host: &String| (host.clone(), Turns::new(LOOKUPS, Some(LOOKUP_BYTES), log));
+        let lookups = |host: &String| (host.clone(), Turns::new(LOOKUPS, Some(LOOKUP_BYTES)));
         Self {
-            tags: Memo::new(brief, log, login_size),
-            digests: Memo::new(lasting, log, login_size),
-            reads: Memo::new(Limits { lifetime: Duration::ZERO, failure_lifetime: READ_PAUSE, ..brief }, log, |()| 0),
-            verdicts: Memo::new(Limits { memory: VERDICT_MEMORY, ..lasting }, log, report_size),
+            tags: Memo::new(brief, login_size),
+            digests: Memo::new(lasting, login_size),
+            reads: Memo::new(Limits { lifetime: Duration::ZERO, failure_lifetime: READ_PAUSE, ..brief }, |()| 0),
+            verdicts: Memo::new(Limits { memory: VERDICT_MEMORY, ..lasting }, report_size),
             lookups: options.registries.iter().map(lookups).collect(),
-            readers: Turns::new(options.readers.into(), None, log),
-            judges: Turns::new(JUDGES, None, log),
+            readers: Turns::new(options.readers.into(), None),
+            judges: Turns::new(JUDGES, None),
         }
     }
 

@@ -12,10 +12,11 @@ use serde_json::json;
 use tokio::sync::watch;
 use tokio::task::AbortHandle;
 use tokio::time::{Instant, timeout_at};
+use tracing::Level;
 
+use super::log;
 use super::turns::{GRACE, Task, load_by_host};
 use crate::base::explained::Explained;
-use crate::base::log::Log;
 use crate::base::text::shortened;
 
 const ENTRY_OVERHEAD: usize = 1024;
@@ -64,7 +65,6 @@ pub struct Memo<K, V> {
     answers: moka::sync::Cache<K, (Instant, Answer<V>)>,
     flights: Arc<Mutex<HashMap<K, Flight<V>>>>,
     limits: Limits,
-    log: Log,
 }
 
 #[derive(Clone, Copy)]
@@ -77,7 +77,7 @@ pub struct Limits {
 }
 
 impl<K: Clone + Eq + Hash + Send + Sync + 'static, V: Clone + Send + Sync + 'static> Memo<K, V> {
-    pub fn new(limits: Limits, log: &Log, size: fn(&V) -> usize) -> Self {
+    pub fn new(limits: Limits, size: fn(&V) -> usize) -> Self {
         let weigher = move |_: &K, (_, answer): &(Instant, Answer<V>)| {
             let bytes = ENTRY_OVERHEAD + answer.as_ref().map_or(CAUSE_LENGTH, size);
             // An answer that is too heavy to keep would be worked out again for ever.
@@ -85,7 +85,7 @@ impl<K: Clone + Eq + Hash + Send + Sync + 'static, V: Clone + Send + Sync + 'sta
         };
         let answers = moka::sync::Cache::builder().max_capacity(limits.memory).weigher(weigher);
         let answers = answers.eviction_policy(EvictionPolicy::lru()).build();
-        Self { answers, flights: Arc::default(), limits, log: log.clone() }
+        Self { answers, flights: Arc::default(), limits }
     }
 
     /// When the queue is full, work that is stuck is dropped for it. The next caller starts that again.
@@ -196,7 +196,7 @@ impl<K: Clone + Eq + Hash + Send + Sync + 'static, V: Clone + Send + Sync + 'sta
                 return false;
             };
             dropped.abort.abort();
-            self.log.write("warning", "dropped", json!({ "image": dropped.task.name, "why": Miss::Full.to_string() }));
+            log::record(Level::WARN, "dropped", json!({ "image": dropped.task.name, "why": Miss::Full.to_string() }));
         }
     }
 }

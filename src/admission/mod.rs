@@ -5,6 +5,7 @@ mod containers;
 mod events;
 mod images;
 mod kinds;
+mod log;
 mod logins;
 mod lookups;
 mod memo;
@@ -24,10 +25,9 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
+pub use log::start_log;
 pub use options::ServeOptions;
 
-use crate::base::log::Log;
-use crate::base::progress::Progress;
 use crate::index::Bounds;
 use crate::lint::{LintOptions, Linter};
 use cluster::Cluster;
@@ -52,25 +52,22 @@ struct Gate {
     /// `None` when no secret was given.
     pushes: Option<Pushes>,
     metrics: Metrics,
-    log: Log,
 }
 
 /// Runs until SIGTERM or SIGINT.
 pub fn serve(options: ServeOptions, lint: &LintOptions) -> Result<()> {
-    let (log, _flusher) = Log::start();
-    let mut linter = Linter::new(lint, Progress::Log(log.clone()))?;
+    let mut linter = Linter::new(lint)?;
     let image = usize::from(options.index_size) << 20;
     linter.limit(Bounds { recent: INDEX_MEMORY, image, layers_at_once: LAYERS_AT_ONCE });
     let room = Arc::default();
     let gate = Gate {
         linter,
-        cluster: Cluster::find(&options.service_account, options.limits(), &room, &log)?,
-        images: Images::new(&options, &log),
-        pushes: Pushes::new(&options, &log)?,
+        cluster: Cluster::find(&options.service_account, options.limits(), &room)?,
+        images: Images::new(&options),
+        pushes: Pushes::new(&options)?,
         room,
         metrics: Metrics::default(),
         options,
-        log,
     };
     server::run(&Arc::new(gate))
 }

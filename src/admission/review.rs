@@ -6,8 +6,8 @@ use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
+use tracing::Level;
 
-use super::Gate;
 use super::containers::Objects;
 use super::images::Verdict;
 use super::memo::Patience;
@@ -15,6 +15,7 @@ use super::memory::NoRoom;
 use super::options::{Answer, Mode};
 use super::outcome::{Outcome, Standing};
 use super::submitted::Submitted;
+use super::{Gate, log};
 use crate::base::text::shortened;
 use crate::report::ImageReport;
 
@@ -98,7 +99,7 @@ impl Gate {
                     "uid": request.uid, "kind": submitted.kind, "namespace": submitted.namespace, "name": submitted.name,
                     "images": images, "verdict": verdict, "allowed": allowed, "findings": outcome.headlines(),
                 });
-                self.log.write(if outcome.blocks() { "warning" } else { "info" }, "review", fields);
+                log::record(if outcome.blocks() { Level::WARN } else { Level::INFO }, "review", fields);
             }
         }
         let response = self.response(&request.uid, &outcome, allowed);

@@ -12,11 +12,12 @@ use reqwest::Url;
 use serde_json::json;
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::{Instant, timeout};
+use tracing::Level;
 
 use super::memo::Patience;
 use super::memory::NoRoom;
 use super::review::Review;
-use super::{Gate, weight};
+use super::{Gate, log, weight};
 use crate::base::text::{printable, shortened};
 
 /// An update brings two objects, and the API server takes 3 MiB for each.
@@ -62,8 +63,8 @@ impl Gate {
         result.unwrap_or_else(|HttpError(status, cause)| {
             let cause = printable(&shortened(&cause, 500));
             self.metrics.refused.inc();
-            self.log.write(
-                "warning",
+            log::record(
+                Level::WARN,
                 "refused",
                 json!({ "path": shortened(&path, 100), "status": status.as_u16(), "error": cause }),
             );
@@ -123,8 +124,8 @@ fn bad_request(error: anyhow::Error) -> HttpError {
 }
 
 fn parameter(request: &Request<Incoming>, name: &str) -> Option<String> {
-    let url = Url::parse(&format!("https://host.invalid/?{}", request.uri().query()?)).ok()?;
-    url.query_pairs().find(|(key, _)| key == name).map(|(_, value)| value.into_owned())
+    let mut pairs = form_urlencoded::parse(request.uri().query()?.as_bytes());
+    pairs.find(|(key, _)| key == name).map(|(_, value)| value.into_owned())
 }
 
 /// With its share of the room for bodies. That is taken as the bytes come, so a slow sender holds none of it.

@@ -18,10 +18,11 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::Semaphore;
 use tokio::time::{interval, sleep, timeout};
 use tokio_rustls::TlsAcceptor;
+use tracing::Level;
 
-use super::Gate;
 use super::options::Listen;
 use super::tls::Certificate;
+use super::{Gate, log};
 use crate::base::parallel;
 
 const CONNECTION_LIMIT: usize = 768;
@@ -52,7 +53,7 @@ pub fn run(gate: &Arc<Gate>) -> Result<()> {
 
 async fn listen(gate: &Arc<Gate>, mut certificate: Certificate) -> Result<()> {
     let options = &gate.options;
-    let log = &gate.log;
+
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
     let listener = bind(options.listen).await?;
@@ -61,7 +62,7 @@ async fn listen(gate: &Arc<Gate>, mut certificate: Certificate) -> Result<()> {
         "address": listener.local_addr()?, "mode": options.mode, "registries": options.registries,
         "in_cluster": gate.cluster.is_some(), "push_events": gate.pushes.is_some(),
     });
-    log.write("info", "listening", settings);
+    log::record(Level::INFO, "listening", settings);
     let connections = GracefulShutdown::new();
     let room = Arc::new(Semaphore::new(CONNECTION_LIMIT));
     let mut second = interval(Duration::from_secs(1));
@@ -77,8 +78,8 @@ async fn listen(gate: &Arc<Gate>, mut certificate: Certificate) -> Result<()> {
                 Err(_) => sleep(Duration::from_millis(50)).await,
             },
             _ = second.tick() => match certificate.reload() {
-                Some(Ok(())) => log.write("info", "certificate-reloaded", json!({})),
-                Some(Err(error)) => log.write("warning", "certificate-kept", json!({ "error": format!("{error:#}") })),
+                Some(Ok(())) => log::record(Level::INFO, "certificate-reloaded", json!({})),
+                Some(Err(error)) => log::record(Level::WARN, "certificate-kept", json!({ "error": format!("{error:#}") })),
                 None => {}
             },
             _ = terminate.recv() => break,
@@ -86,7 +87,7 @@ async fn listen(gate: &Arc<Gate>, mut certificate: Certificate) -> Result<()> {
         }
     }
     drop(listener);
-    log.write("info", "stopping", json!({}));
+    log::record(Level::INFO, "stopping", json!({}));
     let _ = timeout(STOP_TIME + options.wait, connections.shutdown()).await;
     // A registry does not send an event twice, so those that are waiting get a chance too.
     let unfinished = || gate.pushes.as_ref().map(|pushes| pushes.seen.waiting()).unwrap_or_default();
@@ -98,7 +99,7 @@ async fn listen(gate: &Arc<Gate>, mut certificate: Certificate) -> Result<()> {
     let _ = timeout(STOP_TIME / 2, drained).await;
     let lost = unfinished();
     lost.iter().for_each(|image| gate.log_unjudged_push(image, "the server stopped before it was judged"));
-    log.write("info", "stopped", json!({ "unfinished_pushes": lost.len() }));
+    log::record(Level::INFO, "stopped", json!({ "unfinished_pushes": lost.len() }));
     Ok(())
 }
 

@@ -9,9 +9,9 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use serde_json::json;
 use tokio::sync::oneshot;
+use tracing::Level;
 
-use super::memory;
-use crate::base::log::Log;
+use super::{log, memory};
 use crate::registry::{Pace, STRIDE};
 
 /// How long a task may wait for its next stride while others wait for its turn.
@@ -63,7 +63,6 @@ pub struct Turns {
     count: usize,
     /// The bytes that work may receive in a turn. Work without such a bound is held back when memory is short.
     allowance: Option<u64>,
-    log: Log,
     queue: Mutex<Queue>,
 }
 
@@ -89,8 +88,8 @@ struct Turn {
 struct Abandon<'a>(Option<&'a Pace>);
 
 impl Turns {
-    pub fn new(count: usize, allowance: Option<u64>, log: &Log) -> Arc<Self> {
-        Arc::new(Self { count, allowance, log: log.clone(), queue: Mutex::default() })
+    pub fn new(count: usize, allowance: Option<u64>) -> Arc<Self> {
+        Arc::new(Self { count, allowance, queue: Mutex::default() })
     }
 
     /// Runs blocking work when its turn comes, and again if it had to give way.
@@ -164,7 +163,7 @@ impl Turns {
 
     fn take_back(&self, task: &Task, why: &str) {
         task.pace.stop();
-        self.log.write("warning", "postponed", json!({ "image": task.name, "why": why }));
+        log::record(Level::WARN, "postponed", json!({ "image": task.name, "why": why }));
     }
 
     fn queue(&self) -> MutexGuard<'_, Queue> {

@@ -4,7 +4,6 @@ pub mod child;
 pub mod compression;
 pub mod doubt;
 pub mod explained;
-pub mod log;
 pub mod parallel;
 pub mod path;
 pub mod pattern;

@@ -5,12 +5,12 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
+use tracing::warn;
 
 use super::inputs::Inputs;
 use super::output::Outputs;
 use super::{Exit, print_exactly};
 use crate::base::explained::helped;
-use crate::base::progress::Progress;
 use crate::host::{Node, Probe};
 use crate::lint::{FailOptions, PolicyOptions};
 use crate::policy::Rules;
@@ -77,7 +77,7 @@ impl Host {
         self.capture.iter().try_for_each(|file| write(file, &nodes[0].1.capture()?))?;
         if let Some(file) = &self.emit_target {
             let node = &nodes[0].0;
-            node.doubts_about_target().for_each(|doubt| Progress::Quiet.warn(&doubt));
+            node.doubts_about_target().for_each(|doubt| warn!("{doubt}"));
             return write(file, &node.target_file(&rules.policy.targets)?).map(|()| Exit::Clean);
         } else if self.capture.as_deref() == Some(Path::new("-")) {
             return Ok(Exit::Clean);

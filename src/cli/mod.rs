@@ -13,6 +13,7 @@ mod pod;
 mod rules;
 mod scan;
 mod serve;
+mod verbosity;
 mod why;
 
 use std::io::{self, Write};
@@ -24,10 +25,10 @@ use serde::Serialize;
 
 use crate::assess::Assessment;
 use crate::base::explained::Explained;
-use crate::base::progress::Progress;
 use crate::lint::{LintOptions, Linter};
 use crate::mount::Subject;
 use crate::report::SCHEMA;
+use verbosity::Verbosity;
 
 const IMAGE_FORMS: &str = "\
 IMAGE is a registry reference, docker://REF, oci:DIR[:TAG], oci-archive:FILE[:TAG], docker-archive:FILE[:REF], \
@@ -44,6 +45,8 @@ struct Cli {
     command: Option<Command>,
     #[command(flatten)]
     lint: lint::Lint,
+    #[command(flatten)]
+    verbosity: Verbosity,
 }
 
 #[derive(Subcommand)]
@@ -106,9 +109,6 @@ enum Format {
 /// What every command that reads an image takes.
 #[derive(Args)]
 struct Common {
-    /// Print no progress
-    #[arg(long, short)]
-    quiet: bool,
     #[command(flatten)]
     options: LintOptions,
 }
@@ -119,13 +119,17 @@ impl Common {
     }
 
     fn linter(&self) -> Result<Linter> {
-        Linter::new(&self.options, if self.quiet { Progress::Quiet } else { Progress::for_stderr() })
+        Linter::new(&self.options)
     }
 }
 
 pub fn run() -> ExitCode {
     let cli = Cli::parse();
-    let result = match cli.command.unwrap_or(Command::Lint(cli.lint)) {
+    let command = cli.command.unwrap_or(Command::Lint(cli.lint));
+    if !matches!(command, Command::Serve(_)) {
+        cli.verbosity.show_on_stderr();
+    }
+    let result = match command {
         Command::Lint(command) => command.run(),
         Command::Fix(command) => command.run(),
         Command::Why(command) => command.run(),
@@ -134,7 +138,7 @@ pub fn run() -> ExitCode {
         Command::Pod(command) => command.run(),
         Command::Scan(command) => command.run(),
         Command::Merge(command) => command.run(),
-        Command::Serve(command) => command.run(),
+        Command::Serve(command) => command.run(cli.verbosity),
         Command::Host(command) => command.run(),
         Command::Rules(command) => command.run(),
         Command::Explain(command) => command.run(),

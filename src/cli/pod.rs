@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
+use tracing::warn;
 
 use super::output::Outputs;
 use super::{Common, Exit};
@@ -65,7 +66,7 @@ impl Pod {
         }
         let mut report = Report::of_manifests(&linter, &manifests, &self.image);
         if report.pods.is_empty() && report.errors.is_empty() {
-            linter.settings.progress.warn("no object in the input has a pod template, so nothing was judged");
+            warn!("no object in the input has a pod template, so nothing was judged");
         }
         let in_subfolder = Doubt::new("of a folder, only the files directly in it are read").help("name it too");
         report.skipped.extend(subfolders.iter().map(|folder| in_subfolder.clone().about(folder.display().to_string())));

@@ -4,6 +4,7 @@ use anyhow::Result;
 use clap::Args;
 
 use super::Exit;
+use super::verbosity::Verbosity;
 use crate::admission::{self, ServeOptions};
 use crate::lint::LintOptions;
 
@@ -17,7 +18,8 @@ pub struct Serve {
 }
 
 impl Serve {
-    pub fn run(self) -> Result<Exit> {
+    pub fn run(self, verbosity: Verbosity) -> Result<Exit> {
+        let _log = admission::start_log(verbosity.filter());
         admission::serve(self.server, &self.lint).map(|()| Exit::Clean)
     }
 }

@@ -9,9 +9,9 @@ use std::path::PathBuf;
 use anyhow::Result;
 use rustix::fs::OFlags;
 use serde::{Deserialize, Serialize};
+use tracing::{info, warn};
 
 use crate::base::doubt::Unjudged;
-use crate::base::progress::Progress;
 use crate::base::text::counted;
 use crate::image::Digest;
 use crate::index::Cache;
@@ -45,7 +45,7 @@ pub struct Journal {
 }
 
 impl Journal {
-    pub fn open(cache: &Cache, scan: &Digest, progress: &Progress) -> Self {
+    pub fn open(cache: &Cache, scan: &Digest) -> Self {
         let open = || {
             let path = cache.journal(scan)?;
             // In a shared cache, a link under its name could lead to any file.
@@ -55,15 +55,13 @@ impl Journal {
             if is_own { Ok((path, file)) } else { Err(io::Error::other(format!("{} is no journal", path.display()))) }
         };
         let file = open()
-            .inspect_err(|error| {
-                progress.warn(&format!("cannot write in the cache, so this scan cannot be resumed: {error}"))
-            })
+            .inspect_err(|error| warn!("cannot write in the cache, so this scan cannot be resumed: {error}"))
             .ok();
         let bytes = file.as_ref().and_then(|(path, _)| fs::read(path).ok()).unwrap_or_default();
         let entries = bytes.split(|&byte| byte == b'\n').filter_map(|line| serde_json::from_slice::<Entry>(line).ok());
         let earlier: HashMap<_, _> = entries.map(|entry| (entry.name.clone(), entry)).collect();
         if !earlier.is_empty() {
-            progress.say(&format!("resuming: {} judged before", counted(earlier.len(), "image")));
+            info!("resuming: {} judged before", counted(earlier.len(), "image"));
         }
         Self { earlier, file }
     }

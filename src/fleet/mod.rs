@@ -9,6 +9,7 @@ use std::str::FromStr;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::{Context, Result, ensure};
+use tracing::info;
 use xxhash_rust::xxh3::xxh3_64;
 
 pub use merge::merge;
@@ -62,7 +63,7 @@ impl Scan<'_> {
     /// The journal is for resuming. It is the caller's to discard, once the report is safe.
     pub fn run(&self) -> Result<(Report, Journal)> {
         let linter = self.linter;
-        let progress = &linter.settings.progress;
+
         let identity = self.identity();
         let Expansion { mut names, errors, skipped } = selector::expand(&self.selectors, &linter.settings);
         if names.is_empty() && errors.is_empty() {
@@ -71,13 +72,12 @@ impl Scan<'_> {
             return Err(explained.help("check the patterns, and quote them in a shell").into_error());
         }
         names.retain(|name| self.shard.is_none_or(|shard| shard.takes(name)));
-        let journal =
-            Journal::open(&linter.indexer.cache, &Digest::of_value(&(&identity, self.shard, self.publish)), progress);
-        progress.say(&format!("{} to judge", counted(names.len(), "image")));
+        let journal = Journal::open(&linter.indexer.cache, &Digest::of_value(&(&identity, self.shard, self.publish)));
+        info!("{} to judge", counted(names.len(), "image"));
         let done = AtomicUsize::new(0);
         let results = parallel::map(&names, self.jobs, |name| {
             let result = self.judge(name, &journal);
-            progress.say(&format!("[{}/{}] {name}", done.fetch_add(1, Ordering::Relaxed) + 1, names.len()));
+            info!("[{}/{}] {name}", done.fetch_add(1, Ordering::Relaxed) + 1, names.len());
             result
         });
         let mut report = Report { errors, skipped, ..Report::empty() };

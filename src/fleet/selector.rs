@@ -6,6 +6,7 @@ use std::str::FromStr;
 
 use anyhow::{Context, Error, Result, ensure};
 use globset::{Glob, GlobMatcher};
+use tracing::warn;
 
 use crate::base::doubt::Unjudged;
 use crate::base::explained::helped;
@@ -133,7 +134,7 @@ pub fn expand(selectors: &BTreeSet<Selector>, settings: &Settings) -> Expansion 
         let mut tags = all.matching(tags, pattern, name, "the tags");
         tags.retain(|tag| !Reference::is_attachment_tag(tag));
         if tags.is_empty() && *was_named && was_listed {
-            settings.progress.warn(&format!("no tag of {name} matches {pattern}"));
+            warn!("no tag of {name} matches {pattern}");
         }
         all.names.extend(tags.iter().map(|tag| format!("{name}:{tag}")));
     }

@@ -5,7 +5,6 @@ use std::sync::{Arc, LazyLock};
 
 use tempfile::TempDir;
 
-use crate::base::progress::Progress;
 use crate::base::text::from_name;
 use crate::elf::Binary;
 use crate::launch::{Launch, read_apptainer, read_enroot};
@@ -36,7 +35,7 @@ static FIXTURE: LazyLock<Fixture> = LazyLock::new(|| {
         policy: PolicyOptions { no_config: true, ..PolicyOptions::default() },
         ..LintOptions::default()
     };
-    let linter = Linter::new(&options, Progress::Silent).expect("the built-in rules");
+    let linter = Linter::new(&options).expect("the built-in rules");
     Fixture { source: linter.open(IMAGE).expect("the fixture"), linter, folder }
 });
 

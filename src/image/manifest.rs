@@ -3,18 +3,11 @@
 use std::io::Read;
 
 use anyhow::{Context, Result, bail, ensure};
-use oci_client::manifest as oci;
-use oci_client::manifest::{ImageIndexEntry, OciImageManifest};
+use oci_spec::image::{Descriptor, ImageManifest};
 use serde_json::Value;
 
+use super::media_types::{DOCKER_CONFIG, OCI_CONFIG};
 use crate::base::explained::helped;
-
-pub const MANIFEST_TYPES: [&str; 4] = [
-    oci::OCI_IMAGE_INDEX_MEDIA_TYPE,
-    oci::OCI_IMAGE_MEDIA_TYPE,
-    oci::IMAGE_MANIFEST_LIST_MEDIA_TYPE,
-    oci::IMAGE_MANIFEST_MEDIA_TYPE,
-];
 
 /// The largest manifest, index or config. Registries stop at 4 MiB for manifests.
 pub const DOCUMENT_LIMIT: u64 = 16 << 20;
@@ -43,8 +36,8 @@ pub struct NoImage {
 }
 
 pub enum Document {
-    Index(Vec<ImageIndexEntry>),
-    Manifest(Box<OciImageManifest>),
+    Index(Vec<Descriptor>),
+    Manifest(Box<ImageManifest>),
 }
 
 impl Document {
@@ -68,25 +61,24 @@ impl Document {
         Ok(Self::Manifest(serde_json::from_value(json).context("not a supported image: its manifest is malformed")?))
     }
 
-    pub fn ensure_image(manifest: &OciImageManifest) -> Result<()> {
-        let config_type = &manifest.config.media_type;
-        let foreign_config =
-            ![oci::IMAGE_CONFIG_MEDIA_TYPE, oci::IMAGE_DOCKER_CONFIG_MEDIA_TYPE].contains(&config_type.as_str());
-        let foreign_layer = manifest.layers.iter().map(|layer| &layer.media_type).find(|kind| !kind.contains(".tar"));
-        let encrypted = manifest.layers.iter().map(|layer| &layer.media_type).find(|kind| kind.ends_with("+encrypted"));
-        encrypted.map_or(Ok(()), |kind| bail!("not a supported image: it has an encrypted layer, of type {kind:?}"))?;
-        if let Some(kind) =
-            foreign_config.then(|| manifest.artifact_type.as_ref().unwrap_or(config_type)).or(foreign_layer)
-        {
-            let parts = manifest.layers.iter().map(|layer| &layer.media_type).chain([config_type]);
+    pub fn ensure_image(manifest: &ImageManifest) -> Result<()> {
+        let config_type = manifest.config().media_type().as_ref();
+        let artifact_type = manifest.artifact_type().as_ref().map(AsRef::as_ref);
+        let layer_types = || manifest.layers().iter().map(|layer| layer.media_type().as_ref());
+        if let Some(kind) = layer_types().find(|kind| kind.ends_with("+encrypted")) {
+            bail!("not a supported image: it has an encrypted layer, of type {kind:?}");
+        }
+        let has_foreign_config = ![OCI_CONFIG, DOCKER_CONFIG].contains(&config_type);
+        let foreign_layer = layer_types().find(|kind| !kind.contains(".tar"));
+        if let Some(kind) = has_foreign_config.then(|| artifact_type.unwrap_or(config_type)).or(foreign_layer) {
             let artifact = NoImage {
                 why: format!("it is an artifact of type {kind:?}"),
-                media_types: parts.chain(&manifest.artifact_type).cloned().collect(),
-                looks_like_one: !foreign_config && manifest.artifact_type.is_none(),
+                media_types: layer_types().chain([config_type]).chain(artifact_type).map(str::to_owned).collect(),
+                looks_like_one: !has_foreign_config && artifact_type.is_none(),
             };
             return Err(helped(artifact, "name a container image"));
         }
-        ensure!(manifest.layers.len() <= LAYER_LIMIT, "it has more than the limit of {LAYER_LIMIT} layers");
+        ensure!(manifest.layers().len() <= LAYER_LIMIT, "it has more than the limit of {LAYER_LIMIT} layers");
         Ok(())
     }
 }

@@ -3,14 +3,20 @@
 mod config;
 mod digest;
 mod manifest;
+mod media_types;
 mod platform;
 mod reference;
 
 use anyhow::{Result, ensure};
+use oci_spec::image::Descriptor;
 
 pub use config::Config;
 pub use digest::{Digest, Hasher, Verified};
-pub use manifest::{DOCUMENT_LIMIT, Document, MANIFEST_TYPES, NoImage, read_document};
+pub use manifest::{DOCUMENT_LIMIT, Document, NoImage, read_document};
+pub use media_types::{
+    DOCKER_CONFIG, DOCKER_GZIP_LAYER, DOCKER_INDEX, DOCKER_LAYER, DOCKER_MANIFEST, MANIFEST_TYPES, OCI_CONFIG,
+    OCI_GZIP_LAYER, OCI_INDEX, OCI_LAYER, OCI_MANIFEST,
+};
 pub use platform::{Platform, PlatformChoice};
 pub use reference::{Engine, Location, Reference};
 
@@ -50,6 +56,10 @@ pub struct Blob {
 impl Blob {
     pub fn new(digest: Digest, size: u64) -> Self {
         Self { member: digest.layout_path(), digest, size, digest_is_unpacked: false }
+    }
+
+    pub fn of(descriptor: &Descriptor) -> Result<Self> {
+        Ok(Self::new(descriptor.digest().as_ref().parse()?, descriptor.size()))
     }
 
     pub fn described_by(digest: &str, size: i64) -> Result<Self> {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
+use tracing::debug;
 
 use super::indexer::{MEMORY, Recent, recent};
 use super::{LayerIndex, published};
@@ -85,6 +86,7 @@ impl Published {
             let Some(file) = files.iter().find(describes) else { continue };
             let blob =
                 Blob::described_by(file["digest"].as_str().unwrap_or_default(), file["size"].as_i64().unwrap_or(-1))?;
+            debug!("layer {}: taking its published index", layer.short());
             let fetch = || {
                 published::decode(layer, Verified::new(repository.blob(&blob), &blob.digest, blob.size)).map(Arc::new)
             };

@@ -7,15 +7,15 @@ use std::sync::{Arc, Once, OnceLock};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use moka::policy::EvictionPolicy;
+use tracing::{debug, info, warn};
 
 use super::cache::Cache;
 use super::claim::Claimed;
 use super::scan::{check_room, is_over_limit, scan, scan_within};
 use super::{LayerIndex, Wanted};
 use crate::base::explained::Explained;
-use crate::base::parallel;
-use crate::base::progress::Progress;
 use crate::base::text::{byte_size, counted};
+use crate::base::{parallel, progress};
 use crate::image::{Blob, Digest, Hasher, Verified};
 use crate::registry::{Pace, STRIDE};
 use crate::source::Store;
@@ -36,7 +36,6 @@ pub struct Bounds {
 
 pub struct Indexer {
     pub cache: Cache,
-    progress: Progress,
     recent: Recent,
     bounds: Bounds,
     cache_warning: Once,
@@ -57,9 +56,9 @@ pub fn check_entry_count(count: usize) -> Result<()> {
 }
 
 impl Indexer {
-    pub fn new(cache: Cache, progress: Progress) -> Self {
+    pub fn new(cache: Cache) -> Self {
         let bounds = Bounds { recent: MEMORY, image: usize::MAX, layers_at_once: 8 };
-        Self { cache, progress, recent: recent(MEMORY), bounds, cache_warning: Once::new() }
+        Self { cache, recent: recent(MEMORY), bounds, cache_warning: Once::new() }
     }
 
     pub fn limit(&mut self, bounds: Bounds) {
@@ -69,7 +68,15 @@ impl Indexer {
 
     /// The indexes that need no reading, in the order of the blobs.
     pub fn cached(&self, blobs: &[&Blob]) -> Vec<Option<Arc<LayerIndex>>> {
-        parallel::map(blobs, parallel::cores(), |blob| self.lookup(&blob.digest))
+        let indexes = parallel::map(blobs, parallel::cores(), |blob| self.lookup(&blob.digest));
+        for (blob, index) in blobs.iter().zip(&indexes) {
+            debug!(
+                "layer {}: {}",
+                blob.digest.short(),
+                if index.is_some() { "in the cache" } else { "not in the cache" }
+            );
+        }
+        indexes
     }
 
     /// Reads the layers for which `known` has no index. A blob that occurs twice is read once.
@@ -87,7 +94,7 @@ impl Indexer {
         if !missing.is_empty() {
             let verb = if store.repository().is_some() { "download" } else { "read" };
             let size = byte_size(missing.iter().map(|blob| blob.size).sum());
-            self.progress.say(&format!("{size} to {verb} in {} ({cached} cached)", counted(missing.len(), "layer")));
+            info!("{size} to {verb} in {} ({cached} cached)", counted(missing.len(), "layer"));
         }
         let read =
             self.read_all(store, &missing.into_iter().map(|blob| (blob, Wanted::default())).collect::<Vec<_>>())?;
@@ -105,7 +112,7 @@ impl Indexer {
     pub fn deepen(&self, store: &dyn Store, wishes: &[(&Blob, Wanted)]) -> Result<HashMap<Digest, Arc<LayerIndex>>> {
         for (blob, wanted) in wishes {
             let first = wanted.contents.iter().chain(wanted.ranges.keys()).next().cloned().unwrap_or_default();
-            self.progress.say(&format!("reading layer {} again, for {first}", blob.digest.short()));
+            info!("reading layer {} again, for {first}", blob.digest.short());
         }
         self.read_all(store, wishes)
     }
@@ -116,7 +123,7 @@ impl Indexer {
         match claimed {
             Some(blob) if self.lookup(&blob.digest).is_some() => {}
             Some(blob) => {
-                drop(self.read(blob, self.progress.watch(reader, blob.digest.short(), blob.size), Wanted::default()))
+                drop(self.read(blob, progress::watch(reader, blob.digest.short(), blob.size), Wanted::default()))
             }
             None => {
                 let mut hasher = Hasher::default();
@@ -134,10 +141,11 @@ impl Indexer {
     }
 
     fn remember(&self, digest: &Digest, index: LayerIndex) -> Arc<LayerIndex> {
+        debug!("layer {}: indexed, with {} entries", digest.short(), index.entries.len());
         if let Err(error) = self.cache.put(digest, &index) {
             let warning =
                 format!("cannot write the cache in {}: {error}; going on without it", self.cache.folder().display());
-            self.cache_warning.call_once(|| self.progress.warn(&warning));
+            self.cache_warning.call_once(|| warn!("{warning}"));
         }
         let index = Arc::new(index);
         self.recent.insert(digest.clone(), Arc::clone(&index));
@@ -185,7 +193,7 @@ impl Indexer {
         let mut waiting = None;
         let claim = self.cache.claim(&blob.digest, &origin.unwrap_or_default(), |has_advanced| {
             if waiting.is_none() {
-                self.progress.say(&format!("  {}: waiting for another job that is reading it", blob.digest.short()));
+                info!("  {}: waiting for another job that is reading it", blob.digest.short());
             }
             let pace = repository.map(|it| it.pace());
             waiting.get_or_insert_with(|| pace.map(Pace::waiting));
@@ -200,7 +208,7 @@ impl Indexer {
             }
             wanted.add(&index.wanted);
         }
-        let reader = self.progress.watch(store.open(blob)?, blob.digest.short(), blob.size);
+        let reader = progress::watch(store.open(blob)?, blob.digest.short(), blob.size);
         self.read(blob, Cancellable { reader: Claimed::new(reader, claim.as_ref()), cancelled }, wanted)
     }
 

@@ -4,6 +4,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
+use tracing::warn;
 
 use super::merged::Merged;
 use crate::image::{Blob, Image};
@@ -57,7 +58,7 @@ impl Linter {
             source.store.repository().filter(|it| missing.contains(&true) && is_trusted(&it.reference.host))
         {
             if let Err(error) = self.published.fill(repository, image, &mut indexes.layers) {
-                self.settings.progress.warn(&format!("cannot use the published index: {error:#}; reading the layers"));
+                warn!("cannot use the published index: {error:#}; reading the layers");
             }
             indexes.on_trust =
                 missing.iter().zip(&indexes.layers).map(|(missing, index)| *missing && index.is_some()).collect();

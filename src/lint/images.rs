@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, ensure};
+use tracing::info;
 
 use super::Linter;
 use crate::assess::Assessment;
@@ -65,7 +66,7 @@ impl Report {
                 let (digest, is_new) =
                     linter.publish(source, image, &report).context("cannot publish its report and index")?;
                 let how = if is_new { "published" } else { "already published" };
-                linter.settings.progress.say(&format!("{how} for {name}, {}: {digest}", image.platform));
+                info!("{how} for {name}, {}: {digest}", image.platform);
             }
         }
         Ok(())

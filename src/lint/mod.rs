@@ -10,7 +10,6 @@ use anyhow::Result;
 
 pub use options::{CacheOptions, FailOptions, LintOptions, PolicyOptions};
 
-use crate::base::progress::Progress;
 use crate::image::{Image, Location, PlatformChoice};
 use crate::index::{Bounds, Indexer, Published};
 use crate::mount::{Invocation, Subject};
@@ -32,15 +31,15 @@ pub struct Linter {
 }
 
 impl Linter {
-    pub fn new(options: &LintOptions, progress: Progress) -> Result<Self> {
+    pub fn new(options: &LintOptions) -> Result<Self> {
         let mut rules = Rules::load(&options.policy, &options.targets)?.failing(&options.fail);
         rules.policy.pin(options.pins.clone())?;
         Ok(Self {
             rules,
-            settings: options.registry_settings(&progress),
-            invocation: options.invocation(&progress)?,
+            settings: options.registry_settings(),
+            invocation: options.invocation()?,
             platform: options.platform.clone().unwrap_or_default(),
-            indexer: Indexer::new(options.cache.open(), progress),
+            indexer: Indexer::new(options.cache.open()),
             trusted: options.trust_index.clone(),
             published: Published::default(),
         })

@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
+use tracing::warn;
 
 use crate::base::explained::helped;
 use crate::base::path;
-use crate::base::progress::Progress;
 use crate::base::toml_file::read_text;
 use crate::image::{PlatformChoice, Reference};
 use crate::index::Cache;
@@ -105,13 +105,13 @@ pub struct LintOptions {
 }
 
 impl LintOptions {
-    pub(super) fn registry_settings(&self, progress: &Progress) -> Settings {
+    pub(super) fn registry_settings(&self) -> Settings {
         let idle_timeout = Duration::from_secs(self.idle_timeout.unwrap_or(60));
         Settings {
             ca_files: self.ca_file.clone(),
             plain_http: self.plain_http.clone(),
             idle_timeout,
-            progress: progress.clone(),
+
             credentials: None,
             pool: Pool::default(),
             lanes: Lanes::new(self.ranges.unwrap_or(8).into()),
@@ -119,9 +119,9 @@ impl LintOptions {
         }
     }
 
-    pub(super) fn invocation(&self, progress: &Progress) -> Result<Invocation> {
+    pub(super) fn invocation(&self) -> Result<Invocation> {
         Ok(Invocation {
-            env: self.launch_env(progress)?,
+            env: self.launch_env()?,
             start: self.launch,
             user: self.user.clone(),
             mounts: self.launch_mounts()?,
@@ -130,7 +130,7 @@ impl LintOptions {
     }
 
     /// The files, then the flags.
-    fn launch_env(&self, progress: &Progress) -> Result<Vec<(String, String)>> {
+    fn launch_env(&self) -> Result<Vec<(String, String)>> {
         let mut env = Vec::new();
         for file in &self.env_file {
             for (at, line) in read_text(file)?
@@ -146,9 +146,7 @@ impl LintOptions {
                 );
                 // Compose and enroot would strip these, so the user may have meant either.
                 if line.contains("=\"") || line.contains("='") || line.contains(" #") || line.ends_with([' ', '\t']) {
-                    progress.warn(&format!(
-                        "{place}: quotes, comments and trailing blanks stay in the value, as with docker run"
-                    ));
+                    warn!("{place}: quotes, comments and trailing blanks stay in the value, as with docker run");
                 }
                 env.extend(assignment(line).context(place)?);
             }

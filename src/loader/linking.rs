@@ -172,6 +172,11 @@ impl Process {
         let from_host = self.host_symbols(name).filter(|_| !ended);
         steps.extend(from_host.map(|_| Step { via: Via::Host, path: name.to_owned(), result: Tried::Found }));
         let request = Rc::new(Search { name: name.to_owned(), requester: self.objects[requester].path.clone(), steps });
+        tracing::trace!(
+            "{} asks for {name}: {}",
+            request.requester,
+            request.decisive().map_or("not found", |step| &step.path)
+        );
         let new = |path, opened, elf, inode| Object {
             path,
             opened,

@@ -4,14 +4,16 @@ use std::io::{self, Cursor};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
-use oci_client::annotations::{ORG_OPENCONTAINERS_IMAGE_BASE_DIGEST, ORG_OPENCONTAINERS_IMAGE_BASE_NAME};
-use oci_client::manifest as types;
+use oci_spec::image::{ANNOTATION_BASE_IMAGE_DIGEST, ANNOTATION_BASE_IMAGE_NAME};
 use serde_json::{Value, json};
 
 use super::Plan;
 use crate::base::compression::Compression;
 use crate::base::explained::helped;
-use crate::image::{Blob, Digest, Hasher, Image, MANIFEST_TYPES, Verified};
+use crate::image::{
+    Blob, DOCKER_CONFIG, DOCKER_GZIP_LAYER, DOCKER_INDEX, DOCKER_LAYER, DOCKER_MANIFEST, Digest, Hasher, Image,
+    MANIFEST_TYPES, OCI_CONFIG, OCI_GZIP_LAYER, OCI_INDEX, OCI_LAYER, OCI_MANIFEST, Verified,
+};
 use crate::source::{BlobReader, Store};
 
 /// Docker's classic store refuses an image with more.
@@ -21,11 +23,11 @@ pub const HISTORY_MARK: &str = "imglint fix:";
 const NESTING_LIMIT: usize = 4;
 const ZSTD_LAYER: &str = "application/vnd.oci.image.layer.v1.tar+zstd";
 const DOCKER_TO_OCI: [(&str, &str); 6] = [
-    (types::IMAGE_MANIFEST_LIST_MEDIA_TYPE, types::OCI_IMAGE_INDEX_MEDIA_TYPE),
-    (types::IMAGE_MANIFEST_MEDIA_TYPE, types::OCI_IMAGE_MEDIA_TYPE),
-    (types::IMAGE_DOCKER_CONFIG_MEDIA_TYPE, types::IMAGE_CONFIG_MEDIA_TYPE),
-    (types::IMAGE_DOCKER_LAYER_GZIP_MEDIA_TYPE, types::IMAGE_LAYER_GZIP_MEDIA_TYPE),
-    (types::IMAGE_DOCKER_LAYER_TAR_MEDIA_TYPE, types::IMAGE_LAYER_MEDIA_TYPE),
+    (DOCKER_INDEX, OCI_INDEX),
+    (DOCKER_MANIFEST, OCI_MANIFEST),
+    (DOCKER_CONFIG, OCI_CONFIG),
+    (DOCKER_GZIP_LAYER, OCI_GZIP_LAYER),
+    (DOCKER_LAYER, OCI_LAYER),
     ("application/vnd.docker.image.rootfs.diff.tar.zstd", ZSTD_LAYER),
 ];
 
@@ -79,7 +81,7 @@ impl NewImage<'_> {
         if plan.is_empty() {
             self.add_own(image.raw_config.clone());
         } else {
-            let is_docker = manifest["config"]["mediaType"] == types::IMAGE_DOCKER_CONFIG_MEDIA_TYPE;
+            let is_docker = manifest["config"]["mediaType"] == DOCKER_CONFIG;
             let config = self.add_own(serde_json::to_vec(&patched_config(image, plan)?)?);
             point_at(&mut manifest["config"], &config);
             if let Some(layer) = &plan.layer {
@@ -91,11 +93,7 @@ impl NewImage<'_> {
                     )
                 );
                 // CRI-O and Podman refuse an OCI layer type in a Docker manifest.
-                let media_type = if is_docker {
-                    types::IMAGE_DOCKER_LAYER_GZIP_MEDIA_TYPE
-                } else {
-                    types::IMAGE_LAYER_GZIP_MEDIA_TYPE
-                };
+                let media_type = if is_docker { DOCKER_GZIP_LAYER } else { OCI_GZIP_LAYER };
                 let mut descriptor = json!({ "mediaType": media_type });
                 point_at(&mut descriptor, &self.add_own(Arc::clone(&layer.gzip)));
                 push(&mut manifest["layers"], descriptor);
@@ -152,10 +150,10 @@ impl NewImage<'_> {
 
     fn record_base(&self, document: &mut Value, digest: &Digest) {
         let mut annotations = document["annotations"].as_object().cloned().unwrap_or_default();
-        annotations.insert(ORG_OPENCONTAINERS_IMAGE_BASE_DIGEST.into(), digest.as_str().into());
+        annotations.insert(ANNOTATION_BASE_IMAGE_DIGEST.into(), digest.as_str().into());
         _ = match &self.base_name {
-            Some(name) => annotations.insert(ORG_OPENCONTAINERS_IMAGE_BASE_NAME.into(), name.as_str().into()),
-            None => annotations.shift_remove(ORG_OPENCONTAINERS_IMAGE_BASE_NAME),
+            Some(name) => annotations.insert(ANNOTATION_BASE_IMAGE_NAME.into(), name.as_str().into()),
+            None => annotations.shift_remove(ANNOTATION_BASE_IMAGE_NAME),
         };
         document["annotations"] = annotations.into();
     }
@@ -177,11 +175,7 @@ impl NewImage<'_> {
         let unchanged =
             original.filter(|raw| serde_json::from_slice::<Value>(raw).is_ok_and(|parsed| parsed == document));
         let bytes = unchanged.map_or_else(|| serde_json::to_vec(&document), |raw| Ok(raw.to_vec()))?;
-        let by_shape = if document.get("manifests").is_some() {
-            types::OCI_IMAGE_INDEX_MEDIA_TYPE
-        } else {
-            types::OCI_IMAGE_MEDIA_TYPE
-        };
+        let by_shape = if document.get("manifests").is_some() { OCI_INDEX } else { OCI_MANIFEST };
         let manifest = OutManifest {
             media_type: document["mediaType"].as_str().unwrap_or(by_shape).to_owned(),
             digest: Digest::of(&bytes),
@@ -218,8 +212,8 @@ impl NewImage<'_> {
                 blob.digest = hasher.digest();
             }
             let media_type = match compression {
-                Compression::None => types::IMAGE_LAYER_MEDIA_TYPE,
-                Compression::Gzip => types::IMAGE_LAYER_GZIP_MEDIA_TYPE,
+                Compression::None => OCI_LAYER,
+                Compression::Gzip => OCI_GZIP_LAYER,
                 Compression::Zstd => ZSTD_LAYER,
                 other => bail!(helped(
                     format!("layer {} is stored as {other:?}, which no manifest can describe", blob.digest),
@@ -229,9 +223,9 @@ impl NewImage<'_> {
             layers.push(json!({ "mediaType": media_type, "digest": blob.digest.as_str(), "size": blob.size }));
             self.add_base(blob);
         }
-        let mut config = json!({ "mediaType": types::IMAGE_CONFIG_MEDIA_TYPE });
+        let mut config = json!({ "mediaType": OCI_CONFIG });
         point_at(&mut config, &Blob::new(Digest::of(&image.raw_config), image.raw_config.len() as u64));
-        Ok(json!({ "schemaVersion": 2, "mediaType": types::OCI_IMAGE_MEDIA_TYPE, "config": config, "layers": layers }))
+        Ok(json!({ "schemaVersion": 2, "mediaType": OCI_MANIFEST, "config": config, "layers": layers }))
     }
 }
 

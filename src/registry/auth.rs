@@ -14,7 +14,6 @@ use super::failure::Failure;
 use super::pace::Stopped;
 use super::proxy::is_loopback;
 use super::retry::{Secrets, document, refusal};
-use super::settings::Settings;
 use super::wire::{Response, Wire};
 use crate::base::explained::helped;
 use crate::image::Reference;
@@ -32,6 +31,8 @@ enum Challenge {
 }
 
 pub struct Session {
+    /// The credential programs that `registries.conf` names.
+    helpers: Vec<String>,
     reference: Reference,
     /// Ours come first, with that of a push in front: a challenge may carry none, and some servers read only one.
     scopes: Vec<String>,
@@ -52,8 +53,14 @@ struct Search {
 }
 
 impl Session {
-    pub fn new(reference: &Reference, scopes: &[String], given: Option<&Arc<Credentials>>) -> Self {
+    pub fn new(
+        reference: &Reference,
+        scopes: &[String],
+        given: Option<&Arc<Credentials>>,
+        helpers: Vec<String>,
+    ) -> Self {
         Self {
+            helpers,
             reference: reference.clone(),
             scopes: scopes.to_vec(),
             challenge: None,
@@ -64,9 +71,9 @@ impl Session {
         }
     }
 
-    pub fn header(&mut self, client: &Client, settings: &Settings) -> Result<Option<HeaderValue>, Failure> {
+    pub fn header(&mut self, client: &Client, wire: &Wire) -> Result<Option<HeaderValue>, Failure> {
         if self.renew_at.is_some_and(|time| Instant::now() >= time) {
-            self.renew(client, settings)?;
+            self.renew(client, wire)?;
         }
         Ok(self.header.clone())
     }
@@ -81,7 +88,7 @@ impl Session {
         client: &Client,
         refused: &Response,
         sent: Option<&HeaderValue>,
-        settings: &Settings,
+        wire: &Wire,
     ) -> Result<(), Failure> {
         if self.header.as_ref() != sent {
             return Ok(());
@@ -92,22 +99,17 @@ impl Session {
         for scope in bearer_parameter(refused, "scope").unwrap_or_default().split_whitespace() {
             self.add_scope(scope)?;
         }
-        self.renew(client, settings)
+        self.renew(client, wire)
     }
 
     /// Moves on to another tool's login after `sent` was refused for good. False when there is none.
-    pub fn try_another(
-        &mut self,
-        client: &Client,
-        sent: Option<&HeaderValue>,
-        settings: &Settings,
-    ) -> Result<bool, Failure> {
+    pub fn try_another(&mut self, client: &Client, sent: Option<&HeaderValue>, wire: &Wire) -> Result<bool, Failure> {
         if self.header.as_ref() != sent {
             return Ok(true);
         }
-        let has_another = self.next_login(settings)?;
+        let has_another = self.next_login(wire)?;
         if has_another {
-            self.renew(client, settings)?;
+            self.renew(client, wire)?;
         }
         Ok(has_another)
     }
@@ -162,9 +164,11 @@ impl Session {
     }
 
     /// Docker's login may be stale while Podman's works, and either tool would use its own.
-    fn next_login(&mut self, settings: &Settings) -> Result<bool> {
+    fn next_login(&mut self, wire: &Wire) -> Result<bool> {
         let (Some(search), Some(current)) = (&mut self.search, &mut self.credentials) else { return Ok(false) };
-        while let Some((found, next_place)) = credentials::find(&self.reference, search.next_place, settings)? {
+        while let Some((found, next_place)) =
+            credentials::find(&self.reference, &self.helpers, search.next_place, wire)?
+        {
             search.next_place = next_place;
             if search.refused.iter().chain([&*current]).all(|tried| tried.secret != found.secret) {
                 search.refused.push(std::mem::replace(current, Arc::new(found)));
@@ -174,11 +178,11 @@ impl Session {
         Ok(false)
     }
 
-    fn renew(&mut self, client: &Client, settings: &Settings) -> Result<(), Failure> {
+    fn renew(&mut self, client: &Client, wire: &Wire) -> Result<(), Failure> {
         if let Some(search) = self.search.as_mut().filter(|search| Instant::now() >= search.again_at) {
-            let (found, next_place) = credentials::find(&self.reference, 0, settings)?.unzip();
+            let (found, next_place) = credentials::find(&self.reference, &self.helpers, 0, wire)?.unzip();
             // A search that was cut short must not count as one that found nothing.
-            if settings.pace.is_stopped() {
+            if wire.pace.is_stopped() {
                 return Err(Error::from(Stopped).into());
             }
             self.credentials = found.map(Arc::new);
@@ -192,10 +196,10 @@ impl Session {
                 format!("Basic {}", basic(user, password))
             }
             (Some(Challenge::Bearer { realm, service }), _) => {
-                let response = self.ask_for_token(client, &realm, service.as_deref(), settings)?;
+                let response = self.ask_for_token(client, &realm, service.as_deref(), wire)?;
                 let is_refused = [StatusCode::UNAUTHORIZED, StatusCode::FORBIDDEN].contains(&response.status());
-                if is_refused && self.next_login(settings)? {
-                    return self.renew(client, settings);
+                if is_refused && self.next_login(wire)? {
+                    return self.renew(client, wire);
                 }
                 format!("Bearer {}", self.token_in(response)?)
             }
@@ -229,9 +233,9 @@ impl Session {
         client: &Client,
         realm: &Url,
         service: Option<&str>,
-        settings: &Settings,
+        wire: &Wire,
     ) -> Result<Response, Failure> {
-        let send = |request| self.secrets().settle(Wire::new(settings).send(request)?);
+        let send = |request| self.secrets().settle(wire.send(request)?);
         let secret = self.credentials.as_ref().map(|credentials| &credentials.secret);
         let service: Vec<_> = service.map(|service| ("service", service)).into_iter().collect();
         let mut posted = None;

@@ -7,12 +7,13 @@ use reqwest::header::{AUTHORIZATION, HeaderValue, LOCATION};
 use reqwest::{Method, RequestBuilder, StatusCode, Url};
 
 use super::auth::{Session, is_a_registrys_challenge};
+use super::connect::connect;
 use super::failure::Failure;
 use super::pool::Connection;
 use super::retry::{refusal, retrying};
 use super::route::Route;
 use super::settings::Settings;
-use super::wire::{Response, Wire};
+use super::wire::Response;
 use crate::base::explained::helped;
 use crate::image::Reference;
 
@@ -44,7 +45,7 @@ impl Client {
         if let Some(file) = &self.route.blocked_by {
             return Err(anyhow!("{} is blocked in {file}", self.route.endpoint.host).into());
         }
-        self.settings.pool.connection(&self.route.endpoint, &self.settings)
+        self.settings.pool.connection(&self.route.endpoint, || connect(&self.route.endpoint, &self.settings))
     }
 
     /// Below the API's root.
@@ -68,21 +69,21 @@ impl Client {
     /// What the API's root says to a stranger.
     pub fn probe(&self) -> Result<Response, Failure> {
         let Connection { client, root } = self.connection()?;
-        Wire::new(&self.settings).send(self.with_headers(client.get(root), None, true))
+        self.settings.wire().send(self.with_headers(client.get(root), None, true))
     }
 
     /// Answers the challenge that another request drew.
     pub fn log_in(&self, challenge: &Response) -> Result<(), Failure> {
-        locked(&self.session).answer(&self.connection()?.client, challenge, None, &self.settings)
+        locked(&self.session).answer(&self.connection()?.client, challenge, None, &self.settings.wire())
     }
 
     /// Sends a request for a path below the repository, until the answer is one that another try would not change.
     pub fn send(&self, method: &Method, path: &str, fill: Fill) -> Result<Response> {
-        retrying(&self.settings, || self.send_once(method, &self.url(path)?, fill))
+        retrying(&self.settings.wire(), || self.send_once(method, &self.url(path)?, fill))
     }
 
     pub fn send_once(&self, method: &Method, url: &Url, fill: Fill) -> Result<Response, Failure> {
-        self.exchange(method, url, &mut |request| Wire::new(&self.settings).send(fill(request)))
+        self.exchange(method, url, &mut |request| self.settings.wire().send(fill(request)))
     }
 
     /// One try, with its logins and redirects. A token goes only to the origin that asked for it.
@@ -99,7 +100,7 @@ impl Client {
         loop {
             let at_home = url.origin() == root.origin();
             let session = if at_home { Some(Arc::clone(&self.session)) } else { self.session_at(&url, logins > 0) };
-            let header = session.as_ref().map_or(Ok(None), |it| locked(it).header(&client, &self.settings))?;
+            let header = session.as_ref().map_or(Ok(None), |it| locked(it).header(&client, &self.settings.wire()))?;
             let secrets = locked(session.as_ref().unwrap_or(&self.session)).secrets();
             let request = self.with_headers(client.request(method.clone(), url.clone()), header.as_ref(), at_home);
             let response = secrets.settle(transmit(request)?)?;
@@ -120,12 +121,12 @@ impl Client {
             match session {
                 Some(session) if status == StatusCode::UNAUTHORIZED && logins < LOGIN_TRIES => {
                     logins += 1;
-                    locked(&session).answer(&client, &response, header.as_ref(), &self.settings)?;
+                    locked(&session).answer(&client, &response, header.as_ref(), &self.settings.wire())?;
                 }
                 Some(session) if !(at_home && may_be_signed) => {
                     logins += 1;
                     if logins > LOGIN_LIMIT
-                        || !locked(&session).try_another(&client, header.as_ref(), &self.settings)?
+                        || !locked(&session).try_another(&client, header.as_ref(), &self.settings.wire())?
                     {
                         return if at_home { Ok(response) } else { Err(locked(&session).denied(response).into()) };
                     }

@@ -10,7 +10,6 @@ use super::pool::Connection;
 use super::route::{Endpoint, Scheme};
 use super::settings::Settings;
 use super::tls::Trust;
-use super::wire::Wire;
 use super::{DATA, proxy};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
@@ -36,7 +35,7 @@ pub fn connect(endpoint: &Endpoint, settings: &Settings) -> Result<Connection, F
 
 /// A server that gives no sign either way is asked again later, so that a bad moment is not remembered.
 fn speaks_tls(client: &Client, secure: &Url, plain: &Url, settings: &Settings) -> Result<bool, Failure> {
-    let wire = Wire::new(settings);
+    let wire = settings.wire();
     let failure = match wire.clone().within(HANDSHAKE_PROBE).send(client.get(secure.clone())) {
         Ok(_) => return Ok(true),
         // A bad certificate shows that the server does speak TLS, and is no reason to drop it.

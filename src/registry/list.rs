@@ -54,7 +54,7 @@ impl Repository {
     /// Every repository of a registry.
     pub fn catalog(host: &str, settings: &Settings) -> Result<Listing> {
         let nowhere = Reference { host: host.to_owned(), repository: CATALOG.into(), tag: None, digest: None };
-        let route = settings.pool.routes(settings)?.for_push(&nowhere);
+        let route = settings.pool.routes()?.for_push(&nowhere);
         let client = |scopes: &[String]| Client::new(route.clone(), scopes, host, settings);
         let list = |client: &Client| {
             let names = client.names(&|| client.api_url(CATALOG), "repositories")?;
@@ -66,14 +66,14 @@ impl Repository {
             return Ok(Listing { names, doubt: None });
         }
         // Quay never challenges for its catalog. It lists the public names, unless a token comes unasked.
-        let challenge = retrying(settings, || scoped.probe())?;
+        let challenge = retrying(&settings.wire(), || scoped.probe())?;
         if !is_a_registrys_challenge(&challenge) {
             return Ok(Listing { names, doubt: None });
         }
         let mut why = "it was read without a login, so it may lack private repositories".to_owned();
         // Quay also refuses the catalog's scope.
         for client in [scoped, client(&[])] {
-            match retrying(settings, || client.log_in(&challenge)).and_then(|()| list(&client)) {
+            match retrying(&settings.wire(), || client.log_in(&challenge)).and_then(|()| list(&client)) {
                 Ok(names) if client.is_logged_in() => return Ok(Listing { names, doubt: None }),
                 Ok(_) => break,
                 Err(error) => why = format!("it may lack private repositories: {}", first_line(&error)),
@@ -90,7 +90,7 @@ fn first_line(error: &Error) -> String {
 impl Client {
     /// The page's size is left to the registry: some refuse a large one.
     fn names(&self, first: &dyn Fn() -> Result<Url, Failure>, field: &str) -> Result<Option<Vec<String>>> {
-        let first = retrying(&self.settings, first)?;
+        let first = retrying(&self.settings.wire(), first)?;
         let mut names = IndexSet::new();
         let mut url = first.clone();
         loop {
@@ -121,7 +121,8 @@ impl Client {
                 let response = self.successful(self.send_once(&Method::GET, &url, &|request| request)?)?;
                 Ok((next_page(&response)?, document(response, "list")?))
             };
-            let (next, page) = if optional && url == *first { fetch()? } else { retrying(&self.settings, fetch)? };
+            let (next, page) =
+                if optional && url == *first { fetch()? } else { retrying(&self.settings.wire(), fetch)? };
             let page = serde_json::from_slice::<Value>(&page).ok();
             let listed =
                 page.and_then(|mut it| serde_json::from_value::<Option<Vec<Value>>>(it.get_mut(field)?.take()).ok());

@@ -1,7 +1,6 @@
 //! Talking to registries: mirrors, credentials, tokens, retries, resuming reads and pushes.
 //!
-//! Requests are made with `reqwest`, because `oci-client` cannot cap a body, renew a token on 401, or keep a token
-//! from a redirect's host. Its types describe what goes over the wire.
+//! Requests are made with `reqwest`, because `oci-client` cannot resume a verified download, cap a body or renew a token.
 
 mod auth;
 mod client;

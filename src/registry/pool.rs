@@ -12,7 +12,6 @@ use super::connect::connect;
 use super::credentials::Credentials;
 use super::failure::Failure;
 use super::route::{Endpoint, Routes};
-use super::settings::Settings;
 use crate::base::explained::Explained;
 use crate::image::Reference;
 
@@ -43,17 +42,21 @@ impl Default for Pool {
 }
 
 impl Pool {
-    pub(super) fn routes(&self, settings: &Settings) -> Result<Arc<Routes>> {
-        let load = || Routes::load(&settings.progress).map(Arc::new);
+    pub(super) fn routes(&self) -> Result<Arc<Routes>> {
+        let load = || Routes::load().map(Arc::new);
         self.routes.try_get_with((), load).map_err(|error| Explained::of(&**error).into_error())
     }
 
     /// Nobody waits for another's try, which may hang.
-    pub(super) fn connection(&self, endpoint: &Endpoint, settings: &Settings) -> Result<Connection, Failure> {
+    pub(super) fn connection(
+        &self,
+        endpoint: &Endpoint,
+        connect: impl FnOnce() -> Result<Connection, Failure>,
+    ) -> Result<Connection, Failure> {
         if let Some(known) = self.connections.get(endpoint) {
             return Ok(known);
         }
-        let made = connect(endpoint, settings)?;
+        let made = connect()?;
         Ok(self.connections.get_with_by_ref(endpoint, || made))
     }
 
@@ -64,7 +67,8 @@ impl Pool {
         given: Option<&Arc<Credentials>>,
     ) -> Arc<Mutex<Session>> {
         let access = (reference.host.clone(), scopes.to_vec(), given.cloned());
-        self.sessions.get_with(access, || Arc::new(Mutex::new(Session::new(reference, scopes, given))))
+        let helpers = || self.routes().map(|routes| routes.credential_helpers().to_vec()).unwrap_or_default();
+        self.sessions.get_with(access, || Arc::new(Mutex::new(Session::new(reference, scopes, given, helpers()))))
     }
 }
 

@@ -10,7 +10,6 @@ use super::client::location;
 use super::failure::Failure;
 use super::repository::Repository;
 use super::retry::retrying;
-use super::wire::Wire;
 use crate::base::explained::Explained;
 use crate::image::Digest;
 
@@ -25,7 +24,7 @@ impl Repository {
         let mut url = origin.url("blobs/uploads/")?;
         url.query_pairs_mut().append_pair("mount", digest.as_str()).append_pair("from", source);
         // Some registries refuse a mount outright, and an upload still works there.
-        let Ok(response) = retrying(&self.settings, || origin.send_once(&Method::POST, &url, &empty)) else {
+        let Ok(response) = retrying(&self.settings.wire(), || origin.send_once(&Method::POST, &url, &empty)) else {
             return Ok(false);
         };
         if let (StatusCode::ACCEPTED, Ok(opened)) = (response.status(), location(&response)) {
@@ -38,7 +37,7 @@ impl Repository {
     /// One POST and one PUT, since several registries refuse chunks. `open` is called each time that the body is sent.
     pub fn upload(&self, digest: &Digest, size: u64, open: &dyn Fn() -> Result<Box<dyn Read + Send>>) -> Result<()> {
         let origin = &self.origin;
-        retrying(&self.settings, || {
+        retrying(&self.settings.wire(), || {
             let opened = origin.send_once(&Method::POST, &origin.url("blobs/uploads/")?, &empty)?;
             let mut url = location(&origin.successful(opened)?)?;
             url.query_pairs_mut().append_pair("digest", digest.as_str());
@@ -46,7 +45,7 @@ impl Repository {
             let response = origin.exchange(&Method::PUT, &url, &mut |request| {
                 sendings += 1;
                 let request = request.header(CONTENT_TYPE, "application/octet-stream");
-                Wire::new(&self.settings).upload(request, (&mut open()?, size))
+                self.settings.wire().upload(request, (&mut open()?, size))
             })?;
             match origin.successful(response) {
                 // A login or a redirect came between, and the upload may not have outlived that.

@@ -4,7 +4,6 @@ use std::io::Cursor;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
-use oci_client::manifest::{OCI_IMAGE_INDEX_MEDIA_TYPE, OCI_IMAGE_MEDIA_TYPE};
 use reqwest::{Method, StatusCode};
 use serde_json::{Value, json};
 
@@ -13,7 +12,7 @@ use super::failure::Failure;
 use super::pull::accepting_manifests;
 use super::repository::Repository;
 use super::retry::{document, retrying};
-use crate::image::{Digest, Image};
+use crate::image::{Digest, Image, OCI_INDEX, OCI_MANIFEST};
 
 const CREATED: &str = "org.opencontainers.image.created";
 const TAG_TRIES: usize = 5;
@@ -62,12 +61,11 @@ impl Repository {
             }
         }
         let raw = subject.raw_manifest.as_deref().unwrap_or_default();
-        let media_type =
-            serde_json::from_slice::<Value>(raw)?["mediaType"].as_str().unwrap_or(OCI_IMAGE_MEDIA_TYPE).to_owned();
+        let media_type = serde_json::from_slice::<Value>(raw)?["mediaType"].as_str().unwrap_or(OCI_MANIFEST).to_owned();
         let annotations = json!({ CREATED: jiff::Timestamp::now() });
         let manifest = serde_json::to_vec(&json!({
             "schemaVersion": 2,
-            "mediaType": OCI_IMAGE_MEDIA_TYPE,
+            "mediaType": OCI_MANIFEST,
             "artifactType": artifact_type,
             "config": config.descriptor(),
             "layers": files.iter().map(Attachment::descriptor).collect::<Value>(),
@@ -75,9 +73,8 @@ impl Repository {
             "annotations": annotations,
         }))?;
         let digest = Digest::of(&manifest);
-        if !self.put_manifest(digest.as_str(), OCI_IMAGE_MEDIA_TYPE, &manifest)? {
-            let mut entry =
-                Attachment { media_type: OCI_IMAGE_MEDIA_TYPE, bytes: manifest.into(), annotations }.descriptor();
+        if !self.put_manifest(digest.as_str(), OCI_MANIFEST, &manifest)? {
+            let mut entry = Attachment { media_type: OCI_MANIFEST, bytes: manifest.into(), annotations }.descriptor();
             entry["artifactType"] = artifact_type.into();
             self.list_under_tag(&subject.digest, &entry)?;
         }
@@ -87,13 +84,13 @@ impl Repository {
     /// Another writer may replace the tag at the same moment, so it is read back.
     fn list_under_tag(&self, subject: &Digest, entry: &Value) -> Result<()> {
         for _ in 0..TAG_TRIES {
-            let mut listed = retrying(&self.settings, || self.origin.tagged_referrers(subject))?;
+            let mut listed = retrying(&self.settings.wire(), || self.origin.tagged_referrers(subject))?;
             if listed.iter().any(|known| known["digest"] == entry["digest"]) {
                 return Ok(());
             }
             listed.push(entry.clone());
-            let index = json!({ "schemaVersion": 2, "mediaType": OCI_IMAGE_INDEX_MEDIA_TYPE, "manifests": listed });
-            self.put_manifest(&fallback_tag(subject), OCI_IMAGE_INDEX_MEDIA_TYPE, &serde_json::to_vec(&index)?)?;
+            let index = json!({ "schemaVersion": 2, "mediaType": OCI_INDEX, "manifests": listed });
+            self.put_manifest(&fallback_tag(subject), OCI_INDEX, &serde_json::to_vec(&index)?)?;
         }
         bail!("{} has no referrers API, and does not keep the tag {}", self.reference.host, fallback_tag(subject))
     }

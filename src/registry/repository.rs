@@ -36,8 +36,7 @@ impl Repository {
         scopes: impl Fn(&Route) -> Vec<String>,
     ) -> Result<Self> {
         let client = |route: Route| Client::new(route.clone(), &scopes(&route), &reference.host, settings);
-        let mut clients: Vec<Client> =
-            settings.pool.routes(settings)?.for_pull(reference)?.into_iter().map(client).collect();
+        let mut clients: Vec<Client> = settings.pool.routes()?.for_pull(reference)?.into_iter().map(client).collect();
         let origin = clients.pop().ok_or_else(|| anyhow!("no endpoint is set for {}", reference.host))?;
         let mirrors = clients.into_iter().map(|client| Mirror { client, has_failed: false.into() }).collect();
         Ok(Self { reference: reference.clone(), settings: settings.clone(), mirrors, origin })
@@ -47,7 +46,7 @@ impl Repository {
     pub fn for_push(reference: &Reference, mount_from: Option<&str>, settings: &Settings) -> Result<Self> {
         let mut scopes = vec![format!("repository:{}:pull,push", reference.repository)];
         scopes.extend(mount_from.map(|source| format!("repository:{source}:pull")));
-        let route = Route { resolves: true, serves: true, ..settings.pool.routes(settings)?.for_push(reference) };
+        let route = Route { resolves: true, serves: true, ..settings.pool.routes()?.for_push(reference) };
         let origin = Client::new(route, &scopes, &reference.host, settings);
         Ok(Self { reference: reference.clone(), settings: settings.clone(), mirrors: Vec::new(), origin })
     }
@@ -64,7 +63,7 @@ impl Repository {
     /// asked last.
     pub(super) fn first<T>(&self, by_tag: bool, ask: impl Fn(&Client) -> Result<T, Failure>) -> Result<T> {
         let silent = &self.settings.pool.silent;
-        retrying(&self.settings, || {
+        retrying(&self.settings.wire(), || {
             let is_doubtful =
                 |it: &&Mirror| it.has_failed.load(Ordering::Relaxed) || silent.contains_key(&it.client.route.endpoint);
             let (doubtful, sound): (Vec<_>, Vec<_>) = self.mirrors.iter().partition(is_doubtful);

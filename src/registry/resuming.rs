@@ -7,10 +7,11 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use anyhow::{Result, ensure};
 use reqwest::header::{CONTENT_RANGE, RANGE};
 use reqwest::{Method, RequestBuilder, StatusCode, Url};
+use tracing::info;
 
 use super::repository::Repository;
 use super::retry::{self, without_url};
-use super::wire::{Interruption, Meter, Response, Wire};
+use super::wire::{Interruption, Meter, Response};
 use crate::base::explained::{Explained, helped};
 use crate::image::Blob;
 
@@ -138,11 +139,11 @@ impl Read for Resuming {
                     "six tries got no further; the registry's copy may be cut short",
                 )));
             };
-            repository.settings.progress.say(&format!("  {}: {broke}; resuming", blob.digest.short()));
+            info!("  {}: {broke}; resuming", blob.digest.short());
             // The first break after progress is usually a load balancer closing a long connection, and needs no wait.
             if self.failures > 0 {
                 *self.download.storage() = None;
-                Wire::new(&repository.settings).pause(pause).map_err(io::Error::other)?;
+                repository.settings.wire().pause(pause).map_err(io::Error::other)?;
             }
             self.failures += 1;
         }

@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use anyhow::{Error, Result, anyhow};
 use backon::{BackoffBuilder, ExponentialBuilder};
-use oci_client::errors::OciEnvelope;
 use reqwest::header::RETRY_AFTER;
+use serde_json::Value;
+use tracing::info;
 
 use super::failure::Failure;
-use super::settings::Settings;
 use super::wire::{Interruption, Response, Wire};
 use crate::base::explained::{Explained, helped};
 use crate::base::text::{printable, shortened};
@@ -22,7 +22,7 @@ pub fn pauses() -> impl Iterator<Item = Duration> {
     ExponentialBuilder::new().with_min_delay(Duration::from_millis(250)).with_max_times(5).build()
 }
 
-pub fn retrying<T>(settings: &Settings, mut attempt: impl FnMut() -> Result<T, Failure>) -> Result<T> {
+pub fn retrying<T>(wire: &Wire, mut attempt: impl FnMut() -> Result<T, Failure>) -> Result<T> {
     let mut pauses = pauses();
     loop {
         match attempt() {
@@ -35,8 +35,8 @@ pub fn retrying<T>(settings: &Settings, mut attempt: impl FnMut() -> Result<T, F
                         "six tries failed; check the registry and the network, then run again",
                     ));
                 };
-                settings.progress.say(&format!("  {}; trying again", Explained::of(cause.as_ref()).one_line()));
-                Wire::new(settings).pause(wait.unwrap_or(pause).max(pause))?;
+                info!("  {}; trying again", Explained::of(cause.as_ref()).one_line());
+                wire.pause(wait.unwrap_or(pause).max(pause))?;
             }
         }
     }
@@ -95,12 +95,10 @@ impl Secrets {
 pub fn refusal(response: Response) -> String {
     let Secrets(secrets) = response.extensions().get().cloned().unwrap_or_default();
     let status = format!("{} answered {}", response.url().authority(), response.status());
-    match serde_json::from_reader::<_, OciEnvelope>(response.take(1 << 16))
-        .ok()
-        .and_then(|body| body.errors.into_iter().next())
-    {
-        Some(error) if !error.message.is_empty() && !secrets.iter().any(|it| error.message.contains(it)) => {
-            format!("{status} ({})", printable(&shortened(&error.message, 200)))
+    let body: Value = serde_json::from_reader(response.take(1 << 16)).unwrap_or_default();
+    match body["errors"][0]["message"].as_str() {
+        Some(message) if !message.is_empty() && !secrets.iter().any(|it| message.contains(it)) => {
+            format!("{status} ({})", printable(&shortened(message, 200)))
         }
         _ => status,
     }

@@ -8,7 +8,7 @@ use super::credentials::Credentials;
 use super::lanes::Lanes;
 use super::pace::Pace;
 use super::pool::Pool;
-use crate::base::progress::Progress;
+use super::wire::Wire;
 
 #[derive(Clone)]
 pub struct Settings {
@@ -18,10 +18,16 @@ pub struct Settings {
     pub plain_http: Vec<String>,
     /// How long a connection may stay silent. A whole request has no time limit: a layer can take an hour.
     pub idle_timeout: Duration,
-    pub progress: Progress,
+
     /// To use in place of this machine's own, as a pod's pull secret is.
     pub credentials: Option<Arc<Credentials>>,
     pub pool: Pool,
     pub lanes: Lanes,
     pub pace: Pace,
+}
+
+impl Settings {
+    pub(super) fn wire(&self) -> Wire {
+        Wire { idle_timeout: self.idle_timeout, pace: self.pace.clone() }
+    }
 }

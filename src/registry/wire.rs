@@ -11,13 +11,14 @@ use std::time::{Duration, Instant};
 use anyhow::Error;
 use http_body_util::channel::Channel;
 use hyper::body::{Buf, Bytes};
+use regex::Regex;
 use reqwest::header::CONTENT_LENGTH;
-use reqwest::{Body, Request, RequestBuilder};
+use reqwest::{Body, Request, RequestBuilder, Url};
 use tokio::runtime::{Builder, Runtime};
+use tracing::debug;
 
 use super::failure::{Failure, Unanswered};
 use super::pace::{Pace, Stopped};
-use super::settings::Settings;
 
 /// A body that comes slower than this, for this many idle timeouts, would never end.
 const TRICKLE_BYTES_PER_SECOND: u64 = 32;
@@ -62,18 +63,14 @@ impl Interruption {
 
 #[derive(Clone)]
 pub struct Wire {
-    idle_timeout: Duration,
-    pace: Pace,
+    pub idle_timeout: Duration,
+    pub pace: Pace,
 }
 
 /// An upload's content, and its size.
 pub type Content<'a> = (&'a mut dyn Read, u64);
 
 impl Wire {
-    pub fn new(settings: &Settings) -> Self {
-        Self { idle_timeout: settings.idle_timeout, pace: settings.pace.clone() }
-    }
-
     pub fn within(self, idle_timeout: Duration) -> Self {
         Self { idle_timeout, ..self }
     }
@@ -89,7 +86,7 @@ impl Wire {
         let (client, request) = request.build_split();
         let request = request?;
         let host = request.url().authority().to_owned();
-        let answer = self.wait(self.idle_timeout, async { client.execute(request).await });
+        let answer = self.wait(self.idle_timeout, execute(client, request));
         Ok(self.response(answer.map_err(|cause| cause.at(&host))??))
     }
 
@@ -99,7 +96,7 @@ impl Wire {
         let (client, request) = request.header(CONTENT_LENGTH, size).body(Body::wrap(body)).build_split();
         let request: Request = request?;
         let host = request.url().authority().to_owned();
-        let mut answer = pin!(async { client.execute(request).await });
+        let mut answer = pin!(execute(client, request));
         let start = Instant::now();
         let mut sent = 0;
         loop {
@@ -209,4 +206,24 @@ impl Read for Response {
         self.unread.copy_to_slice(&mut buffer[..count]);
         Ok(count)
     }
+}
+
+async fn execute(client: reqwest::Client, request: Request) -> reqwest::Result<reqwest::Response> {
+    let shown =
+        tracing::enabled!(tracing::Level::DEBUG).then(|| format!("{} {}", request.method(), shown(request.url())));
+    let answer = client.execute(request).await;
+    let status = answer.as_ref().map(reqwest::Response::status);
+    debug!("{}: {}", shown.unwrap_or_default(), status.map_or("no answer".into(), |status| status.to_string()));
+    answer
+}
+
+/// A signature may be in a URL's query or in its path, so only the paths of the registry's own API are shown.
+fn shown(url: &Url) -> String {
+    static OF_API: LazyLock<Regex> = LazyLock::new(|| {
+        let below_repository = r"manifests/[^/]+|(blobs|referrers)/sha[0-9]+:[0-9a-f]+|blobs/uploads/|tags/list";
+        Regex::new(&format!(r"^/v2/(_catalog|.+/({below_repository}))?$")).expect("valid")
+    });
+    let port = url.port().map(|port| format!(":{port}")).unwrap_or_default();
+    let path = if OF_API.is_match(url.path()) { url.path() } else { "/…" };
+    format!("{}://{}{port}{path}", url.scheme(), url.host_str().unwrap_or_default())
 }

@@ -33,18 +33,18 @@ fn in_layout(store: &dyn Store) -> Result<Vec<Held>> {
     let mut held: Vec<(Held, String, bool)> = Vec::new();
     for entry in layout::entries(store)?.1 {
         let names = layout::names(&entry);
-        let top = Blob::described_by(&entry.digest, entry.size).and_then(|blob| select::manifest(store, &blob));
+        let top = Blob::of(&entry).and_then(|blob| select::manifest(store, &blob));
         let configs = top.map(|top| configs_below(store, top)).unwrap_or_default();
-        let is_platform = entry.platform.is_some();
+        let is_platform = entry.platform().is_some();
         // One image may have several names, and its platforms may stand side by side.
-        if let Some((known, ..)) = held.iter_mut().find(|(_, digest, _)| *digest == entry.digest) {
+        if let Some((known, ..)) = held.iter_mut().find(|(_, digest, _)| digest == entry.digest().as_ref()) {
             known.names.extend(names);
         } else if let Some((known, ..)) =
             held.iter_mut().find(|(it, _, is_too)| is_platform && *is_too && it.names == names && !names.is_empty())
         {
             known.configs.extend(configs);
         } else {
-            held.push((Held { names, configs }, entry.digest, is_platform));
+            held.push((Held { names, configs }, entry.digest().to_string(), is_platform));
         }
     }
     Ok(held.into_iter().map(|(held, ..)| held).collect())

@@ -3,6 +3,7 @@
 use std::io::Read;
 
 use anyhow::{Context, Result};
+use tracing::info;
 
 use super::archive::Archive;
 use super::engine::{Call, engines};
@@ -14,7 +15,7 @@ pub fn save(engine: Engine, name: &str, options: &OpenOptions) -> Result<Archive
     let mut first_failure = None;
     for engine in engines(engine)? {
         for name in spellings(name) {
-            options.settings.progress.say(&format!("reading {name} from `{engine} save`"));
+            info!("reading {name} from `{engine} save`");
             let start = move || Ok(Box::new(Call::start(engine, "save", &[&name], patience)?) as BlobReader);
             match Archive::stream(start, options.passing) {
                 Ok(archive) => return Ok(archive),

@@ -1,7 +1,7 @@
 //! What `docker save` writes, before and since Docker 25.
 
 use anyhow::{Context, Result, ensure};
-use oci_client::manifest::ImageIndexEntry;
+use oci_spec::image::Descriptor;
 use serde::Deserialize;
 
 use super::archive::digest_in_name;
@@ -55,8 +55,8 @@ pub fn choose(store: &dyn Store, name: Option<&str>, options: &OpenOptions) -> R
 
 /// With containerd's store, `manifest.json` has one platform of an image and `index.json` has all.
 fn platforms_beside(store: &dyn Store, known: &Image) -> Option<Offer> {
-    let offer_of = |entry: &ImageIndexEntry| {
-        let top = select::manifest(store, &Blob::described_by(&entry.digest, entry.size).ok()?).ok()?;
+    let offer_of = |entry: &Descriptor| {
+        let top = select::manifest(store, &Blob::of(entry).ok()?).ok()?;
         let mut offer = Offer::below(store, top).ok()?;
         let mut has_known = false;
         for (platform, candidate) in std::mem::take(&mut offer.candidates) {

@@ -1,17 +1,16 @@
 //! An OCI layout, in a folder or an archive.
 
 use anyhow::{Context, Result, bail};
-use oci_client::annotations::ORG_OPENCONTAINERS_IMAGE_REF_NAME;
-use oci_client::manifest::ImageIndexEntry;
+use oci_spec::image::{ANNOTATION_REF_NAME, Descriptor};
 
 use super::{Chosen, OpenOptions, Store, read_member, select};
 use crate::image::{Blob, Document};
 
 pub const INDEX: &str = "index.json";
-pub const NAME_ANNOTATION: &str = ORG_OPENCONTAINERS_IMAGE_REF_NAME;
+pub const NAME_ANNOTATION: &str = ANNOTATION_REF_NAME;
 
 /// `index.json`, and what it lists.
-pub fn entries(store: &dyn Store) -> Result<(Vec<u8>, Vec<ImageIndexEntry>)> {
+pub fn entries(store: &dyn Store) -> Result<(Vec<u8>, Vec<Descriptor>)> {
     let raw = read_member(store, INDEX)?;
     let Document::Index(entries) = Document::parse(&raw).context("cannot read index.json")? else {
         bail!("index.json lists no manifests")
@@ -25,7 +24,7 @@ pub fn choose(store: &dyn Store, name: Option<&str>, options: &OpenOptions) -> R
         entries.retain(select::may_be_image);
     }
     // Some tools write the platforms of one image straight into index.json.
-    let same_image = |entry: &ImageIndexEntry| entry.platform.is_some() && names(entry) == names(&entries[0]);
+    let same_image = |entry: &Descriptor| entry.platform().is_some() && names(entry) == names(&entries[0]);
     if entries.len() > 1
         && entries.iter().all(same_image)
         && name.is_none_or(|name| names(&entries[0]).iter().any(|known| known == name))
@@ -33,18 +32,18 @@ pub fn choose(store: &dyn Store, name: Option<&str>, options: &OpenOptions) -> R
         return select::below(store, raw, options);
     }
     let candidates =
-        entries.into_iter().map(|entry| ([names(&entry), vec![entry.digest.clone()]].concat(), entry)).collect();
+        entries.into_iter().map(|entry| ([names(&entry), vec![entry.digest().to_string()]].concat(), entry)).collect();
     let (recorded_name, entry) = select::pick(candidates, name)?;
-    let top = select::manifest(store, &Blob::described_by(&entry.digest, entry.size)?)?;
+    let top = select::manifest(store, &Blob::of(&entry)?)?;
     Ok(Chosen {
-        recorded_name: recorded_name.filter(|name| *name != entry.digest),
+        recorded_name: recorded_name.filter(|name| name != entry.digest().as_ref()),
         ..select::below(store, top, options)?
     })
 }
 
-pub fn names(entry: &ImageIndexEntry) -> Vec<String> {
+pub fn names(entry: &Descriptor) -> Vec<String> {
     ["io.containerd.image.name", NAME_ANNOTATION]
         .iter()
-        .filter_map(|key| entry.annotations.as_ref()?.get(*key).cloned())
+        .filter_map(|key| entry.annotations().as_ref()?.get(*key).cloned())
         .collect()
 }

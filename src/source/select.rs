@@ -1,7 +1,8 @@
 //! Choosing among the images and platforms that an input holds.
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use oci_client::manifest::{ImageIndexEntry, OciImageManifest};
+use oci_spec::image::{Descriptor, ImageManifest, MediaType};
+use tracing::warn;
 
 use super::{Chosen, OpenOptions, Store};
 use crate::base::doubt::Doubt;
@@ -72,18 +73,20 @@ impl Offer {
         ensure!(depth < NESTING_LIMIT, "its indexes nest deeper than the limit of {NESTING_LIMIT}");
         for entry in &entries {
             let platform = platform_of(entry);
-            let name = platform.as_ref().map_or_else(|| entry.digest.clone(), Platform::to_string);
+            let name = platform.as_ref().map_or_else(|| entry.digest().to_string(), Platform::to_string);
             if !may_be_image(entry) {
                 if !is_artifact(entry) && platform.is_some() {
-                    self.unread
-                        .push((name, Doubt::new(format!("its manifest has the unknown type {:?}", entry.media_type))));
+                    self.unread.push((
+                        name,
+                        Doubt::new(format!("its manifest has the unknown type {:?}", entry.media_type().as_ref())),
+                    ));
                 }
                 continue;
             }
             *budget = budget
                 .checked_sub(1)
                 .with_context(|| format!("its index lists more than the limit of {ENTRY_LIMIT} images"))?;
-            let blob = Blob::described_by(&entry.digest, entry.size)?;
+            let blob = Blob::of(entry)?;
             // `docker save` lists platforms that it never pulled.
             if store.repository().is_none() && store.member_size(&blob.member).is_none() && entries.len() > 1 {
                 self.unread.push((name, not_held()));
@@ -118,7 +121,7 @@ impl Offer {
             .extend(others.into_iter().map(|platform| (platform, Doubt::new("imglint cannot judge this platform"))));
         if !left_out.is_empty() {
             let told = left_out.iter().map(|(platform, doubt)| format!("{platform} ({})", doubt.why));
-            options.settings.progress.warn(&format!("left out: {}", listed(told, 12)));
+            warn!("left out: {}", listed(told, 12));
         }
         let images = supported.into_iter().map(|(_, candidate)| candidate.read(store)).collect::<Result<_>>()?;
         Ok(Chosen { images, left_out, platform_count, raw_index: self.raw_index, recorded_name: None })
@@ -134,38 +137,35 @@ pub fn manifest(store: &dyn Store, blob: &Blob) -> Result<Vec<u8>> {
     fetch().with_context(|| format!("cannot read manifest {}", blob.digest.short()))
 }
 
-fn platform_of(entry: &ImageIndexEntry) -> Option<Platform> {
-    entry.platform.as_ref().map(|platform| {
-        Platform::new(&platform.os.to_string(), &platform.architecture.to_string(), platform.variant.as_deref())
+fn platform_of(entry: &Descriptor) -> Option<Platform> {
+    entry.platform().as_ref().map(|platform| {
+        Platform::new(&platform.os().to_string(), &platform.architecture().to_string(), platform.variant().as_deref())
     })
 }
 
-pub fn is_index(entry: &ImageIndexEntry) -> bool {
-    entry.media_type.contains("index") || entry.media_type.contains("list")
+pub fn is_index(entry: &Descriptor) -> bool {
+    entry.media_type().as_ref().contains("index") || entry.media_type().as_ref().contains("list")
 }
 
 /// An attestation, a signature or the like.
-fn is_artifact(entry: &ImageIndexEntry) -> bool {
-    let is_foreign =
-        |kind: &String| !kind.ends_with("image.config.v1+json") && !kind.ends_with("container.image.v1+json");
-    entry.artifact_type.as_ref().is_some_and(is_foreign) || platform_of(entry).is_some_and(|it| it.os == "unknown")
+fn is_artifact(entry: &Descriptor) -> bool {
+    let is_foreign = |kind: &MediaType| {
+        !["image.config.v1+json", "container.image.v1+json"].iter().any(|end| kind.as_ref().ends_with(end))
+    };
+    entry.artifact_type().as_ref().is_some_and(is_foreign) || platform_of(entry).is_some_and(|it| it.os == "unknown")
 }
 
 /// Leaves out artifacts, and types that we do not know.
-pub fn may_be_image(entry: &ImageIndexEntry) -> bool {
-    MANIFEST_TYPES.contains(&entry.media_type.as_str()) && !is_artifact(entry)
+pub fn may_be_image(entry: &Descriptor) -> bool {
+    MANIFEST_TYPES.contains(&entry.media_type().as_ref()) && !is_artifact(entry)
 }
 
-fn image(store: &dyn Store, raw: Vec<u8>, manifest: &OciImageManifest) -> Result<Image> {
+fn image(store: &dyn Store, raw: Vec<u8>, manifest: &ImageManifest) -> Result<Image> {
     Document::ensure_image(manifest)?;
-    let blob = Blob::described_by(&manifest.config.digest, manifest.config.size)?;
+    let blob = Blob::of(manifest.config())?;
     let config = store.open(&blob).and_then(read_document).context("cannot read the config")?;
     blob.digest.verify(&config).context("cannot read the config")?;
-    Image::new(
-        Some(raw),
-        config,
-        manifest.layers.iter().map(|layer| Blob::described_by(&layer.digest, layer.size)).collect::<Result<_>>()?,
-    )
+    Image::new(Some(raw), config, manifest.layers().iter().map(Blob::of).collect::<Result<_>>()?)
 }
 
 fn wanted<T>(mut offered: Vec<(Platform, T)>, choice: &PlatformChoice) -> Result<Vec<(Platform, T)>> {

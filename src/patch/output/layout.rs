@@ -6,11 +6,11 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use oci_client::manifest::OCI_IMAGE_INDEX_MEDIA_TYPE;
 use serde_json::{Value, json};
 
 use super::{folder_of, partial, write_whole};
 use crate::base::explained::helped;
+use crate::image::OCI_INDEX;
 use crate::patch::rewrite::{NewImage, OutManifest};
 use crate::source::NAME_ANNOTATION;
 
@@ -27,7 +27,7 @@ pub fn check(folder: &Path) -> Result<()> {
 
 /// `index` with `top` under `name`, in place of any image of that name.
 pub fn with_entry(index: Option<Value>, top: &OutManifest, name: Option<&str>) -> Value {
-    let mut index = index.unwrap_or_else(|| json!({ "schemaVersion": 2, "mediaType": OCI_IMAGE_INDEX_MEDIA_TYPE }));
+    let mut index = index.unwrap_or_else(|| json!({ "schemaVersion": 2, "mediaType": OCI_INDEX }));
     let mut entry = top.descriptor();
     if let Some(name) = name {
         entry["annotations"] = json!({ NAME_ANNOTATION: name });

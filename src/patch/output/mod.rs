@@ -8,6 +8,7 @@ mod registry;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use tracing::warn;
 
 use super::Plan;
 use super::rewrite::NewImage;
@@ -128,9 +129,7 @@ impl Destination {
             None => image.add_image(patched[0].0, patched[0].1)?,
         };
         if image.left_out > 0 || holds_one && source.raw_index.is_some() {
-            settings
-                .progress
-                .warn("the output lacks the platforms that the input does not hold, or that its form cannot");
+            warn!("the output lacks the platforms that the input does not hold, or that its form cannot");
         }
         let top = image.manifests.last().context("nothing to write")?;
         match &self.location {

@@ -64,9 +64,8 @@ impl Check<'_> {
             return Ok(());
         }
         let held = held_at(file).ok();
-        let held = held.map_err(|error| {
-            helped(format!("{} exists and is no image archive: {error:#}", file.display()), "name a new file")
-        })?;
+        let held = held
+            .ok_or_else(|| helped(format!("{} exists and is no image archive", file.display()), "name a new file"))?;
         let names = listed(held.iter().map(|it| printable(it.names.first().map_or("(unnamed)", String::as_str))), 8);
         let help = "name a new file, or a layout, which takes many images: oci:FOLDER:TAG";
         let [one] = &held[..] else {

@@ -1,9 +1,10 @@
 //! Pushing. The tag moves last, so a push that fails leaves it as it was.
 
 use anyhow::{Context, Result};
+use tracing::info;
 
-use crate::base::parallel;
 use crate::base::text::byte_size;
+use crate::base::{parallel, progress};
 use crate::image::Reference;
 use crate::patch::rewrite::NewImage;
 use crate::registry::{Repository, Settings};
@@ -21,14 +22,13 @@ pub fn push(image: &NewImage, to: &Reference, from: Option<&Reference>, settings
         if repository.has_or_mounts(&blob.digest, mount_from.filter(|_| is_base))? {
             return Ok(());
         } else if is_base {
-            settings.progress.say(&format!(
+            info!(
                 "copying {} of the base ({}), which the destination lacks",
                 blob.digest.short(),
                 byte_size(blob.size)
-            ));
+            );
         }
-        let open =
-            || Ok(Box::new(settings.progress.watch(image.open(out)?, blob.digest.short(), blob.size).quietly()) as _);
+        let open = || Ok(Box::new(progress::watch(image.open(out)?, blob.digest.short(), blob.size).quietly()) as _);
         repository.upload(&blob.digest, blob.size, &open).with_context(|| format!("cannot upload {}", blob.digest))
     })?;
     for (at, manifest) in image.manifests.iter().enumerate() {

@@ -10,7 +10,7 @@ use super::secret::Secret;
 use super::{Form, field, program, text_field};
 use crate::base::explained::helped;
 use crate::image::Reference;
-use crate::registry::settings::Settings;
+use crate::registry::wire::Wire;
 
 const HUB_KEY: &str = "https://index.docker.io/v1/";
 /// Docker's web login keeps these beside the real login. They are no passwords.
@@ -30,13 +30,7 @@ enum Fit {
 }
 
 /// Docker's order: the host's program, the general store, then `auths`.
-pub fn look_up(
-    config: &Value,
-    form: Form,
-    reference: &Reference,
-    origin: &str,
-    settings: &Settings,
-) -> Result<Option<Secret>> {
+pub fn look_up(config: &Value, form: Form, reference: &Reference, origin: &str, wire: &Wire) -> Result<Option<Secret>> {
     let fitting = |table: &str| {
         let entries = field(config, table).as_object().into_iter().flatten();
         let mut entries: Vec<_> =
@@ -53,14 +47,14 @@ pub fn look_up(
     let stored_as = listed.map_or(exact_key(Form::Docker, reference), |(_, key, _)| key);
     let general = text_field(config, "credsStore").map(|helper| (stored_as, helper));
     if let Some((key, helper)) = own.or(general).filter(|(_, helper)| !helper.is_empty())
-        && let Some(secret) = program::ask(helper, key, origin, settings)
+        && let Some(secret) = program::ask(helper, key, origin, wire)
     {
         return Ok(Some(secret));
     }
     let first = entries.iter().find_map(|(.., entry)| secret_in(entry).transpose()).transpose();
-    first.ok().map_err(|error| {
-        helped(format!("the entry for {} in {origin} is malformed: {error:#}", reference.host), "log in again")
-    })
+    first
+        .ok()
+        .ok_or_else(|| helped(format!("the entry for {} in {origin} is malformed", reference.host), "log in again"))
 }
 
 fn exact_key(form: Form, reference: &Reference) -> &str {

@@ -9,11 +9,12 @@ mod secret;
 use anyhow::{Result, anyhow};
 use serde::Deserialize;
 use serde_json::{Value, json};
+use tracing::{debug, warn};
 
 pub use keyring::Keyring;
 pub use secret::{Credentials, Secret};
 
-use super::settings::Settings;
+use super::wire::Wire;
 use super::{DATA, expanded};
 use crate::base::child::is_on_path;
 use crate::base::explained::helped;
@@ -50,16 +51,21 @@ enum Place<'a> {
 }
 
 /// The first login from the place numbered `first` on, and the number of the place after it.
-pub fn find(reference: &Reference, first: usize, settings: &Settings) -> Result<Option<(Credentials, usize)>> {
-    let routes = settings.pool.routes(settings)?;
+pub fn find(
+    reference: &Reference,
+    helpers: &[String],
+    first: usize,
+    wire: &Wire,
+) -> Result<Option<(Credentials, usize)>> {
     let clouds = DATA.cloud.iter().filter(|cloud| Glob::any(&cloud.hosts, &reference.host));
     let places = [Place::Variable]
         .into_iter()
         .chain(DATA.login_file.iter().map(Place::File))
-        .chain(routes.credential_helpers().iter().map(|helper| Place::Helper(helper)))
+        .chain(helpers.iter().map(|helper| Place::Helper(helper)))
         .chain(clouds.map(|cloud| Place::Cloud(&cloud.program)));
     for (number, place) in places.enumerate().skip(first) {
-        if let Some(found) = place.look_up(reference, settings)? {
+        if let Some(found) = place.look_up(reference, wire)? {
+            debug!("logging in to {} with {}", reference.host, found.origin);
             return Ok(Some((found, number + 1)));
         }
     }
@@ -67,21 +73,21 @@ pub fn find(reference: &Reference, first: usize, settings: &Settings) -> Result<
 }
 
 impl Place<'_> {
-    fn look_up(&self, reference: &Reference, settings: &Settings) -> Result<Option<Credentials>> {
+    fn look_up(&self, reference: &Reference, wire: &Wire) -> Result<Option<Credentials>> {
         let ask = |helper: &str, named_in: &str| {
-            let secret = program::ask(helper, &reference.host, named_in, settings)?;
+            let secret = program::ask(helper, &reference.host, named_in, wire)?;
             Some(Credentials { secret, origin: program::name(helper) })
         };
         match self {
             Self::Variable => {
-                in_text(&std::env::var(INLINE).unwrap_or_default(), INLINE, Form::Docker, reference, settings)
+                in_text(&std::env::var(INLINE).unwrap_or_default(), INLINE, Form::Docker, reference, wire)
             }
             Self::File(file) => {
                 let path = file.paths.iter().find_map(|path| expanded(path)).filter(|path| path.is_file());
                 let Some(path) = path else { return Ok(None) };
                 match read_text(&path) {
-                    Ok(text) => return in_text(&text, &path.display().to_string(), file.form, reference, settings),
-                    Err(error) => settings.progress.warn(&format!("{error:#}; going on without it")),
+                    Ok(text) => return in_text(&text, &path.display().to_string(), file.form, reference, wire),
+                    Err(error) => warn!("{error:#}; going on without it"),
                 }
                 Ok(None)
             }
@@ -92,18 +98,12 @@ impl Place<'_> {
     }
 }
 
-fn in_text(
-    text: &str,
-    origin: &str,
-    form: Form,
-    reference: &Reference,
-    settings: &Settings,
-) -> Result<Option<Credentials>> {
+fn in_text(text: &str, origin: &str, form: Form, reference: &Reference, wire: &Wire) -> Result<Option<Credentials>> {
     let secret = if text.trim().is_empty() {
         None
     } else if form == Form::Netrc {
-        netrc::look_up(text, &reference.host, settings).unwrap_or_else(|error| {
-            settings.progress.warn(&format!("{origin}: {error:#}; going on without it"));
+        netrc::look_up(text, &reference.host, wire).unwrap_or_else(|error| {
+            warn!("{origin}: {error:#}; going on without it");
             None
         })
     } else {
@@ -112,7 +112,7 @@ fn in_text(
             helped(format!("{origin} is not valid JSON (line {})", error.line()), "mend it, or log in again")
         })?;
         let config = if form == Form::Dockercfg { json!({ "auths": config }) } else { config };
-        auths::look_up(&config, form, reference, origin, settings)?
+        auths::look_up(&config, form, reference, origin, wire)?
     };
     Ok(secret.map(|secret| Credentials { secret, origin: origin.to_owned() }))
 }

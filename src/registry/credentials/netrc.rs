@@ -7,13 +7,13 @@ use anyhow::{Context, Result, ensure};
 use super::program;
 use super::secret::Secret;
 use crate::image::Reference;
-use crate::registry::settings::Settings;
+use crate::registry::wire::Wire;
 
 /// enroot asks the token server, so older files name that and not the registry.
 const ALIASES: [(&str, &[&str]); 2] =
     [(Reference::DOCKER_HUB, &["auth.docker.io", "registry-1.docker.io"]), ("nvcr.io", &["authn.nvidia.com"])];
 
-pub fn look_up(text: &str, host: &str, settings: &Settings) -> Result<Option<Secret>> {
+pub fn look_up(text: &str, host: &str, wire: &Wire) -> Result<Option<Secret>> {
     let without_port = host.rsplit_once(':').filter(|(_, port)| !port.contains(']')).map_or(host, |(name, _)| name);
     let is_it = |machine: &str| {
         [host, without_port].contains(&machine)
@@ -32,7 +32,7 @@ pub fn look_up(text: &str, host: &str, settings: &Settings) -> Result<Option<Sec
                 "machine" => (machine, user) = (value, ""),
                 "login" => user = value,
                 "password" if is_it(machine) => {
-                    let password = if is_shell { evaluated(value, settings)? } else { value.to_owned() };
+                    let password = if is_shell { evaluated(value, wire)? } else { value.to_owned() };
                     return Ok(Some(Secret::Password { user: user.to_owned(), password }));
                 }
                 _ => {}
@@ -43,9 +43,9 @@ pub fn look_up(text: &str, host: &str, settings: &Settings) -> Result<Option<Sec
 }
 
 /// As enroot does. The file is the user's own, like the credential programs that Docker's config names.
-fn evaluated(text: &str, settings: &Settings) -> Result<String> {
+fn evaluated(text: &str, wire: &Wire) -> Result<String> {
     let script = format!("password={text}\nprintf %s \"$password\"");
-    let ended = program::run(Command::new("/bin/sh").args(["-ec", &script]), "", settings);
+    let ended = program::run(Command::new("/bin/sh").args(["-ec", &script]), "", wire);
     let ended = ended.context("its password's command failed")?;
     ensure!(ended.succeeded && !ended.output.is_empty(), "its password's command failed or gave nothing");
     Ok(ended.output)

@@ -5,11 +5,12 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use serde_json::Value;
+use tracing::warn;
 
 use super::secret::Secret;
 use super::text_field;
 use crate::base::child::Child;
-use crate::registry::settings::Settings;
+use crate::registry::wire::Wire;
 
 /// A cloud's program needs some seconds just to start.
 const LEAST_TIME: Duration = Duration::from_secs(10);
@@ -20,9 +21,9 @@ pub fn name(helper: &str) -> String {
 }
 
 /// A program that fails is worth a warning. Its output is left out of that, since it may hold a secret.
-pub fn ask(helper: &str, key: &str, named_in: &str, settings: &Settings) -> Option<Secret> {
+pub fn ask(helper: &str, key: &str, named_in: &str, wire: &Wire) -> Option<Secret> {
     let program = name(helper);
-    let trouble = match run(Command::new(&program).arg("get"), key, settings) {
+    let trouble = match run(Command::new(&program).arg("get"), key, wire) {
         Ok(Ended { succeeded: true, output, .. }) => match serde_json::from_str(&output) {
             Ok(answer) => return secret_in(&answer),
             Err(_) => "did not answer in JSON".to_owned(),
@@ -31,7 +32,7 @@ pub fn ask(helper: &str, key: &str, named_in: &str, settings: &Settings) -> Opti
         Err(error) if error.kind() != io::ErrorKind::NotFound => format!("failed: {error}"),
         _ => "is missing or failed".to_owned(),
     };
-    settings.progress.warn(&format!("{program}, named in {named_in}, {trouble}; going on without it"));
+    warn!("{program}, named in {named_in}, {trouble}; going on without it");
     None
 }
 
@@ -50,11 +51,11 @@ pub struct Ended {
     messages: String,
 }
 
-pub fn run(command: &mut Command, input: &str, settings: &Settings) -> io::Result<Ended> {
-    let _waiting = settings.pace.waiting();
-    let pace = settings.pace.clone();
+pub fn run(command: &mut Command, input: &str, wire: &Wire) -> io::Result<Ended> {
+    let _waiting = wire.pace.waiting();
+    let pace = wire.pace.clone();
     let command = command.stdin(Stdio::piped()).stdout(Stdio::piped());
-    let mut child = Child::start(command, settings.idle_timeout.max(LEAST_TIME))?.until(move || pace.is_stopped());
+    let mut child = Child::start(command, wire.idle_timeout.max(LEAST_TIME))?.until(move || pace.is_stopped());
     // It may answer without reading its input.
     let _ = child.write_all(input.as_bytes());
     let (succeeded, output) = child.answer()?;

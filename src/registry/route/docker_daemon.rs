@@ -3,9 +3,9 @@
 use anyhow::Result;
 use ipnet::IpNet;
 use serde::Deserialize;
+use tracing::warn;
 
 use super::{Endpoint, Route};
-use crate::base::progress::Progress;
 use crate::base::toml_file::read_text;
 use crate::image::Reference;
 use crate::registry::proxy::ip_address;
@@ -25,7 +25,7 @@ struct File {
 }
 
 impl DockerDaemon {
-    pub fn load(progress: &Progress) -> Self {
+    pub fn load() -> Self {
         let mut files = DATA.docker_daemon_files.iter().filter_map(|file| expanded(file));
         // It is often for root's eyes only, and seldom has either setting.
         let Some((text, path)) = files.find_map(|path| Some((read_text(&path).ok()?, path))) else {
@@ -37,7 +37,7 @@ impl DockerDaemon {
             Ok(Self { mirrors: mirrors.collect::<Result<_>>()?, insecure: file.insecure_registries })
         };
         parse().unwrap_or_else(|error| {
-            progress.warn(&format!("{}: {error:#}; going on without it", path.display()));
+            warn!("{}: {error:#}; going on without it", path.display());
             Self::default()
         })
     }

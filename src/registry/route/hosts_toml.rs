@@ -6,10 +6,10 @@ use anyhow::{Context, Result, bail};
 use indexmap::IndexMap;
 use serde::Deserialize;
 use toml::Spanned;
+use tracing::warn;
 
 use super::{Endpoint, Route, Scheme, read_if_there};
 use crate::base::explained::Explained;
-use crate::base::progress::Progress;
 use crate::base::toml_file::TomlFile;
 use crate::image::Reference;
 use crate::registry::{DATA, expanded};
@@ -60,15 +60,15 @@ impl<T> OneOrMore<T> {
 }
 
 /// Its mirrors in order, and then its server. As in containerd, a malformed file is passed over with a warning.
-pub fn hosts(reference: &Reference, progress: &Progress) -> Vec<Host> {
+pub fn hosts(reference: &Reference) -> Vec<Host> {
     let mut endpoint = Endpoint::of_host(&reference.host);
     if let Some(folder) = folder_for(&reference.host) {
-        match read_if_there(&folder.join(FILE), progress).map(|file| parse(&file, &folder, reference)) {
+        match read_if_there(&folder.join(FILE)).map(|file| parse(&file, &folder, reference)) {
             Some(Ok(hosts)) => return hosts,
             Some(Err(error)) => {
                 // The line that follows the cause may be a header with a secret.
 
-                progress.warn(&format!("{}; going on without it", Explained::of(error.as_ref()).cause));
+                warn!("{}; going on without it", Explained::of(error.as_ref()).cause);
             }
             None => {}
         }

@@ -10,9 +10,9 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use reqwest::Url;
 use reqwest::header::{HeaderName, HeaderValue};
+use tracing::warn;
 
 use super::tls::Trust;
-use crate::base::progress::Progress;
 use crate::base::toml_file::TomlFile;
 use crate::image::Reference;
 use docker_daemon::DockerDaemon;
@@ -110,16 +110,11 @@ impl Route {
 pub struct Routes {
     registries_conf: RegistriesConf,
     docker_daemon: DockerDaemon,
-    progress: Progress,
 }
 
 impl Routes {
-    pub fn load(progress: &Progress) -> Result<Self> {
-        Ok(Self {
-            registries_conf: RegistriesConf::load(progress)?,
-            docker_daemon: DockerDaemon::load(progress),
-            progress: progress.clone(),
-        })
+    pub fn load() -> Result<Self> {
+        Ok(Self { registries_conf: RegistriesConf::load()?, docker_daemon: DockerDaemon::load() })
     }
 
     /// The credential programs to ask for every registry.
@@ -131,7 +126,7 @@ impl Routes {
     pub fn for_pull(&self, reference: &Reference) -> Result<Vec<Route>> {
         let (mut routes, moved) = self.registries_conf.redirections(reference)?;
         routes.extend(self.docker_daemon.mirrors(reference));
-        let hosts = hosts_toml::hosts(reference, &self.progress);
+        let hosts = hosts_toml::hosts(reference);
         let mut hosts: Vec<Route> = hosts.into_iter().map(|host| host.route).collect();
         if moved.is_some() {
             hosts.pop();
@@ -142,7 +137,7 @@ impl Routes {
 
     /// A push goes where it is sent, unless `hosts.toml` says outright that another host takes pushes.
     pub fn for_push(&self, reference: &Reference) -> Route {
-        let hosts = hosts_toml::hosts(reference, &self.progress);
+        let hosts = hosts_toml::hosts(reference);
         let named = hosts.iter().find(|host| host.route.endpoint.host == reference.host);
         let route = hosts.iter().find(|host| host.takes_pushes).or(named).map(|host| host.route.clone());
         let plain = || Route::new(Endpoint::of_host(&reference.host), &reference.repository);
@@ -161,14 +156,14 @@ impl Routes {
 }
 
 /// Another tool's file. One that is there and cannot be read is worth a warning.
-fn read_if_there(path: &Path, progress: &Progress) -> Option<TomlFile> {
+fn read_if_there(path: &Path) -> Option<TomlFile> {
     let is_absent = |error: &anyhow::Error| {
         let kind = error.downcast_ref::<io::Error>().map(io::Error::kind);
         // A folder that is closed to this user does not even tell whether it has the file.
         kind == Some(io::ErrorKind::NotFound) || !path.exists()
     };
     match TomlFile::read(path) {
-        Err(error) if !is_absent(&error) => progress.warn(&format!("{error:#}; going on without it")),
+        Err(error) if !is_absent(&error) => warn!("{error:#}; going on without it"),
         result => return result.ok(),
     }
     None

@@ -8,7 +8,6 @@ use serde::Deserialize;
 
 use super::{Endpoint, Route, read_if_there};
 use crate::base::explained::helped;
-use crate::base::progress::Progress;
 use crate::image::Reference;
 use crate::registry::expanded;
 
@@ -74,9 +73,9 @@ enum Pulls {
 
 impl RegistriesConf {
     /// A file that is malformed is an error, since it may block a registry.
-    pub fn load(progress: &Progress) -> Result<Self> {
+    pub fn load() -> Result<Self> {
         let mut conf = Self::default();
-        for file in files()?.iter().filter_map(|path| read_if_there(path, progress)) {
+        for file in files()?.iter().filter_map(|path| read_if_there(path)) {
             conf.add(file.parse()?, &file.name).with_context(|| file.name.clone())?;
         }
         Ok(conf)
