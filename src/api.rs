@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Context, anyhow};
 
 use crate::base::explained::Explained;
-use crate::lint::{self, LintOptions};
+use crate::lint::{self, RunOptions, lint_images};
 use crate::patch::{Planner, dockerfile};
 use crate::report::Report;
 
@@ -20,7 +20,7 @@ pub struct Error(anyhow::Error);
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct Options {
-    inner: LintOptions,
+    inner: RunOptions,
     pins: Vec<String>,
     platform: Option<String>,
 }
@@ -33,7 +33,7 @@ impl Options {
 
     /// Adds a place, such as `aws-efa,gb300`.
     pub fn target(mut self, place: &str) -> Self {
-        self.inner.targets.push(place.to_owned());
+        self.inner.rules.targets.push(place.to_owned());
         self
     }
 
@@ -51,13 +51,13 @@ impl Options {
 
     /// Reads a config file, with its rule files and waivers.
     pub fn config(mut self, file: impl AsRef<Path>) -> Self {
-        self.inner.policy.config = Some(file.as_ref().to_owned());
+        self.inner.rules.config = Some(file.as_ref().to_owned());
         self
     }
 
     /// Keeps layer indexes in this folder.
     pub fn cache_dir(mut self, folder: impl AsRef<Path>) -> Self {
-        self.inner.cache.cache_dir = Some(folder.as_ref().into());
+        self.inner.cache_folder = Some(folder.as_ref().to_owned()).filter(|folder| !folder.as_os_str().is_empty());
         self
     }
 }
@@ -70,32 +70,31 @@ impl Linter {
     pub fn new(options: &Options) -> Result<Self, Error> {
         let invalid = |message: String| Error(anyhow!(message));
         let mut inner = options.inner.clone();
-        inner.policy.no_config = true;
-        inner.pins = options.pins.iter().map(|pin| pin.parse()).collect::<Result<_, _>>().map_err(invalid)?;
-        inner.platform = options.platform.as_deref().map(str::parse).transpose().map_err(invalid)?;
-        lint::Linter::new(&inner).map(Self).map_err(Error)
+
+        inner.rules.pins = options.pins.iter().map(|pin| pin.parse()).collect::<Result<_, _>>().map_err(invalid)?;
+        inner.platform = options.platform.as_deref().map(str::parse).transpose().map_err(invalid)?.unwrap_or_default();
+        lint::Linter::new(inner).map(Self).map_err(Error)
     }
 
     /// Judges an image, named as on the command line. An image that cannot be read is an error, and never clean.
     pub fn lint(&self, image: &str) -> Result<Report, Error> {
-        let mut report = Report::of(&self.0, &[image.to_owned()], false);
+        let mut report = lint_images(&self.0, &[image.to_owned()], false);
         report.errors.pop().map_or(Ok(report), |unread| Err(Error(unread.explained().into_error())))
     }
 
     /// The safe fixes that can be proved, as a Dockerfile. With none, it has only its `FROM`.
     pub fn dockerfile_patch(&self, image: &str) -> Result<String, Error> {
         let patch = || {
-            let source = self.0.open(image)?;
+            let input = self.0.open(image)?;
             let planner = Planner {
-                linter: &self.0,
+                rules: &self.0.rules,
                 image_name: image,
                 supplied: &[],
                 allow_unsafe: false,
                 variables_only: false,
                 for_dockerfile: true,
             };
-            let plans = planner.plans(&source)?;
-            dockerfile(&source, &source.images.iter().zip(&plans).collect::<Vec<_>>())
+            dockerfile(&input, &self.0.plans(&planner, &input)?)
         };
         patch().with_context(|| image.to_owned()).map_err(Error)
     }

@@ -15,6 +15,7 @@ use super::{Gate, log};
 use crate::base::text::shortened;
 use crate::base::toml_file::read_text;
 use crate::image::{Digest, Location, MANIFEST_TYPES, NoImage, PlatformChoice, Reference};
+use crate::lint::lint_input;
 use crate::registry::{Settings, may_be_run};
 use crate::report::{ImageReport, Report};
 
@@ -121,9 +122,10 @@ impl Gate {
         let mut report = Report::empty();
         let platform =
             if matches!(linter.platform, PlatformChoice::Usual) { &PlatformChoice::All } else { &linter.platform };
-        let source = linter.open_with(Location::Registry(reference.clone()), platform, settings);
-        let result =
-            source.and_then(|source| report.add(linter, name, &source, self.options.publish, &mut BTreeSet::new()));
+        let input = linter.open_with(Location::Registry(reference.clone()), platform, settings);
+        let result = input.and_then(|input| {
+            lint_input(linter, name, &input, self.options.publish, &mut report, &mut BTreeSet::new())
+        });
         // It gave way, and will be run again.
         if result.is_err() && settings.pace.is_stopped() {
             return result;
@@ -142,7 +144,7 @@ impl Gate {
 
     fn log_push(&self, image: &ImageReport) {
         let verdict = match () {
-            () if image.findings.iter().any(|it| !it.unknown && it.fails(&self.linter.rules)) => "failed",
+            () if image.findings.iter().any(|it| !it.unknown && it.fails(self.linter.rules.threshold)) => "failed",
             () if image.findings.iter().any(|it| it.unknown) || !image.unjudged.is_empty() => "unknown",
             () => "passed",
         };

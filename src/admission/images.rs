@@ -13,10 +13,10 @@ use super::turns::{Bulky, Task, Turns};
 use super::{Gate, memory};
 use crate::assess::Scheduled;
 use crate::image::{Digest, Location, Reference};
-use crate::input::NeedsLayers;
+use crate::input::{Access, Input, InputImage, NeedsLayers};
+use crate::lint::lint_container;
 use crate::registry::{Credentials, Repository, Settings};
 use crate::report::ImageReport;
-use crate::source::Source;
 
 /// A verdict changes only when a waiver expires.
 const HOUR: Duration = Duration::from_secs(3600);
@@ -133,7 +133,7 @@ impl Gate {
     }
 
     pub(super) fn settings_for(&self, task: &Task, credentials: Login) -> Settings {
-        Settings { credentials, pace: task.pace.clone(), ..self.linter.settings.clone() }
+        Settings { credentials, pace: task.pace.clone(), ..self.linter.reader.settings.clone() }
     }
 
     /// As the kubelet does: each of the pod's logins in turn, and then our own.
@@ -174,7 +174,7 @@ impl Gate {
         let read = move || {
             gate.metrics.reads.inc();
             let result = work();
-            gate.linter.indexer.cache.trim(u64::from(gate.options.cache_size) * 1_000_000);
+            gate.linter.reader.layers.indexer.cache.trim(u64::from(gate.options.cache_size) * 1_000_000);
             memory::give_back_freed();
             result
         };
@@ -195,42 +195,42 @@ impl Job {
     async fn run(self: Arc<Self>) -> Result<Reports> {
         let images = &self.gate.images;
         let job = Arc::clone(&self);
-        let source = match images.lookups[&self.task.host].run(&self.task, move || job.open()).await {
+        let input = match images.lookups[&self.task.host].run(&self.task, move || job.open()).await {
             Err(error) if error.is::<Bulky>() => return self.read(None).await,
             opened => Arc::new(opened?),
         };
-        if let Some(reports) = self.without_reading(&source).await? {
+        if let Some(reports) = self.without_reading(&input).await? {
             return Ok(reports);
         }
         // The containers that share an image share one read. The same image elsewhere does not, since either may hang.
-        let digests: Vec<_> = source.images.iter().map(|image| &image.digest).collect();
+        let digests: Vec<_> = input.images().into_iter().map(InputImage::digest).collect();
         let key = Digest::of_value(&(&self.pinned.host, &self.pinned.repository, digests));
         let read = || {
-            let read = Arc::clone(&self).read(Some(Arc::clone(&source)));
+            let read = Arc::clone(&self).read(Some(Arc::clone(&input)));
             (Arc::clone(&self.task), async { read.await.map(drop) })
         };
         images.reads.get(key, Patience::endless(), read).await?;
-        match self.without_reading(&source).await? {
+        match self.without_reading(&input).await? {
             Some(reports) => Ok(reports),
             // This pod's own settings lead to a file that no index has kept.
-            None => self.read(Some(source)).await,
+            None => self.read(Some(input)).await,
         }
     }
 
-    fn open(&self) -> Result<Source> {
+    fn open(&self) -> Result<Input> {
         self.gate.linter.open_with(Location::Registry(self.pinned.clone()), &self.scheduled.platform, &self.settings)
     }
 
-    fn judge(&self, source: &Source, may_read: bool) -> Result<Reports> {
-        let reports = ImageReport::of_container(&self.gate.linter, &self.scheduled, source, may_read)?;
+    fn judge(&self, input: &Input, access: Access) -> Result<Reports> {
+        let reports = lint_container(&self.gate.linter, &self.scheduled, input, access)?;
         Ok(Arc::new(reports.into_iter().map(ImageReport::without_traces).collect()))
     }
 
-    async fn without_reading(self: &Arc<Self>, source: &Arc<Source>) -> Result<Option<Reports>> {
+    async fn without_reading(self: &Arc<Self>, input: &Arc<Input>) -> Result<Option<Reports>> {
         let job = Arc::clone(self);
-        let source = Arc::clone(source);
+        let input = Arc::clone(input);
         let judge = move || {
-            let result = job.judge(&source, false);
+            let result = job.judge(&input, Access::IndexesOnly);
             if memory::is_short() {
                 memory::give_back_freed();
             }
@@ -242,11 +242,11 @@ impl Job {
         }
     }
 
-    async fn read(self: Arc<Self>, source: Option<Arc<Source>>) -> Result<Reports> {
+    async fn read(self: Arc<Self>, input: Option<Arc<Input>>) -> Result<Reports> {
         let job = Arc::clone(&self);
-        let work = move || match &source {
-            Some(source) => job.judge(source, true),
-            None => job.judge(&job.open()?, true),
+        let work = move || match &input {
+            Some(input) => job.judge(input, Access::Layers),
+            None => job.judge(&job.open()?, Access::Layers),
         };
         Arc::clone(&self.gate).reading(Arc::clone(&self.task), work).await
     }

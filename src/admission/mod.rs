@@ -26,10 +26,10 @@ use std::sync::Arc;
 use anyhow::Result;
 
 pub use log::start_log;
-pub use options::ServeOptions;
+pub use options::{Answer, Listen, Mode, ServeOptions};
 
 use crate::index::Bounds;
-use crate::lint::{LintOptions, Linter};
+use crate::lint::{Linter, RunOptions};
 use cluster::Cluster;
 use events::Pushes;
 use images::Images;
@@ -55,10 +55,10 @@ struct Gate {
 }
 
 /// Runs until SIGTERM or SIGINT.
-pub fn serve(options: ServeOptions, lint: &LintOptions) -> Result<()> {
-    let mut linter = Linter::new(lint)?;
+pub fn serve(options: ServeOptions, run: RunOptions) -> Result<()> {
+    let mut linter = Linter::new(run)?;
     let image = usize::from(options.index_size) << 20;
-    linter.limit(Bounds { recent: INDEX_MEMORY, image, layers_at_once: LAYERS_AT_ONCE });
+    linter.reader.layers.limit(Bounds { recent: INDEX_MEMORY, image, layers_at_once: LAYERS_AT_ONCE });
     let room = Arc::default();
     let gate = Gate {
         linter,

@@ -67,7 +67,7 @@ impl Outcome {
         self.standing = self.standing.max(Standing::Passed);
         for report in reports {
             for finding in &report.findings {
-                let blocks = finding.fails(rules);
+                let blocks = finding.fails(rules.threshold);
                 let standing = match () {
                     () if finding.unknown => Standing::Unknown,
                     () if blocks => Standing::Failed,
@@ -81,7 +81,7 @@ impl Outcome {
             for gap in report.unjudged.iter().filter(|gap| gap.finding.is_none()) {
                 let mut lines = vec![printable(&format!("not judged: {}: {}", gap.what, gap.doubt.why))];
                 lines.extend(gap.doubt.help.iter().map(|help| printable(&format!("help: {help}"))));
-                self.object(Standing::Unknown, rules.fail_on_unknown, "unknown".into(), about, lines);
+                self.object(Standing::Unknown, rules.threshold.counts_unknown, "unknown".into(), about, lines);
             }
         }
     }
@@ -187,15 +187,15 @@ impl Objection {
 mod tests {
     use super::*;
     use crate::base::doubt::{Doubt, Unjudged};
-    use crate::lint::PolicyOptions;
+    use crate::policy::{RuleSources, Threshold};
 
     fn weighed(unjudged: Vec<Unjudged>, fail_on_unknown: bool) -> Outcome {
-        let rules = Rules::load(&PolicyOptions { no_config: true, ..PolicyOptions::default() }, &[]).unwrap();
+        let rules = Rules::load(&RuleSources::default()).unwrap();
         let mut outcome = Outcome::default();
         outcome.weigh(
             &[ImageReport { unjudged, ..ImageReport::blank() }],
             "container c",
-            &Rules { fail_on_unknown, ..rules },
+            &Rules { threshold: Threshold { counts_unknown: fail_on_unknown, ..rules.threshold }, ..rules },
         );
         outcome
     }

@@ -17,7 +17,7 @@ use super::outcome::{Outcome, Standing};
 use super::submitted::Submitted;
 use super::{Gate, log};
 use crate::base::text::shortened;
-use crate::report::ImageReport;
+use crate::lint::lint_without_image;
 
 const UID_LIMIT: usize = 1024;
 
@@ -138,7 +138,7 @@ impl Gate {
             let about = format!("container {} ({image})", shortened(&container.name, 300));
             let mut without_image = |standing: Standing, why: String| {
                 outcome.lacks_verdict(standing, self.denies(standing), &about, &why);
-                Arc::new(ImageReport::without_image(&self.linter, &candidate.scheduled))
+                Arc::new(lint_without_image(&self.linter.rules, &candidate.scheduled))
             };
             let reports = match verdict {
                 Verdict::Judged(reports) => reports,
@@ -149,7 +149,12 @@ impl Gate {
             images.push(image);
         }
         for part in &submitted.skipped {
-            outcome.lacks_verdict(Standing::Unknown, self.linter.rules.fail_on_unknown, &part.what, &part.doubt.why);
+            outcome.lacks_verdict(
+                Standing::Unknown,
+                self.linter.rules.threshold.counts_unknown,
+                &part.what,
+                &part.doubt.why,
+            );
         }
         if outcome.standing == Standing::Unknown {
             submitted.unread.iter().for_each(|cause| outcome.explain(cause));
@@ -161,6 +166,6 @@ impl Gate {
     fn denies(&self, standing: Standing) -> bool {
         let answer =
             if standing == Standing::Pending { Some(self.options.on_pending) } else { self.options.on_unknown };
-        answer.map_or(self.linter.rules.fail_on_unknown, |answer| answer == Answer::Deny)
+        answer.map_or(self.linter.rules.threshold.counts_unknown, |answer| answer == Answer::Deny)
     }
 }

@@ -4,16 +4,17 @@ use std::cell::OnceCell;
 use std::rc::Rc;
 
 use indexmap::IndexMap;
+use tracing::debug;
 
 use super::findings::{self, Verdicts};
+use super::place;
 use super::starts::{Run, Starts};
-use super::table::Column;
+use super::table::{Column, readiness};
 use crate::base::doubt::{Doubts, Unjudged};
-use crate::inventory::Inventory;
-use crate::lint::Linter;
-use crate::mount::{MountedImage, Subject};
-use crate::policy::{Context, Finding, Variants};
-use crate::target::{CacheState, Place};
+use crate::base::text::counted;
+use crate::mount::{Invoked, MountedImage};
+use crate::policy::{Context, Finding, Policy, Variants};
+use crate::target::{Place, Targets};
 
 pub struct Assessment {
     /// Before any script has run.
@@ -27,13 +28,18 @@ pub struct Assessment {
     pub absorbed: Vec<Finding>,
     /// What has no verdict, beside the findings that are unknown.
     pub unjudged: Vec<Unjudged>,
-    pub(super) table: OnceCell<Vec<Column>>,
+    table: OnceCell<Vec<Column>>,
 }
 
 impl Assessment {
     /// The launch whose stacks are shown.
     pub fn reported(&self) -> &Run {
         &self.starts.runs[0]
+    }
+
+    /// For the stacks that are shown. It is worked out once.
+    pub fn table(&self, targets: &Targets) -> &[Column] {
+        self.table.get_or_init(|| readiness(targets, &self.mounted, &self.starts))
     }
 
     /// One entry for each doubt. Those that an unknown finding tells of come first.
@@ -50,73 +56,57 @@ impl Assessment {
     }
 }
 
-impl Linter {
-    /// With no fabric named, an image that carries a fabric's plugin is judged for that fabric, unless it is a pod's.
-    /// `fixes` is how many fixes to work out for each finding.
-    pub fn judge(&self, subject: &Subject, place: &Place, fixes: usize) -> Assessment {
-        let (place, by_node) = &self.implied_place(subject, place);
-        let mut mounted = MountedImage::new(&subject.ground, place, place.runtime.cache, None);
-        let implied = mounted
-            .inventory
-            .installed
-            .iter()
-            .filter(|it| it.is_net_plugin())
-            .find_map(|it| Some((it, it.component.plugin.as_ref()?.implies_target.as_ref()?)));
-        let implied = implied.filter(|_| place.fabric.is_none() && !subject.ground.invocation.is_pod).and_then(
-            |(plugin, target)| {
-                let place =
-                    self.rules.policy.targets.place(&[std::slice::from_ref(target), &place.names].concat()).ok()?;
-                Some((place, format!("judged for {target}, since no fabric was named and the image has {plugin}")))
-            },
-        );
-        let inferred = implied.map(|(place, reason)| {
-            mounted.place = self.as_found(subject, place);
-            reason
-        });
-        Assessment { inferred: inferred.or_else(|| by_node.clone()), ..self.judge_site(subject, mounted, fixes) }
-    }
+/// With no fabric named, an image that carries a fabric's plugin is judged for that fabric, unless it is a pod's.
+/// `fixes` is how many fixes to work out for each finding.
+pub fn assess(policy: &Policy, invoked: &Invoked, named: &Place, fixes: usize) -> Assessment {
+    let (place, by_node) = place::implied_by_form(&policy.targets, &invoked.view.origin, named);
+    let mut mounted = MountedImage::new(&invoked.view, invoked.at(&place), None);
+    let by_plugin = place::implied_by_plugin(&policy.targets, &mounted).map(|(place, reason)| {
+        mounted.scenario.place = place;
+        reason
+    });
+    Assessment { inferred: by_plugin.or(by_node), ..assess_mounted(policy, mounted, fixes) }
+}
 
-    /// At exactly this place, and with this cache whatever the runtime does.
-    pub fn judge_under(
-        &self,
-        subject: &Subject,
-        place: &Place,
-        cache: CacheState,
-        inventory: Option<Rc<Inventory>>,
-    ) -> Assessment {
-        self.judge_site(subject, MountedImage::new(&subject.ground, place, cache, inventory), 0)
-    }
+/// At exactly the place that it is mounted for.
+pub fn assess_mounted(policy: &Policy, mounted: MountedImage, fixes: usize) -> Assessment {
+    let inventory = &mounted.inventory;
+    debug!(
+        "judging for {}, with {} and {}",
+        mounted.scenario.place.label(),
+        counted(inventory.installed.len(), "known file"),
+        counted(inventory.pythons.len(), "Python environment")
+    );
+    let starts = Starts::all(&mounted);
+    let Verdicts { findings, absorbed, unjudged: of_rules } = verdicts(policy, &starts, &|_| fixes);
+    let of_stacks = starts.runs[0].stacks.iter().flat_map(|stack| stack.unjudged.clone());
+    let unjudged: Vec<Unjudged> =
+        inventory.unjudged().chain(starts.unjudged.clone()).chain(of_stacks).chain(of_rules).collect();
+    debug!(
+        "the rules give {}, and {} not judged",
+        counted(findings.len(), "finding"),
+        counted(unjudged.len(), "thing")
+    );
+    Assessment { mounted, inferred: None, starts, findings, absorbed, unjudged, table: OnceCell::new() }
+}
 
-    fn judge_site(&self, subject: &Subject, mounted: MountedImage, fixes: usize) -> Assessment {
-        let starts = Starts::all(subject, &mounted);
-        let Verdicts { findings, absorbed, unjudged: of_rules } = self.verdicts(subject, &starts, &|_| fixes);
-        let of_stacks = starts.runs[0].stacks.iter().flat_map(|stack| stack.unjudged.clone());
-        let mut unjudged: Vec<Unjudged> =
-            mounted.inventory.unjudged().chain(starts.unjudged.clone()).chain(of_stacks).collect();
-        unjudged.extend(of_rules);
-        Assessment { mounted, inferred: None, starts, findings, absorbed, unjudged, table: OnceCell::new() }
-    }
-
-    /// `fixes` says how many fixes to work out for each finding.
-    pub fn verdicts(&self, subject: &Subject, starts: &Starts, fixes: &dyn Fn(&Finding) -> usize) -> Verdicts {
-        let shared = Variants::default();
-        let own: Vec<_> =
-            starts.runs.iter().map(|run| run.launch.changes.as_ref().map(|_| Variants::default())).collect();
-        let contexts = starts.runs.iter().zip(&own).map(|(Run { launch, mounted, stacks, doubts }, own)| Context {
-            policy: &self.rules.policy,
-            image: subject.image,
-            hidden_symlinks: subject.hidden_symlinks,
-            mounted,
-            variants: own.as_ref().unwrap_or(&shared),
-            launch,
-            described: starts.described(),
-            direct: &starts.direct,
-            stacks,
-            doubts,
-            aside: Doubts::default(),
-            current: 0,
-            asked: Rc::default(),
-        });
-        findings::gather(&contexts.collect::<Vec<_>>(), starts, fixes)
-    }
+/// `fixes` says how many fixes to work out for each finding.
+pub fn verdicts(policy: &Policy, starts: &Starts, fixes: &dyn Fn(&Finding) -> usize) -> Verdicts {
+    let shared = Variants::default();
+    let own: Vec<_> = starts.runs.iter().map(|run| run.launch.changes.as_ref().map(|_| Variants::default())).collect();
+    let contexts = starts.runs.iter().zip(&own).map(|(Run { launch, mounted, stacks, doubts }, own)| Context {
+        pins: &policy.pins,
+        advisories: &policy.advisories,
+        mounted,
+        variants: own.as_ref().unwrap_or(&shared),
+        launch,
+        described: starts.described(),
+        direct: &starts.direct,
+        stacks,
+        doubts,
+        aside: Doubts::default(),
+        current: 0,
+        asked: Rc::default(),
+    });
+    findings::gather(policy, &contexts.collect::<Vec<_>>(), starts, fixes)
 }

@@ -7,7 +7,7 @@ use crate::base::doubt::{Doubt, Unjudged};
 use crate::base::text::{counted, in_words, listed};
 use crate::launch::{Launch, Route};
 use crate::mount::Start;
-use crate::policy::{Context, Evidence, Finding, FixHint, Severity, Subject};
+use crate::policy::{Context, Evidence, Finding, FixHint, Policy, Severity, Subject};
 
 #[derive(Default)]
 pub struct Verdicts {
@@ -43,8 +43,8 @@ impl Gathered {
 }
 
 /// `contexts` has one for each run. `fixes` says how many fixes to work out for a finding.
-pub fn gather(contexts: &[Context], starts: &Starts, fixes: &dyn Fn(&Finding) -> usize) -> Verdicts {
-    let (gathered, blocked) = run_rules(contexts, starts);
+pub fn gather(policy: &Policy, contexts: &[Context], starts: &Starts, fixes: &dyn Fn(&Finding) -> usize) -> Verdicts {
+    let (gathered, blocked) = run_rules(policy, contexts, starts);
     let certain: Vec<Vec<bool>> = starts.routes.iter().map(|taken| certain_under(taken, &gathered)).collect();
     let mut findings = Vec::new();
     for (at, one) in gathered.into_iter().enumerate() {
@@ -67,12 +67,16 @@ pub fn gather(contexts: &[Context], starts: &Starts, fixes: &dyn Fn(&Finding) ->
 }
 
 /// The objections, and for each doubt the rules that it keeps from passing.
-fn run_rules<'a>(contexts: &[Context<'a>], starts: &Starts) -> (Vec<Gathered>, BTreeMap<Doubt, BTreeSet<&'a str>>) {
+fn run_rules<'a>(
+    policy: &'a Policy,
+    contexts: &[Context],
+    starts: &Starts,
+) -> (Vec<Gathered>, BTreeMap<Doubt, BTreeSet<&'a str>>) {
     let counts =
         |run: usize| starts.routes.iter().any(|taken| taken.counts && taken.ways.iter().any(|way| way.run == run));
     let mut gathered: Vec<Gathered> = Vec::new();
     let mut blocked = BTreeMap::<Doubt, BTreeSet<&str>>::new();
-    for rule in contexts[0].policy.enabled().filter(|rule| rule.subject == Subject::Image) {
+    for rule in policy.enabled().filter(|rule| rule.subject == Subject::Image) {
         let mut places = HashMap::new();
         for (run, context) in contexts.iter().enumerate() {
             let (hits, doubts) = rule.run(context);

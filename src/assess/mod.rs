@@ -7,8 +7,8 @@ mod pod;
 mod starts;
 mod table;
 
-pub use assessment::Assessment;
+pub use assessment::{Assessment, assess, assess_mounted, verdicts};
 pub use findings::Verdicts;
 pub use pod::Scheduled;
 pub use starts::{Starts, Way};
-pub use table::Column;
+pub use table::{Column, readiness};

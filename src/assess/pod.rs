@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
+use super::assessment::Assessment;
 use crate::base::path;
-use crate::image::{Image, Platform, PlatformChoice};
-use crate::lint::Linter;
+use crate::image::{Config, Platform, PlatformChoice};
 use crate::mount::{Invocation, Mount};
-use crate::policy::{Finding, PodContext, Subject};
+use crate::policy::{Evidence, Finding, PodContext, Policy, Rules, Severity, Subject};
 use crate::target::{Destination, Placement};
 use crate::workload::Container;
 
@@ -18,12 +18,12 @@ pub struct Scheduled {
     pub platform: PlatformChoice,
 }
 
-impl Linter {
-    pub fn schedule(&self, mut container: Container) -> Scheduled {
-        let targets = &self.rules.policy.targets;
-        let options = &self.invocation;
+impl Scheduled {
+    /// `options` and `platform` are the run's.
+    pub fn new(mut container: Container, rules: &Rules, options: &Invocation, platform: &PlatformChoice) -> Self {
+        let targets = &rules.policy.targets;
         container.placement.variables.extend(options.env.iter().map(|(name, value)| Placement::setting(name, value)));
-        let destinations = targets.destinations(&container.placement, &self.rules.places);
+        let destinations = targets.destinations(&container.placement, &rules.places);
         let architecture = targets.architecture_for(&container.placement, &destinations);
         let mut own = container.invocation;
         // A target knows what the node has there.
@@ -39,25 +39,21 @@ impl Linter {
             }
         }
         container.invocation = with_options(own, options);
-        let platform = architecture
-            .map_or_else(|| self.platform.clone(), |it| PlatformChoice::One(Platform::new("linux", &it, None)));
-        Scheduled { container, destinations, platform }
+        let platform =
+            architecture.map_or_else(|| platform.clone(), |it| PlatformChoice::One(Platform::new("linux", &it, None)));
+        Self { container, destinations, platform }
     }
 
     /// By the rules whose subject is `pod`. Those need no image.
-    pub fn pod_findings(
-        &self,
-        container: &Container,
-        destination: &Destination,
-        image: Option<&Image>,
-    ) -> Vec<Finding> {
-        let image_env = image.iter().flat_map(|image| image.config.env.clone()).collect();
+    pub fn findings(&self, policy: &Policy, destination: &Destination, image: Option<&Config>) -> Vec<Finding> {
+        let container = &self.container;
+        let image_env = image.iter().flat_map(|image| image.env.clone()).collect();
         let context = PodContext {
             container,
             destination,
             image: image.map(|image| (image.platform.architecture.as_str(), &image_env)),
         };
-        self.rules.policy.findings(Subject::Pod, &|check| context.verdict(check))
+        policy.findings(Subject::Pod, &|check| context.verdict(check))
     }
 }
 
@@ -75,5 +71,17 @@ fn with_options(mut own: Invocation, options: &Invocation) -> Invocation {
         command: own.command.filter(|_| options.start.is_none()),
         start: options.start,
         ..own
+    }
+}
+
+impl Assessment {
+    /// For a container that asks for no GPU in a pod whose others do.
+    pub fn lower_to_notes(&mut self) {
+        self.unjudged.clear();
+        for finding in self.findings.iter_mut().filter(|finding| finding.severity > Severity::Note || finding.unknown) {
+            finding.severity = Severity::Note;
+            finding.unknown = false;
+            finding.evidence.push(Evidence::line("only a note, since this container asks for no GPU and others do"));
+        }
     }
 }

@@ -1,8 +1,11 @@
 //! The ways that an image's job may start at a place, and the stacks under each.
 
+use tracing::debug;
+
 use crate::base::doubt::{Doubt, Unjudged};
+use crate::base::text::counted;
 use crate::launch::{Launch, Route};
-use crate::mount::{MountedImage, Start, Subject};
+use crate::mount::{MountedImage, Start};
 use crate::nccl::Stack;
 
 /// The stacks under one launch.
@@ -43,25 +46,25 @@ pub struct Starts {
 }
 
 impl Starts {
-    pub fn all(subject: &Subject, mounted: &MountedImage) -> Self {
-        Self::new(subject, mounted, usize::MAX)
+    pub fn all(mounted: &MountedImage) -> Self {
+        Self::new(mounted, usize::MAX)
     }
 
     /// With the route that is shown, and no other.
-    pub fn shown(subject: &Subject, mounted: &MountedImage) -> Self {
-        Self::new(subject, mounted, 1)
+    pub fn shown(mounted: &MountedImage) -> Self {
+        Self::new(mounted, 1)
     }
 
-    fn new(subject: &Subject, mounted: &MountedImage, most_routes: usize) -> Self {
-        let direct = Launch::direct(mounted, &subject.env);
-        let mut launches = direct.routes(mounted, &subject.image.config, &subject.env);
+    fn new(mounted: &MountedImage, most_routes: usize) -> Self {
+        let direct = Launch::direct(mounted);
+        let mut launches = direct.routes(mounted);
         let has = |route: Route| launches.iter().any(|launch| launch.route == route);
         let known = [Route::Ranks, Route::Command].into_iter().find(|route| has(*route));
         // enroot has no start without a login shell.
         if has(Route::Pyxis) {
             launches.retain(|launch| launch.route != Route::Direct);
         }
-        let named = mounted.ground.invocation.start;
+        let named = mounted.scenario.invocation.start;
         let counts = |route: Route| known.map_or_else(|| route.is_meant_by(named), |known| known == route);
         launches.sort_by_key(|launch| !counts(launch.route));
         let mut starts =
@@ -71,6 +74,7 @@ impl Starts {
             if counts(route) {
                 starts.unjudged.extend(ways.iter().flat_map(|launch| launch.unjudged.clone()));
             }
+            debug!("following {}, which can go {}", route.words(), counted(ways.len(), "way"));
             let ways = ways.iter().map(|launch| starts.add_way(mounted, launch)).collect();
             starts.routes.push(Taken { route, counts: counts(route), ways });
         }

@@ -2,12 +2,10 @@
 
 use std::rc::Rc;
 
-use super::assessment::Assessment;
 use super::starts::Starts;
-use crate::lint::Linter;
-use crate::mount::{MountedImage, Subject};
+use crate::mount::{MountedImage, Scenario};
 use crate::nccl::Readiness;
-use crate::target::{Fabric, Target};
+use crate::target::{Fabric, Target, Targets};
 
 pub struct Column {
     /// What `--target` takes for it.
@@ -19,50 +17,6 @@ pub struct Column {
     pub cells: Vec<Readiness>,
 }
 
-impl Linter {
-    /// For the stacks that are shown. It is worked out once.
-    pub fn table<'j>(&self, subject: &Subject, assessment: &'j Assessment) -> &'j [Column] {
-        assessment.table.get_or_init(|| self.readiness(subject, &assessment.mounted, &assessment.starts))
-    }
-
-    pub fn readiness(&self, subject: &Subject, mounted: &MountedImage, starts: &Starts) -> Vec<Column> {
-        let targets = &self.rules.policy.targets;
-        let column = |target: &Target, fabric: &Fabric| {
-            let name = target.name.get_ref();
-            let judged = mounted.place.fabric.as_ref().filter(|judged| judged.name == fabric.name);
-            // Only a fabric whose host brings something needs the stacks worked out again.
-            let own_site = targets
-                .place(std::slice::from_ref(name))
-                .ok()
-                .filter(|place| judged.is_none() && !place.libraries.is_empty());
-            let there = own_site.map(|place| {
-                Starts::shown(
-                    subject,
-                    &MountedImage::new(
-                        &subject.ground,
-                        &place,
-                        place.runtime.cache,
-                        Some(Rc::clone(&mounted.inventory)),
-                    ),
-                )
-            });
-            let stacks = starts.runs[0].stacks.iter();
-            let cells = stacks
-                .map(|stack| cell(there.as_ref().unwrap_or(starts), &stack.name, judged.unwrap_or(fabric)))
-                .collect();
-            Column { target: name.clone(), title: fabric.title.clone(), is_judged: judged.is_some(), cells }
-        };
-        let mut shown: Vec<(&Target, &Fabric)> = Vec::new();
-        for (target, fabric) in targets.all().iter().filter_map(|target| Some((target, target.fabric.as_ref()?))) {
-            let is_judged = mounted.place.fabric.as_ref().is_some_and(|judged| judged.name == fabric.name);
-            if (fabric.always_shown || is_judged) && shown.iter().all(|(_, known)| known.name != fabric.name) {
-                shown.push((target, fabric));
-            }
-        }
-        shown.into_iter().map(|(target, fabric)| column(target, fabric)).collect()
-    }
-}
-
 /// It must hold whichever way the scripts go.
 fn cell(starts: &Starts, name: &str, fabric: &Fabric) -> Readiness {
     let mut cells = starts.shown_runs().map(|run| match run.stacks.iter().find(|stack| stack.name == name) {
@@ -72,4 +26,32 @@ fn cell(starts: &Starts, name: &str, fabric: &Fabric) -> Readiness {
     });
     let first = cells.next();
     first.filter(|first| cells.all(|other| other == *first)).unwrap_or(Readiness::Unknown)
+}
+
+pub fn readiness(targets: &Targets, mounted: &MountedImage, starts: &Starts) -> Vec<Column> {
+    let column = |target: &Target, fabric: &Fabric| {
+        let name = target.name.get_ref();
+        let judged = mounted.scenario.place.fabric.as_ref().filter(|judged| judged.name == fabric.name);
+        // Only a fabric whose host brings something needs the stacks worked out again.
+        let own_place = targets
+            .place(std::slice::from_ref(name))
+            .ok()
+            .filter(|place| judged.is_none() && !place.libraries.is_empty());
+        let there = own_place.map(|place| {
+            let scenario = Scenario::new(&place, &mounted.scenario.invocation);
+            Starts::shown(&MountedImage::new(&mounted.view, scenario, Some(Rc::clone(&mounted.inventory))))
+        });
+        let stacks = starts.runs[0].stacks.iter();
+        let cells =
+            stacks.map(|stack| cell(there.as_ref().unwrap_or(starts), &stack.name, judged.unwrap_or(fabric))).collect();
+        Column { target: name.clone(), title: fabric.title.clone(), is_judged: judged.is_some(), cells }
+    };
+    let mut shown: Vec<(&Target, &Fabric)> = Vec::new();
+    for (target, fabric) in targets.all().iter().filter_map(|target| Some((target, target.fabric.as_ref()?))) {
+        let is_judged = mounted.scenario.place.fabric.as_ref().is_some_and(|judged| judged.name == fabric.name);
+        if (fabric.always_shown || is_judged) && shown.iter().all(|(_, known)| known.name != fabric.name) {
+            shown.push((target, fabric));
+        }
+    }
+    shown.into_iter().map(|(target, fabric)| column(target, fabric)).collect()
 }

@@ -5,10 +5,10 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use clap::{Args, ValueEnum};
 
+use super::options::CacheOptions;
 use super::{Exit, print};
 use crate::base::text::{byte_size, counted, printable};
 use crate::index::CachedLayer;
-use crate::lint::CacheOptions;
 
 const DAY: Duration = Duration::from_secs(86_400);
 /// A younger partial file may belong to a run that is still going.

@@ -6,7 +6,6 @@ use clap::Args;
 use super::inspect::inspect;
 use super::{Common, Exit, Format, print_entries};
 use crate::base::explained::helped;
-use crate::launch::command;
 use crate::report::{Difference, Inspection};
 
 #[derive(Args)]
@@ -41,8 +40,8 @@ impl Diff {
             before.iter().zip(&after).map(|(before, after)| Difference::between(before, after)).collect();
         print_entries(self.format, "differences", &differences, Difference::text)?;
         Ok(Exit::findings_if(
-            differences.iter().flat_map(|it| &it.new_findings).any(|finding| finding.fails(&linter.rules))
-                || linter.rules.fail_on_unknown && differences.iter().any(|it| it.has_new_doubts),
+            differences.iter().flat_map(|it| &it.new_findings).any(|finding| finding.fails(linter.rules.threshold))
+                || linter.rules.threshold.counts_unknown && differences.iter().any(|it| it.has_new_doubts),
         ))
     }
 }

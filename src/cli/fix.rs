@@ -9,8 +9,8 @@ use clap::{Args, ValueEnum};
 use super::{Common, Exit, print, print_exactly, print_json};
 use crate::base::explained::helped;
 use crate::base::text::printable;
-use crate::image::{Digest, Image};
-use crate::input::runtime_of;
+use crate::image::Digest;
+use crate::input::Input;
 use crate::lint::Linter;
 use crate::patch::{Destination, Launcher, Plan, Planner, Supplied, definition, dockerfile, launcher_settings};
 use crate::render::{plan_summary, plans_as_json};
@@ -70,12 +70,12 @@ enum PatchFormat {
 }
 
 impl PatchFormat {
-    fn usual_for(source: &Source) -> Self {
-        match source.root.as_ref().map(runtime_of) {
-            None => Self::Dockerfile,
-            Some(Some("apptainer")) => Self::Apptainer,
-            Some(Some(_)) => Self::Enroot,
-            Some(None) => Self::Shell,
+    fn usual_for(input: &Input) -> Self {
+        let Input::Root(root) = input else { return Self::Dockerfile };
+        match root.runtime {
+            Some("apptainer") => Self::Apptainer,
+            Some(_) => Self::Enroot,
+            None => Self::Shell,
         }
     }
 
@@ -96,11 +96,11 @@ impl Fix {
         let linter = self.common.linter()?;
         let destination = self.output.as_deref().map(Destination::parse).transpose()?;
         let supplied: Vec<Supplied> = self.with.iter().map(|file| Supplied::read(file)).collect::<Result<_>>()?;
-        let source = linter.open(&self.image).with_context(|| self.image.clone())?;
-        let format = self.format.unwrap_or_else(|| PatchFormat::usual_for(&source));
+        let input = linter.open(&self.image).with_context(|| self.image.clone())?;
+        let format = self.format.unwrap_or_else(|| PatchFormat::usual_for(&input));
         let launcher = format.launcher();
         ensure!(
-            source.root.is_none() || self.output.is_none(),
+            input.source().is_some() || self.output.is_none(),
             helped(
                 format!("--output adds a layer, and {} has no layers", self.image),
                 "apply what `imglint fix` prints, or mend the image that it was made from"
@@ -117,23 +117,26 @@ impl Fix {
                 "use --output, or a Dockerfile or Apptainer patch"
             )
         );
-        let check = |destination: &Destination| destination.check(&source, self.overwrite, &linter.settings);
-        destination.iter().try_for_each(check)?;
+        let destination = destination.as_ref().zip(input.source());
+        let check = |(destination, source): (&Destination, &Source)| {
+            destination.check(source, self.overwrite, &linter.reader.settings)
+        };
+        destination.into_iter().try_for_each(check)?;
         let planner = Planner {
-            linter: &linter,
+            rules: &linter.rules,
             image_name: &self.image,
             supplied: &supplied,
             allow_unsafe: self.allow_unsafe,
             variables_only: launcher.is_some(),
             for_dockerfile: [PatchFormat::Dockerfile, PatchFormat::Apptainer].contains(&format)
                 && destination.is_none()
-                || source.root.is_some(),
+                || input.source().is_none(),
         };
-        let plans = planner.plans(&source).with_context(|| self.image.clone())?;
-        let patched: Vec<_> = source.images.iter().zip(&plans).collect();
+        let plans = linter.plans(&planner, &input).with_context(|| self.image.clone())?;
+        let patched: Vec<_> = input.images().into_iter().zip(&plans).collect();
         let summaries: Vec<String> = patched
             .iter()
-            .map(|(image, plan)| plan_summary(&format!("{}  {}", self.image, image.platform), plan))
+            .map(|(image, plan)| plan_summary(&format!("{}  {}", self.image, image.config().platform), plan))
             .collect();
         let exit = Exit::findings_if(plans.iter().any(Plan::leaves_errors));
         let as_json = format == PatchFormat::Json;
@@ -146,10 +149,10 @@ impl Fix {
             _ if self.dry_run => {}
             // A copy of a broken image under the name of a mended one would mislead.
             _ if exit != Exit::Clean && plans.iter().all(Plan::is_empty) => say("nothing was written\n"),
-            (Some(destination), _) => {
+            (Some((destination, source)), _) => {
                 // Reading the layers may have taken an hour.
-                check(&destination)?;
-                written = Some(write(&linter, &source, &patched, &destination)?);
+                check((destination, source))?;
+                written = Some(write(&linter, source, &plans, destination)?);
             }
             (None, None) if as_json => {}
             (None, None) if format == PatchFormat::Apptainer => {
@@ -157,9 +160,9 @@ impl Fix {
                     plans.len() == 1,
                     helped("a definition file is for one platform", "choose one with --platform")
                 );
-                print_exactly(&definition(&source, &plans[0])?)?;
+                print_exactly(&definition(&input, &plans[0])?)?;
             }
-            (None, None) => print_exactly(&dockerfile(&source, &patched)?)?,
+            (None, None) => print_exactly(&dockerfile(&input, &plans)?)?,
             (None, Some(launcher)) => {
                 let is_one = plans.iter().all(|plan| plan.variables == plans[0].variables);
                 ensure!(is_one, helped("the platforms need different settings", "choose one with --platform"));
@@ -177,8 +180,9 @@ fn say(text: &str) {
     let _ = anstream::stderr().write_all(text.as_bytes());
 }
 
-fn write(linter: &Linter, source: &Source, patched: &[(&Image, &Plan)], destination: &Destination) -> Result<Digest> {
-    let digest = destination.write(source, patched, &linter.settings)?;
+fn write(linter: &Linter, source: &Source, plans: &[Plan], destination: &Destination) -> Result<Digest> {
+    let patched: Vec<_> = source.images.iter().zip(plans).collect();
+    let digest = destination.write(source, &patched, &linter.reader.settings)?;
     say(&format!("wrote {}  {digest}\n", printable(&destination.text)));
     if patched.iter().any(|(_, plan)| !plan.is_empty()) {
         say("The digest is new, so signatures and attestations of the base no longer apply.\n");

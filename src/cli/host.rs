@@ -8,14 +8,15 @@ use clap::Args;
 use tracing::warn;
 
 use super::inputs::Inputs;
+use super::options::{FailOptions, PolicyOptions};
 use super::output::Outputs;
 use super::{Exit, print_exactly};
 use crate::base::explained::helped;
 use crate::host::{Node, Probe};
-use crate::lint::{FailOptions, PolicyOptions};
+use crate::lint::lint_hosts;
 use crate::policy::Rules;
 use crate::render::Repeated;
-use crate::report::{Baseline, Report};
+use crate::report::Baseline;
 
 #[derive(Args)]
 pub struct Host {
@@ -41,7 +42,7 @@ pub struct Host {
 
 impl Host {
     pub fn run(self) -> Result<Exit> {
-        let rules = Rules::load(&self.policy, &[])?.failing(&self.fail);
+        let rules = Rules::load(&self.policy.failing(&self.fail))?;
         let baseline = self.baseline.as_deref().map(Baseline::read).transpose()?;
         let written = self.capture.iter().chain(&self.emit_target).map(PathBuf::as_path);
         let inputs = Inputs::of_policy(&self.policy, &[]).paths(&self.sysroot, &[]).files(&self.baseline);
@@ -71,7 +72,7 @@ impl Host {
         {
             node.name = format!("{} ({})", node.name, path.display());
         }
-        let mut report = Report::of_hosts(&rules, &nodes);
+        let mut report = lint_hosts(&rules, &nodes);
         report.skipped.extend(nodes.iter().flat_map(|(node, _)| node.skipped()));
         // After the rules, since a user's may have asked for more files.
         self.capture.iter().try_for_each(|file| write(file, &nodes[0].1.capture()?))?;

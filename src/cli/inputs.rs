@@ -9,9 +9,9 @@ use std::sync::LazyLock;
 use anyhow::{Result, bail};
 use regex::bytes::Regex;
 
+use super::options::{LintOptions, PolicyOptions};
 use crate::base::explained::helped;
 use crate::image::Location;
-use crate::lint::{LintOptions, PolicyOptions};
 use crate::policy::ConfigFile;
 use crate::source::may_be_image;
 

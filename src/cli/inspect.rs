@@ -1,10 +1,12 @@
 //! `imglint inspect IMAGE`
 
+use std::collections::BTreeSet;
+
 use anyhow::Result;
 use clap::Args;
 
-use super::{Common, Exit, Format, for_each_place, print_entries};
-use crate::lint::Linter;
+use super::{Common, Exit, Format, print_entries};
+use crate::lint::{Linter, image_report};
 use crate::report::Inspection;
 
 #[derive(Args)]
@@ -26,5 +28,7 @@ impl Inspect {
 }
 
 pub fn inspect(linter: &Linter, image: &str) -> Result<Vec<Inspection>> {
-    for_each_place(linter, image, |subject, assessment| Inspection::new(linter, image, subject, assessment))
+    linter.for_each_place(image, |assessment| {
+        Ok(Inspection::new(image_report(&linter.rules, image, assessment, &mut BTreeSet::new()), assessment))
+    })
 }

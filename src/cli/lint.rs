@@ -6,14 +6,15 @@ use std::path::PathBuf;
 use anyhow::{Result, bail};
 use clap::{Args, Subcommand};
 
+use super::options::LintOptions;
 use super::output::Outputs;
 use super::{Command, Common, Exit};
 use crate::base::explained::helped;
 use crate::launch::is_relevant;
-use crate::lint::LintOptions;
+use crate::lint::lint_images;
 use crate::mount::Start;
 use crate::render::{Repeated, word};
-use crate::report::{Baseline, Dockerfile, Report};
+use crate::report::{Baseline, Dockerfile};
 
 #[derive(Args)]
 pub struct Lint {
@@ -52,7 +53,7 @@ impl Lint {
         let baseline = self.baseline.as_deref().map(Baseline::read).transpose()?;
         let dockerfile = self.dockerfile.as_deref().map(Dockerfile::read).transpose()?;
         self.outputs.check(&self.common.inputs().images(&self.images).files(&self.baseline).files(&self.dockerfile))?;
-        let mut report = Report::of(&linter, &self.images, self.publish);
+        let mut report = lint_images(&linter, &self.images, self.publish);
         dockerfile
             .iter()
             .for_each(|dockerfile| report.images.iter_mut().for_each(|it| dockerfile.locate(&mut it.findings)));
@@ -82,7 +83,7 @@ fn repeated_options(options: &LintOptions) -> Repeated {
         each("env", settings),
         each("mount", &options.mount),
         each("user", &options.user),
-        each("launch", options.launch.map(Start::word)),
+        each("launch", options.launch.map(|flag| Start::from(flag).word())),
         paths("ca-file", &options.ca_file),
         each("plain-http", &options.plain_http),
     ];

@@ -6,8 +6,10 @@ mod fix;
 mod host;
 mod inputs;
 mod inspect;
+mod launch;
 mod lint;
 mod manual;
+mod options;
 mod output;
 mod pod;
 mod rules;
@@ -23,11 +25,10 @@ use anyhow::{Context, Result};
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use serde::Serialize;
 
-use crate::assess::Assessment;
 use crate::base::explained::Explained;
-use crate::lint::{LintOptions, Linter};
-use crate::mount::Subject;
+use crate::lint::Linter;
 use crate::report::SCHEMA;
+use options::LintOptions;
 use verbosity::Verbosity;
 
 const IMAGE_FORMS: &str = "\
@@ -119,7 +120,7 @@ impl Common {
     }
 
     fn linter(&self) -> Result<Linter> {
-        Linter::new(&self.options)
+        Linter::new(self.options.run_options()?)
     }
 }
 
@@ -183,25 +184,4 @@ fn print_entries<T: Serialize>(format: Format, key: &str, entries: &[T], text: f
         Format::Text => print(&text(entries)),
         Format::Json => print_json(&serde_json::json!({ "schema": SCHEMA, key: entries })),
     }
-}
-
-/// The result of `view` for each platform and place of one image.
-fn for_each_place<T>(linter: &Linter, name: &str, view: impl Fn(&Subject, &Assessment) -> T) -> Result<Vec<T>> {
-    let all = || -> Result<_> {
-        let source = linter.open(name)?;
-        let mut results = Vec::new();
-        for image in &source.images {
-            let places = |subject: &Subject| {
-                Ok(linter
-                    .rules
-                    .places
-                    .iter()
-                    .map(|place| view(subject, &linter.judge(subject, place, 0)))
-                    .collect::<Vec<_>>())
-            };
-            results.extend(linter.examine(&source, image, places)?);
-        }
-        Ok(results)
-    };
-    all().with_context(|| name.to_owned())
 }

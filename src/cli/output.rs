@@ -84,14 +84,14 @@ impl Outputs {
                 Form::Text => render::text(report, options),
                 Form::Json => serde_json::to_string_pretty(report)? + "\n",
                 Form::Sarif => serde_json::to_string_pretty(&render::sarif(report, &rules.policy))? + "\n",
-                Form::Junit => render::junit(report, rules)?,
+                Form::Junit => render::junit(report, rules.threshold)?,
                 Form::Github => render::github(report),
                 Form::Markdown => render::markdown(report),
                 Form::Html => render::html(report)?,
             })
         };
         let sections = report.sections();
-        let mut exit = Exit::findings_if(report.fails(rules));
+        let mut exit = Exit::findings_if(report.fails(rules.threshold));
         match self.formats.iter().find(|output| output.file.is_none()).map_or(Form::Text, |output| output.form) {
             Form::Text | Form::Json if sections.is_empty() && !report.errors.is_empty() && report.fleet.is_none() => {}
             Form::Text => print(&render(Form::Text)?)?,

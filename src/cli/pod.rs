@@ -12,8 +12,9 @@ use super::output::Outputs;
 use super::{Common, Exit};
 use crate::base::doubt::Doubt;
 use crate::base::explained::helped;
+use crate::lint::lint_manifests;
 use crate::render::Repeated;
-use crate::report::{Baseline, Report};
+use crate::report::Baseline;
 use crate::workload::Manifests;
 
 #[derive(Args)]
@@ -64,7 +65,7 @@ impl Pod {
                 manifests.read(&name, File::open(&file).with_context(|| format!("cannot read {name}"))?)?;
             }
         }
-        let mut report = Report::of_manifests(&linter, &manifests, &self.image);
+        let mut report = lint_manifests(&linter, &manifests, &self.image);
         if report.pods.is_empty() && report.errors.is_empty() {
             warn!("no object in the input has a pod template, so nothing was judged");
         }

@@ -1,12 +1,12 @@
 //! `imglint rules`, `explain` and `schema`.
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use clap::{Args, ValueEnum};
 use serde_json::{Value, json};
 
+use super::options::PolicyOptions;
 use super::{Exit, print, print_exactly, print_json};
 use crate::base::explained::helped;
-use crate::lint::PolicyOptions;
 use crate::policy::{self, ConfigFile, RuleFile};
 use crate::render::{explanation, rule_list, rule_manual, target_list};
 use crate::report::SCHEMA;
@@ -34,7 +34,7 @@ enum ListFormat {
 
 impl Rules {
     pub fn run(self) -> Result<Exit> {
-        let policy = policy::Rules::load(&self.policy, &[])?.policy;
+        let policy = policy::Rules::load(&self.policy.sources())?.policy;
         match self.format {
             ListFormat::Text => print(&if self.targets { target_list(&policy) } else { rule_list(&policy) })?,
             ListFormat::Markdown => print_exactly(&rule_manual(&policy))?,
@@ -66,7 +66,7 @@ pub struct Explain {
 
 impl Explain {
     pub fn run(self) -> Result<Exit> {
-        let policy = policy::Rules::load(&self.policy, &[])?.policy;
+        let policy = policy::Rules::load(&self.policy.sources())?.policy;
         let rule =
             policy.rule(&self.rule).map_err(|unknown| helped(format!("{unknown}"), "`imglint rules` lists them"))?;
         print(&explanation(rule)).map(|()| Exit::Clean)

@@ -7,11 +7,11 @@ use anyhow::{Context, Result, ensure};
 use clap::Args;
 
 use super::inputs::Inputs;
+use super::options::{FailOptions, PolicyOptions};
 use super::output::Outputs;
 use super::{Common, Exit};
 use crate::base::parallel;
 use crate::fleet::{self, Selector, Shard};
-use crate::lint::{FailOptions, PolicyOptions};
 use crate::policy::Rules;
 use crate::render::Repeated;
 use crate::report::Baseline;
@@ -88,7 +88,7 @@ pub struct Merge {
 
 impl Merge {
     pub fn run(self) -> Result<Exit> {
-        let rules = Rules::load(&self.policy, &[])?.failing(&self.fail);
+        let rules = Rules::load(&self.policy.failing(&self.fail))?;
         self.outputs.check(&Inputs::of_policy(&self.policy, &[]).files(&self.files))?;
         self.outputs.deliver(&fleet::merge(&self.files)?, &rules, &Repeated::default())
     }

@@ -3,7 +3,8 @@
 use anyhow::Result;
 use clap::Args;
 
-use super::{Common, Exit, Format, for_each_place, print_entries};
+use super::{Common, Exit, Format, print_entries};
+use crate::assess::Assessment;
 use crate::inventory::Component;
 use crate::report;
 
@@ -26,10 +27,8 @@ impl Why {
             .ok()
             .and_then(|component| component.library.as_ref())
             .unwrap_or(&self.library);
-        let answers = for_each_place(&self.common.linter()?, &self.image, |subject, assessment| {
-            report::Why::new(&self.image, subject.image.platform.to_string(), assessment, library)
-        })?;
-        let answers = answers.into_iter().collect::<Result<Vec<_>>>()?;
+        let why = |assessment: &Assessment| report::Why::new(&self.image, assessment, library);
+        let answers = self.common.linter()?.for_each_place(&self.image, why)?;
         print_entries(self.format, "images", &answers, report::Why::text).map(|()| Exit::Clean)
     }
 }

@@ -9,7 +9,6 @@ mod stream;
 mod summary;
 mod window;
 
-pub use linkage::summarise;
 pub use markers::MORE_MARKERS;
 pub use script::{is_shell, is_shell_script};
 pub use seek::{Reading, summarise_at};

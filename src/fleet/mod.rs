@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use std::str::FromStr;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use tracing::info;
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -20,7 +20,7 @@ use crate::base::explained::Explained;
 use crate::base::parallel;
 use crate::base::text::counted;
 use crate::image::{Digest, Location, NoImage};
-use crate::lint::Linter;
+use crate::lint::{Linter, lint_input};
 use crate::registry::{Repository, may_be_run};
 use crate::report::{Report, Unread};
 use journal::{Journal, Judged};
@@ -65,14 +65,17 @@ impl Scan<'_> {
         let linter = self.linter;
 
         let identity = self.identity();
-        let Expansion { mut names, errors, skipped } = selector::expand(&self.selectors, &linter.settings);
+        let Expansion { mut names, errors, skipped } = selector::expand(&self.selectors, &linter.reader.settings);
         if names.is_empty() && errors.is_empty() {
             let notes = skipped.iter().map(|gap| format!("{}: {}", gap.what, gap.doubt.why)).collect();
             let explained = Explained { cause: "no image matches".into(), notes };
             return Err(explained.help("check the patterns, and quote them in a shell").into_error());
         }
         names.retain(|name| self.shard.is_none_or(|shard| shard.takes(name)));
-        let journal = Journal::open(&linter.indexer.cache, &Digest::of_value(&(&identity, self.shard, self.publish)));
+        let journal = Journal::open(
+            &linter.reader.layers.indexer.cache,
+            &Digest::of_value(&(&identity, self.shard, self.publish)),
+        );
         info!("{} to judge", counted(names.len(), "image"));
         let done = AtomicUsize::new(0);
         let results = parallel::map(&names, self.jobs, |name| {
@@ -123,21 +126,22 @@ impl Scan<'_> {
         let mut report = Report::empty();
         let mut judge = || {
             let location = if name.starts_with(['/', '.']) { Location::source(name) } else { Location::spelled(name) }?;
-            let (digest, source) = match &location {
+            let (digest, input) = match &location {
                 Location::Registry(reference) if journal.has(name) => {
-                    (Repository::for_pull(reference, &linter.settings)?.resolve(reference.selector())?, None)
+                    (Repository::for_pull(reference, &linter.reader.settings)?.resolve(reference.selector())?, None)
                 }
                 _ => linter
-                    .open_with(location.clone(), &linter.platform, &linter.settings)
-                    .map(|source| (source.digest(), Some(source)))?,
+                    .open_with(location.clone(), &linter.platform, &linter.reader.settings)
+                    .map(|input| (input.digest(), Some(input)))?,
             };
             if let Some(judged) = journal.result(name, &digest) {
                 return Ok(judged);
             }
-            let source = source.map_or_else(|| linter.open_with(location, &linter.platform, &linter.settings), Ok)?;
+            let input =
+                input.map_or_else(|| linter.open_with(location, &linter.platform, &linter.reader.settings), Ok)?;
             // A waiver that matches nothing in one shard may match in another, so none is reported as stale.
-            report.add(linter, name, &source, self.publish, &mut BTreeSet::new())?;
-            journal.record(name, &source.digest(), Judged::of(&report))
+            lint_input(linter, name, &input, self.publish, &mut report, &mut BTreeSet::new())?;
+            journal.record(name, &input.digest(), Judged::of(&report))
         };
         match judge() {
             Ok(judged) => (judged, None),

@@ -12,13 +12,11 @@ use crate::base::parallel;
 use crate::base::path::parent;
 use crate::base::text::from_name;
 use crate::image::{Config, Platform};
-use crate::inventory::Inventory;
 use crate::launch::{Launch, Route};
-use crate::lint::PolicyOptions;
-use crate::mount::{Command, Ground, Invocation, MountedImage};
-use crate::policy::Rules;
+use crate::mount::{Command, ImageView, Invocation, MountedImage, Origin, Scenario};
+use crate::policy::{RuleSources, Rules};
 use crate::rootfs::{Files, Folder, User};
-use crate::target::{CacheState, Machine, Place};
+use crate::target::Place;
 
 const WATCHED: [&str; 5] = ["NCCL_A", "NCCL_B", "NCCL_C", "NCCL_R", "LD_LIBRARY_PATH"];
 const NODES: u8 = 4;
@@ -137,9 +135,10 @@ impl Bench {
         files.working_folder = self.path("w");
         let command = Command { entrypoint: vec![self.shell.into(), self.path("start")], arguments: self.job() };
         let invocation = Rc::new(Invocation { command: Some(command), ..Invocation::default() });
-        let ground = Ground { files, machine: Machine::of(&platform).unwrap(), invocation, bindings: Rc::default() };
-        let mounted = MountedImage::new(&ground, place, CacheState::Shipped, Some(Rc::new(Inventory::default())));
-        let mut launches = Launch::direct(&mounted, &self.env()).routes(&mounted, &Config::bare(platform), &self.env());
+        let config = Config { env: self.env(), ..Config::bare(platform) };
+        let view = ImageView::new(files, config, Origin::Root { digest: None, runtime: None }).unwrap();
+        let mounted = MountedImage::new(&view, Scenario::new(place, &invocation), Some(Rc::default()));
+        let mut launches = Launch::direct(&mounted).routes(&mounted);
         launches.retain(|launch| launch.route == Route::Command);
         launches
     }
@@ -183,8 +182,7 @@ impl Bench {
 }
 
 fn plain() -> Place {
-    let options = PolicyOptions { no_config: true, ..PolicyOptions::default() };
-    Rules::load(&options, &["plain".into()]).unwrap().places.remove(0)
+    Rules::load(&RuleSources { targets: vec!["plain".into()], ..RuleSources::default() }).unwrap().places.remove(0)
 }
 
 #[test]

@@ -1,11 +1,5 @@
 //! Media types as text, since a patch edits JSON that `oci-spec`'s types would not write back whole.
 
-use std::io::Read;
-
-use anyhow::{Context, Result, bail, ensure};
-use oci_spec::image::{Descriptor, ImageManifest};
-use serde_json::Value;
-
 pub const OCI_INDEX: &str = "application/vnd.oci.image.index.v1+json";
 pub const OCI_MANIFEST: &str = "application/vnd.oci.image.manifest.v1+json";
 pub const OCI_CONFIG: &str = "application/vnd.oci.image.config.v1+json";

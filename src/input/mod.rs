@@ -1,11 +1,14 @@
 //! From what the user names to a view of its files, whatever its form.
 
+mod forms;
 mod layers;
 mod merged;
+mod reader;
 mod root;
 mod squashed;
 
-pub use layers::NeedsLayers;
+pub use forms::{Input, InputImage};
+pub use layers::{Access, LayerReader, NeedsLayers};
 #[cfg(any(test, fuzzing))]
 pub use merged::Merged;
-pub use root::runtime_of;
+pub use reader::Reader;

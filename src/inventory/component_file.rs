@@ -7,7 +7,6 @@ use super::component::{Component, Opens};
 use crate::base::version::{Range, Version};
 use crate::elf::{Elf, MORE_MARKERS};
 use crate::loader::Object;
-use crate::nccl::PluginKind;
 use crate::rootfs::Files;
 
 /// One file of a component.
@@ -43,10 +42,6 @@ impl ComponentFile {
             .filter(|object| Component::of(&object.path, &object.elf).is_some_and(|it| it.name == component))
             .filter_map(|object| Self::of(files, object))
             .collect()
-    }
-
-    pub fn is_net_plugin(&self) -> bool {
-        self.component.plugin.is_some() && !PluginKind::Net.offered_by(&self.elf).is_empty()
     }
 
     pub fn is_from_host(&self) -> bool {

@@ -13,7 +13,7 @@ use crate::rootfs::{Files, Unread, User, holds_no_library};
 
 #[derive(Default)]
 pub struct Inventory {
-    /// One for each real file. A verdict must take them from [`Inventory::of`] or [`Inventory::net_plugins`].
+    /// One for each real file. A verdict must take them from [`Inventory::of`] or [`Inventory::plugins`].
     pub installed: Vec<ComponentFile>,
     pub pythons: Vec<Rc<PythonEnv>>,
     pub libraries: Rc<Copies>,
@@ -77,9 +77,9 @@ impl Inventory {
         self.installed.iter().filter(move |installed| installed.component.name == component)
     }
 
-    pub fn net_plugins(&self) -> impl Iterator<Item = &ComponentFile> {
+    pub fn plugins(&self) -> impl Iterator<Item = &ComponentFile> {
         self.doubt_unread(|named| named.is_none());
-        self.installed.iter().filter(|installed| installed.is_net_plugin())
+        self.installed.iter().filter(|installed| installed.component.plugin.is_some())
     }
 
     /// The files that could not be read.

@@ -8,9 +8,8 @@ use super::start::Launch;
 use super::stored_env::ENROOT_START;
 use crate::base::doubt::Doubt;
 use crate::elf::is_shell;
-use crate::image::Config;
 use crate::loader::{Names, Unsure};
-use crate::mount::{Command, Ground, MountedImage, Ranks};
+use crate::mount::{Command, MountedImage, Ranks, Scenario};
 use crate::target::{CacheState, Starter};
 
 const SSHD: [&str; 2] = ["/usr/sbin/sshd", "-D"];
@@ -21,13 +20,14 @@ fn owned(words: &[&str]) -> Vec<String> {
 
 impl Launch {
     /// Each way that the job may start from this launch, route by route. A direct start comes first.
-    pub fn routes(&self, mounted: &MountedImage, config: &Config, image_env: &[(String, String)]) -> Vec<Self> {
-        let invocation = &mounted.ground.invocation;
+    pub fn routes(&self, mounted: &MountedImage) -> Vec<Self> {
+        let config = &*mounted.view.config;
+        let invocation = &mounted.scenario.invocation;
         let by = |route: Route, words: &[String], given: &[String]| {
             Shell::new(mounted).start(&Self { route, ..self.clone() }, words, given)
         };
         let scripted = match (&invocation.ranks, &invocation.command) {
-            (Some(ranks), Some(command)) => self.of_ranks(mounted, config, image_env, command, ranks),
+            (Some(ranks), Some(command)) => self.of_ranks(mounted, command, ranks),
             (None, Some(command)) if command.words(config).is_empty() => Vec::new(),
             (None, Some(command)) => by(Route::Command, &command.words(config), command.given(config)),
             _ => {
@@ -38,7 +38,7 @@ impl Launch {
                     .is_none_or(|(first, rest)| is_shell(first) && rest.iter().all(|it| it.starts_with('-')));
                 let given = if is_open { vec![USERS_COMMAND.to_string()] } else { config.command.clone() };
                 let whole = [&config.entrypoint[..], &given].concat();
-                if mounted.place.runtime.starter == Starter::Enroot {
+                if mounted.scenario.place.runtime.starter == Starter::Enroot {
                     return [vec![self.clone()], enroot(mounted, &whole, &given, by)].concat();
                 }
                 let has_bash = mounted.files().exists("/bin/bash")
@@ -54,20 +54,15 @@ impl Launch {
     }
 
     /// sshd drops all variables. A session gets what PAM and the shell's own files set.
-    pub fn over_ssh(&self, mounted: &MountedImage, config: &Config) -> Vec<Self> {
-        let own = mounted.ground.invocation.command.as_ref().map(|command| command.words(config));
+    pub fn over_ssh(&self, mounted: &MountedImage) -> Vec<Self> {
+        let config = &*mounted.view.config;
+        let own = mounted.scenario.invocation.command.as_ref().map(|command| command.words(config));
         let server = own.unwrap_or_else(|| [config.entrypoint.clone(), owned(&SSHD)].concat());
         Shell::new(mounted).over_ssh(self, &server)
     }
 
-    fn of_ranks(
-        &self,
-        mounted: &MountedImage,
-        config: &Config,
-        image_env: &[(String, String)],
-        own: &Command,
-        ranks: &Ranks,
-    ) -> Vec<Self> {
+    fn of_ranks(&self, mounted: &MountedImage, own: &Command, ranks: &Ranks) -> Vec<Self> {
+        let config = &*mounted.view.config;
         let worker = Self { route: Route::Ranks, ..self.clone() };
         let Some(launcher) = &ranks.launcher else {
             let doubt = Doubt::new("its ranks get their variables from an mpirun that imglint cannot see");
@@ -75,15 +70,15 @@ impl Launch {
             unseen.env.unsure.push(Unsure::of_all(doubt.help("judge the whole MPIJob, with its launcher")));
             return vec![unseen];
         };
-        let ground = Ground { invocation: Rc::new((*launcher.invocation).clone()), ..mounted.ground.clone() };
-        let there =
-            MountedImage::new(&ground, &mounted.place, CacheState::Shipped, Some(Rc::clone(&mounted.inventory)));
+        let invocation = Rc::new((*launcher.invocation).clone());
+        let scenario = Scenario { invocation, cache: CacheState::Shipped, ..mounted.scenario.clone() };
+        let there = MountedImage::new(&mounted.view, scenario, Some(Rc::clone(&mounted.inventory)));
         let command = launcher.invocation.command.clone().unwrap_or_default();
         let (mut launch, words) = match &launcher.other_image {
             Some((_, Some(other))) => {
-                (Self::direct(&there, &other.env), command.words_over(&other.entrypoint, &other.command))
+                (Self::over(&there, &other.env), command.words_over(&other.entrypoint, &other.command))
             }
-            _ => (Self::direct(&there, image_env), command.words(config)),
+            _ => (Self::direct(&there), command.words(config)),
         };
         if let Some((name, None)) = &launcher.other_image {
             let doubt =

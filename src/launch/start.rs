@@ -31,12 +31,17 @@ pub struct Launch {
 
 impl Launch {
     /// Before any script has run.
-    pub fn direct(mounted: &MountedImage, image_env: &[(String, String)]) -> Self {
-        let invocation = &mounted.ground.invocation;
+    pub fn direct(mounted: &MountedImage) -> Self {
+        Self::over(mounted, &mounted.view.config.env)
+    }
+
+    /// The same with another image's ENV.
+    pub(super) fn over(mounted: &MountedImage, image_env: &[(String, String)]) -> Self {
+        let invocation = &mounted.scenario.invocation;
         let mut env: Environment = image_env.iter().chain(&invocation.env).cloned().collect();
         env.unsure.clone_from(&invocation.unsure);
         env.entry("HOME".into()).or_insert_with(|| mounted.files().user.home.clone().unwrap_or_else(|| "/".into()));
-        if let DriverPlacement::OnPath(folder) = &mounted.place.runtime.driver {
+        if let DriverPlacement::OnPath(folder) = &mounted.scenario.place.runtime.driver {
             let list = library_path_with(mounted, &env, folder);
             env.insert(LIBRARY_PATH.into(), list);
         }
@@ -78,7 +83,7 @@ impl Launch {
 /// `ld.so.conf` names them.
 fn library_path_with(mounted: &MountedImage, env: &Environment, driver_folder: &str) -> String {
     let value = |name: &str| env.get(name).filter(|value| !value.is_empty()).cloned();
-    let is_apptainer = mounted.place.runtime.starter == Starter::Apptainer;
+    let is_apptainer = mounted.scenario.place.runtime.starter == Starter::Apptainer;
     let of_ldconfig = || {
         let libc = Some(mounted.loader.libc(None))
             .filter(|libc| is_apptainer && libc.glibc.is_some() && libc.loader.is_some())?;

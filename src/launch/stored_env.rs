@@ -52,7 +52,9 @@ pub fn read_apptainer(mounted: &MountedImage, config: &mut Config) -> Vec<Unsure
         }
     }
     // The last script appends the driver's folder, and so does the target.
-    if let (DriverPlacement::OnPath(folder), Some(list)) = (&mounted.place.runtime.driver, env.get_mut(LIBRARY_PATH)) {
+    if let (DriverPlacement::OnPath(folder), Some(list)) =
+        (&mounted.scenario.place.runtime.driver, env.get_mut(LIBRARY_PATH))
+    {
         *list = list
             .strip_suffix(folder.as_str())
             .map_or(list.as_str(), |rest| rest.strip_suffix(':').unwrap_or(rest))

@@ -137,9 +137,7 @@ pub(super) fn mount_point(files: &Files, at: &str) -> Option<String> {
 }
 
 /// How the process in a container is started.
-#[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, clap::ValueEnum,
-)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Start {
     /// The runtime starts the program itself, with the image's ENV

@@ -4,9 +4,11 @@ mod host_files;
 mod invocation;
 mod mounted;
 mod reach;
+mod scenario;
 mod view;
 
 pub use invocation::{Command, ImageStart, Invocation, Mount, MpiLauncher, Ranks, Running, Start};
 pub use mounted::{Changes, MountedImage};
 pub use reach::reach;
-pub use view::{Ground, Implied, Subject, files_for};
+pub use scenario::{Invoked, Scenario};
+pub use view::{ImageView, Origin};

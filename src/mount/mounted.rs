@@ -4,21 +4,22 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use super::host_files::{with_host_files, with_rebuilt_cache};
-use super::invocation::Mount;
-use super::view::Ground;
+use super::invocation::{Invocation, Mount};
+use super::scenario::Scenario;
+use super::view::ImageView;
 use crate::base::doubt::Doubt;
 use crate::base::path;
 use crate::base::pattern::Glob;
 use crate::inventory::Inventory;
 use crate::loader::{CacheDoubt, Loader};
 use crate::rootfs::{Files, User};
-use crate::target::{CacheState, PLATFORMS, Place, Starter};
+use crate::target::{CacheState, PLATFORMS, Starter};
 
 #[derive(Clone)]
 pub struct MountedImage {
-    pub ground: Ground,
-    pub place: Place,
-    pub cache: CacheState,
+    /// Without what is mounted.
+    pub view: ImageView,
+    pub scenario: Scenario,
     pub loader: Rc<Loader>,
     pub inventory: Rc<Inventory>,
     /// What could not be set up. It bears on every stack.
@@ -29,31 +30,32 @@ pub struct MountedImage {
 
 impl MountedImage {
     /// `inventory` may be one that was taken of the same files before.
-    pub fn new(ground: &Ground, place: &Place, cache: CacheState, inventory: Option<Rc<Inventory>>) -> Self {
-        let (mut files, doubts) = ground.files.doubts.during(|| {
-            let mut files = ground.files.with_tree(Arc::new(with_host_files(ground, place)));
-            for (at, mount) in &ground.invocation.mounts {
+    pub fn new(view: &ImageView, scenario: Scenario, inventory: Option<Rc<Inventory>>) -> Self {
+        let Scenario { place, invocation, cache } = &scenario;
+        let (mut files, doubts) = view.files.doubts.during(|| {
+            let mut files = view.files.with_tree(Arc::new(with_host_files(view, place)));
+            for (at, mount) in &invocation.mounts {
                 files = mount.onto(&files, at);
             }
             files
         });
         // Neither of the others heeds USER, and enroot's files all belong to whoever unpacked them.
         let starter = place.runtime.starter;
-        if starter == Starter::Enroot || starter == Starter::Apptainer && ground.invocation.user.is_none() {
+        if starter == Starter::Enroot || starter == Starter::Apptainer && invocation.user.is_none() {
             files.user =
                 files.doubts.during(|| User::resolve("0", &files.with_user(User::root()))).0.unwrap_or_else(User::root);
         }
         let inventory = inventory.unwrap_or_else(|| Rc::new(Inventory::take(&files)));
         let mut cache_doubts = Vec::new();
-        if cache != CacheState::Shipped {
-            (files, cache_doubts) = with_rebuilt_cache(ground, files, cache);
+        if *cache != CacheState::Shipped {
+            (files, cache_doubts) = with_rebuilt_cache(view, files, *cache);
         }
-        let loader = loader_of(ground, files, &inventory, cache_doubts);
-        Self { ground: ground.clone(), place: place.clone(), cache, loader, inventory, doubts, is_scripted: false }
+        let loader = loader_of(view, invocation, files, &inventory, cache_doubts);
+        Self { view: view.clone(), scenario, loader, inventory, doubts, is_scripted: false }
     }
 
     pub fn with_cache(&self, cache: CacheState) -> Self {
-        Self::new(&self.ground, &self.place, cache, Some(Rc::clone(&self.inventory)))
+        Self::new(&self.view, Scenario { cache, ..self.scenario.clone() }, Some(Rc::clone(&self.inventory)))
     }
 
     pub fn with_user(&self, user: User) -> Self {
@@ -71,9 +73,15 @@ impl MountedImage {
     }
 
     fn showing(&self, files: Files, inventory: Rc<Inventory>, cache_doubts: &[CacheDoubt]) -> Self {
-        let ground = Ground { files: files.with_tree(Arc::clone(&self.ground.files.tree)), ..self.ground.clone() };
-        let loader = loader_of(&ground, files, &inventory, [&self.loader.cache_doubts, cache_doubts].concat());
-        Self { ground, place: self.place.clone(), loader, inventory, doubts: self.doubts.clone(), ..*self }
+        let view = ImageView { files: files.with_tree(Arc::clone(&self.view.files.tree)), ..self.view.clone() };
+        let loader = loader_of(
+            &view,
+            &self.scenario.invocation,
+            files,
+            &inventory,
+            [&self.loader.cache_doubts, cache_doubts].concat(),
+        );
+        Self { view, scenario: self.scenario.clone(), loader, inventory, doubts: self.doubts.clone(), ..*self }
     }
 
     pub fn files(&self) -> &Files {
@@ -83,8 +91,8 @@ impl MountedImage {
     /// Whether the running container may have something at this path that the image does not show.
     pub fn is_host_path(&self, path: &str) -> bool {
         let host = &PLATFORMS.host;
-        let of_cluster = host.on_clusters.iter().filter(|_| self.place.runtime.starter != Starter::Oci);
-        let mut mounts = host.kernel.iter().chain(&host.always).chain(of_cluster).chain(&self.place.mounts);
+        let of_cluster = host.on_clusters.iter().filter(|_| self.scenario.place.runtime.starter != Starter::Oci);
+        let mut mounts = host.kernel.iter().chain(&host.always).chain(of_cluster).chain(&self.scenario.place.mounts);
         let name = path::file_name(path);
         let is_drivers =
             name.contains(".so") && Glob::any(&PLATFORMS.driver.names, name) && path.starts_with("/usr/lib");
@@ -97,7 +105,7 @@ impl MountedImage {
     }
 
     fn is_given(&self, path: &str) -> bool {
-        self.ground
+        self.scenario
             .invocation
             .mounts
             .iter()
@@ -105,10 +113,16 @@ impl MountedImage {
     }
 }
 
-fn loader_of(ground: &Ground, files: Files, inventory: &Inventory, cache_doubts: Vec<CacheDoubt>) -> Rc<Loader> {
-    let mut loader = Loader::new(files, ground.machine, Rc::clone(&ground.bindings));
+fn loader_of(
+    view: &ImageView,
+    invocation: &Invocation,
+    files: Files,
+    inventory: &Inventory,
+    cache_doubts: Vec<CacheDoubt>,
+) -> Rc<Loader> {
+    let mut loader = Loader::new(files, view.machine, Rc::clone(&view.bindings));
     loader.cache_doubts.extend(cache_doubts);
-    let invocation = &ground.invocation;
+
     let is_whole = inventory.is_whole
         && invocation.running.is_none()
         && !invocation.mounts.iter().any(|(_, it)| matches!(it, Mount::Unknown(_)));

@@ -2,61 +2,71 @@
 
 use std::rc::Rc;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result};
 
-use super::invocation::Invocation;
-use crate::base::explained::helped;
-use crate::base::path::clean;
-use crate::host::Node;
-use crate::image::Image;
+use crate::base::version::Version;
+use crate::image::{Config, Digest, Layer};
 use crate::loader::Bindings;
-use crate::rootfs::{Files, User};
+use crate::rootfs::Files;
 use crate::target::Machine;
 
-/// An image's files, and how the user starts it.
 #[derive(Clone)]
-pub struct Ground {
+pub struct ImageView {
+    pub config: Rc<Config>,
+    pub machine: &'static Machine,
     /// As the user sees them, in the working folder.
     pub files: Files,
-    pub machine: &'static Machine,
-    pub invocation: Rc<Invocation>,
+    pub origin: Rc<Origin>,
     pub bindings: Rc<Bindings>,
 }
 
-/// An image as it is judged, which may have a patch on top.
-#[derive(Clone)]
-pub struct Subject<'a> {
-    pub image: &'a Image,
-    pub ground: Ground,
-    pub env: Vec<(String, String)>,
-    pub hidden_symlinks: &'a [String],
-    /// The registry whose published indexes stand in for layers, and for how many.
-    pub trusted: Option<(&'a str, usize)>,
-    pub implied: Implied,
+/// The form that an image came in.
+pub enum Origin {
+    Layers {
+        digest: Digest,
+        /// Lowest first.
+        layers: Vec<Layer>,
+        /// Symlinks that a layer wrote through.
+        hidden_symlinks: Vec<String>,
+        /// The registry whose published indexes stand in for layers, and for how many.
+        trusted: Option<(String, usize)>,
+    },
+    /// A squashfs or a folder. Only the first has a digest.
+    Root {
+        digest: Option<Digest>,
+        /// The runtime that it was made for. That holds unless the user names another.
+        runtime: Option<&'static str>,
+    },
+    /// What a process sees now, with the facts of its node.
+    Running { fabric_target: Option<String>, driver_version: Option<Version> },
 }
 
-/// As the invocation's user sees them, in its working folder.
-pub fn files_for(mut files: Files, image: &Image, invocation: &Invocation) -> Result<Files> {
-    files.user = match &invocation.user {
-        Some(user) => User::resolve(user, &files).ok_or_else(|| {
-            helped(format!("it has no user or group {user:?}"), "give --user as numbers, such as 1000:1000")
-        })?,
-        // The runtime will refuse such a name unless the launch gives another.
-        None => User::resolve(&image.config.user, &files).unwrap_or_else(User::stranger),
-    };
-    files.user.groups.extend(&invocation.groups);
-    files.working_folder = clean(invocation.working_folder.as_ref().unwrap_or(&image.config.working_dir));
-    Ok(files)
+impl ImageView {
+    pub fn new(files: Files, config: Config, origin: Origin) -> Result<Self> {
+        let machine = Machine::of(&config.platform).context("its platform cannot be judged")?;
+        Ok(Self { config: Rc::new(config), machine, files, origin: Rc::new(origin), bindings: Rc::default() })
+    }
 }
 
-/// What the form of an input says of where it runs.
-#[derive(Clone, Default)]
-pub struct Implied {
-    /// It holds unless the user names another.
-    pub runtime: Option<&'static str>,
-    /// For a running system: the node that it is on.
-    pub node: Option<Rc<Node>>,
-    pub is_folder: bool,
-    /// The input has nowhere to keep ENV.
-    pub lacks_env: bool,
+impl Origin {
+    pub fn digest(&self) -> Option<&Digest> {
+        match self {
+            Self::Layers { digest, .. } => Some(digest),
+            Self::Root { digest, .. } => digest.as_ref(),
+            Self::Running { .. } => None,
+        }
+    }
+
+    pub fn layers(&self) -> &[Layer] {
+        if let Self::Layers { layers, .. } = self { layers } else { &[] }
+    }
+
+    pub fn runtime(&self) -> Option<&'static str> {
+        if let Self::Root { runtime, .. } = self { *runtime } else { None }
+    }
+
+    /// A plain folder has nowhere to keep ENV.
+    pub fn lacks_env(&self) -> bool {
+        matches!(self, Self::Root { digest: None, runtime: None })
+    }
 }

@@ -15,7 +15,7 @@ mod verbs;
 pub use library::{NcclLibrary, PluginKind};
 pub use net::{NET_NAME, Outcome, Plugin, PluginRejection};
 pub use observed::Observed;
-pub use plugins::{companion, lacks_aws_support, plugins_for};
+pub use plugins::{companion, is_net_plugin, lacks_aws_support, plugins_for};
 pub use readiness::Readiness;
 pub use settings::NcclSettings;
 pub use state::Stack;

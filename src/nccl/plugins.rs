@@ -1,5 +1,6 @@
 //! The net plugins that an image has, whether or not NCCL opens them.
 
+use super::library::PluginKind;
 use crate::base::path;
 use crate::inventory::ComponentFile;
 use crate::mount::MountedImage;
@@ -11,8 +12,9 @@ use crate::transport::LIBFABRIC;
 pub fn plugins_for<'a>(mounted: &'a MountedImage, fabric: Option<&Fabric>) -> Vec<&'a ComponentFile> {
     let serves =
         |installed: &ComponentFile| fabric.is_none_or(|fabric| fabric.plugins.contains(&installed.component.name));
-    let is_usable = |installed: &ComponentFile| installed.elf.machine == mounted.ground.machine.elf_machine;
-    let mut plugins: Vec<_> = mounted.inventory.net_plugins().filter(|it| serves(it) && is_usable(it)).collect();
+    let is_usable = |installed: &ComponentFile| installed.elf.machine == mounted.view.machine.elf_machine;
+    let mut plugins: Vec<_> =
+        mounted.inventory.plugins().filter(|it| is_net_plugin(it) && serves(it) && is_usable(it)).collect();
     plugins.sort_by(|a, b| b.version.cmp(&a.version));
     plugins
 }
@@ -32,4 +34,8 @@ pub fn lacks_aws_support(plugin: &ComponentFile) -> bool {
     marker.is_some_and(|marker| {
         (plugin.version.is_none() || plugin.is(&marker.releases)) && !plugin.elf.has_marker(&marker.text)
     })
+}
+
+pub fn is_net_plugin(file: &ComponentFile) -> bool {
+    file.component.plugin.is_some() && !PluginKind::Net.offered_by(&file.elf).is_empty()
 }

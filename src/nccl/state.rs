@@ -61,7 +61,7 @@ impl Stack {
         let running = || nccl.as_ref().filter(|_| root.is_ok());
         let mut net =
             doubts.answer(|| running().map(|nccl| Net::select(mounted, &process, nccl, &settings)).unwrap_or_default());
-        let fabric = mounted.place.fabric.as_ref();
+        let fabric = mounted.scenario.place.fabric.as_ref();
         let has_builtin = doubts.answer(|| {
             running()
                 .is_some_and(|nccl| net.selected().is_none() && net::allows_builtin(&process, nccl, &settings, fabric))

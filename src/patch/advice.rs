@@ -10,36 +10,35 @@ use super::commands::file_commands;
 use super::dockerfile::{as_root, assignment, list_edit};
 use super::planner::{Job, Planner, State};
 use super::proof::{Caches, Snapshot, cause};
-use crate::assess::Assessment;
-use crate::lint::Linter;
-use crate::mount::Subject;
-use crate::policy::{Action, Advice, Fix, Severity};
+use crate::assess::{Assessment, assess};
+use crate::mount::Invoked;
+use crate::policy::{Action, Advice, Fix, Rules, Severity};
 use crate::target::Place;
 
 /// A lint must stay quick. `imglint fix` tries more.
 const PROOF_LIMIT: usize = 24;
 
 /// Judges it, and gives advice for each finding whose fix holds at this place.
-pub fn judge_with_advice(linter: &Linter, name: &str, subject: &Subject, place: &Place) -> Assessment {
-    let assessment = linter.judge(subject, place, 1);
+pub fn assess_with_advice(rules: &Rules, name: &str, invoked: &Invoked, place: &Place) -> Assessment {
+    let assessment = assess(&rules.policy, invoked, place, 1);
     if assessment.findings.iter().all(|finding| finding.severity == Severity::Note || finding.fixes.is_empty()) {
         return assessment;
     }
-    let is_root = subject.image.layers.is_empty();
-    let variables_only = is_root && subject.implied.runtime != Some("apptainer");
+    let is_root = invoked.view.origin.layers().is_empty();
+    let variables_only = is_root && invoked.view.origin.runtime() != Some("apptainer");
     let planner =
-        Planner { linter, image_name: name, supplied: &[], allow_unsafe: true, variables_only, for_dockerfile: false };
-    let places = [assessment.mounted.place.clone()];
-    let job = Job::new(subject, &places, &[], Caches::Own, PROOF_LIMIT);
+        Planner { rules, image_name: name, supplied: &[], allow_unsafe: true, variables_only, for_dockerfile: false };
+    let places = [assessment.mounted.scenario.place.clone()];
+    let job = Job::new(invoked, &places, &[], Caches::Own, PROOF_LIMIT);
     let firsts = planner.first_fixes(&planner.open_among([&assessment]));
     let mut start =
-        State { steps: Vec::new(), snapshot: Snapshot { subject: subject.clone(), places: vec![vec![assessment]] } };
+        State { steps: Vec::new(), snapshot: Snapshot { invoked: invoked.clone(), places: vec![vec![assessment]] } };
     let together = planner.mend_together(&job, &start, &firsts);
     let (one_by_one, _) = planner.mend_each(&job, together.as_ref().unwrap_or(&start));
     let steps = one_by_one.or(together).map(|state| state.steps).unwrap_or_default();
     let mut assessment = start.snapshot.places.swap_remove(0).swap_remove(0);
-    let Ok(whole) = apply(subject, &[], &steps, planner.is_at_launch(subject)) else { return assessment };
-    let writer = Writer { planner: &planner, subject, steps: &steps, whole: &whole };
+    let Ok(whole) = apply(invoked, &[], &steps, planner.is_at_launch(invoked)) else { return assessment };
+    let writer = Writer { planner: &planner, invoked, steps: &steps, whole: &whole };
     for finding in &mut assessment.findings {
         let own: Vec<Step> = steps.iter().filter(|step| step.cause == cause(finding)).cloned().collect();
         if !own.is_empty() {
@@ -52,10 +51,10 @@ pub fn judge_with_advice(linter: &Linter, name: &str, subject: &Subject, place: 
 
 struct Writer<'w> {
     planner: &'w Planner<'w>,
-    subject: &'w Subject<'w>,
+    invoked: &'w Invoked,
     /// For all findings, and the image with all of them.
     steps: &'w [Step],
-    whole: &'w Patched<'w>,
+    whole: &'w Patched,
 }
 
 fn actions(steps: &[Step]) -> impl Iterator<Item = &Action> {
@@ -73,15 +72,15 @@ impl Writer<'_> {
 
     /// `None` when no line can say it: a Dockerfile cannot unset a variable.
     fn lines(&self, own: &[Step]) -> Result<Option<Vec<String>>> {
-        let invocation = &self.subject.ground.invocation;
-        let is_at_launch = self.planner.is_at_launch(self.subject);
-        let before = variables_of(self.subject, is_at_launch);
-        let after = variables_of(&self.whole.subject, is_at_launch);
+        let invocation = &self.invoked.invocation;
+        let is_at_launch = self.planner.is_at_launch(self.invoked);
+        let before = variables_of(self.invoked, is_at_launch);
+        let after = variables_of(&self.whole.invoked, is_at_launch);
         let mut lines = Vec::new();
         for (action, name) in actions(own).filter_map(|action| Some((action, action.variable()?))) {
             let is_given = invocation.env.iter().any(|(given, _)| given == name);
             let has_no_dockerfile =
-                invocation.running.is_some() || self.subject.implied.lacks_env || is_at_launch && is_given;
+                invocation.running.is_some() || self.invoked.view.origin.lacks_env() || is_at_launch && is_given;
             let line = match (action, after.get(name)) {
                 (_, value) if invocation.is_pod => pod_setting(name, value.map(String::as_str)),
                 (_, Some(value)) if has_no_dockerfile => {
@@ -99,11 +98,11 @@ impl Writer<'_> {
             lines.extend((!lines.contains(&line)).then_some(line));
         }
         if own.iter().any(|step| step.fix.changes_files()) {
-            let alone = apply(self.subject, &[], own, is_at_launch).map_err(anyhow::Error::msg)?;
+            let alone = apply(self.invoked, &[], own, is_at_launch).map_err(anyhow::Error::msg)?;
             let paths: BTreeSet<&String> = alone.edits.iter().map(|(path, ..)| path).collect();
             let edits = self.whole.edits.iter().filter(|(path, ..)| paths.contains(path));
             let commands = file_commands(edits, self.whole.overlay.changes(), alone.ldconfig.as_ref())?;
-            let text = as_root(self.subject.image, &commands)?;
+            let text = as_root(&self.invoked.view.config, &commands)?;
             lines.extend(text.lines().filter(|line| !line.starts_with('#')).map(str::to_owned));
         }
         Ok(Some(lines))

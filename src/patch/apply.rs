@@ -8,12 +8,12 @@ use super::Step;
 use super::supplied::Supplied;
 use crate::base::text::{UNKNOWN, to_name};
 use crate::loader::{Environment, ldconfig};
-use crate::mount::Subject;
+use crate::mount::Invoked;
 use crate::policy::{Action, as_meant};
 use crate::rootfs::{Change, FileBody, Files, Kind, Overlay, Ownership, User};
 
-pub struct Patched<'a> {
-    pub subject: Subject<'a>,
+pub struct Patched {
+    pub invoked: Invoked,
     pub overlay: Overlay,
     /// What the steps change, each with its rule. Supplied files and ldconfig's work are not among them.
     pub edits: Vec<(String, Change, String)>,
@@ -21,19 +21,19 @@ pub struct Patched<'a> {
 }
 
 /// The variables that fixes act on. With `is_at_launch` they are the launch's, and otherwise the image's alone.
-pub fn variables_of(subject: &Subject, is_at_launch: bool) -> Environment {
-    let of_image: Environment = subject.env.iter().cloned().collect();
-    let invocation = &subject.ground.invocation;
+pub fn variables_of(invoked: &Invoked, is_at_launch: bool) -> Environment {
+    let of_image: Environment = invoked.view.config.env.iter().cloned().collect();
+    let invocation = &invoked.invocation;
     let meant = |(name, value): &(String, String)| {
         let meant = as_meant(name, value, &of_image).filter(|_| invocation.is_pod && value.contains('$'));
         (name.clone(), meant.unwrap_or_else(|| value.clone()))
     };
-    subject.env.iter().cloned().chain(invocation.env.iter().filter(|_| is_at_launch).map(meant)).collect()
+    invoked.view.config.env.iter().cloned().chain(invocation.env.iter().filter(|_| is_at_launch).map(meant)).collect()
 }
 
 /// Gives the variables in `names` the values that they have in `env`.
 fn set_variables(
-    subject: &mut Subject,
+    invoked: &mut Invoked,
     names: &BTreeSet<&str>,
     env: &Environment,
     is_at_launch: bool,
@@ -42,35 +42,31 @@ fn set_variables(
     if changed.clone().any(|(_, value)| value.contains(UNKNOWN)) {
         return Err("it needs a value that is not in the image".into());
     }
-    let mut invocation = (*subject.ground.invocation).clone();
+    let mut invocation = (*invoked.invocation).clone();
     if is_at_launch {
         invocation.env.retain(|(name, _)| !names.contains(name.as_str()));
         names.iter().for_each(|name| invocation.unsure.iter_mut().for_each(|unsure| unsure.settle(name)));
     }
     if !invocation.is_pod {
-        subject.env.retain(|(name, _)| !names.contains(name.as_str()));
-        subject.env.extend(changed);
-        subject.env.sort_by(|a, b| a.0.cmp(&b.0));
+        let own = &mut Rc::make_mut(&mut invoked.view.config).env;
+        own.retain(|(name, _)| !names.contains(name.as_str()));
+        own.extend(changed);
+        own.sort_by(|a, b| a.0.cmp(&b.0));
     } else if let Some((name, _)) =
-        subject.env.iter().find(|(name, _)| names.contains(name.as_str()) && !env.contains_key(name))
+        invoked.view.config.env.iter().find(|(name, _)| names.contains(name.as_str()) && !env.contains_key(name))
     {
         return Err(format!("a pod cannot unset the image's {name}"));
     } else {
         invocation.env.extend(changed);
     }
-    subject.ground.invocation = Rc::new(invocation);
+    invoked.invocation = Rc::new(invocation);
     Ok(())
 }
 
 /// The error says why an action cannot be carried out in this image.
-pub fn apply<'a>(
-    base: &Subject<'a>,
-    supplied: &[Supplied],
-    steps: &[Step],
-    is_at_launch: bool,
-) -> Result<Patched<'a>, String> {
-    let mut overlay = Overlay::new(Arc::clone(&base.ground.files.tree), "added by the patch");
-    let view = |overlay: &Overlay| base.ground.files.with_tree(Arc::new(overlay.clone())).with_user(User::root());
+pub fn apply(base: &Invoked, supplied: &[Supplied], steps: &[Step], is_at_launch: bool) -> Result<Patched, String> {
+    let mut overlay = Overlay::new(Arc::clone(&base.view.files.tree), "added by the patch");
+    let view = |overlay: &Overlay| base.view.files.with_tree(Arc::new(overlay.clone())).with_user(User::root());
     for (path, change) in supplied.iter().flat_map(|file| &file.changes) {
         overlay.set(&destination(&view(&overlay), path)?, change.clone());
     }
@@ -91,16 +87,16 @@ pub fn apply<'a>(
             }
         }
     }
-    let mut subject = base.clone();
+    let mut invoked = base.clone();
     let names = steps.iter().flat_map(|step| &step.fix.actions).filter_map(Action::variable).collect();
-    set_variables(&mut subject, &names, &env, is_at_launch)?;
+    set_variables(&mut invoked, &names, &env, is_at_launch)?;
     if rerun.is_some() {
-        ldconfig(&view(&overlay), base.ground.machine, &[], &mut overlay);
+        ldconfig(&view(&overlay), base.view.machine, &[], &mut overlay);
     }
     if !overlay.changes().is_empty() {
-        subject.ground.files = base.ground.files.with_tree(Arc::new(overlay.clone()));
+        invoked.view.files = base.view.files.with_tree(Arc::new(overlay.clone()));
     }
-    Ok(Patched { subject, overlay, edits, ldconfig: rerun })
+    Ok(Patched { invoked, overlay, edits, ldconfig: rerun })
 }
 
 /// A layer that names a path through a symlink would replace that symlink with a folder, so only real paths are

@@ -1,5 +1,6 @@
 //! A plan as an Apptainer definition file.
 
+use std::io;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -10,12 +11,16 @@ use super::launcher::{Launcher, launcher_settings};
 use crate::base::explained::helped;
 use crate::base::text::printable;
 use crate::image::{Location, Reference};
+use crate::input::Input;
 use crate::source::Source;
 
-pub fn definition(source: &Source, plan: &Plan) -> Result<String> {
-    let absolute = |path: &Path| std::path::absolute(path).map(|path| path.display().to_string());
-    let (agent, from) = match &source.location {
-        Location::Path(path) if source.root.is_some() => ("localimage", absolute(path)?),
+fn absolute(path: &Path) -> io::Result<String> {
+    std::path::absolute(path).map(|path| path.display().to_string())
+}
+
+/// The bootstrap agent, and what it starts from.
+fn base(source: &Source) -> Result<(&'static str, String)> {
+    Ok(match &source.location {
         Location::Registry(reference) => {
             ("docker", Reference { tag: None, digest: Some(source.digest()), ..reference.clone() }.to_string())
         }
@@ -43,6 +48,13 @@ pub fn definition(source: &Source, plan: &Plan) -> Result<String> {
                 absolute(path)?,
             )
         }
+    })
+}
+
+pub fn definition(input: &Input, plan: &Plan) -> Result<String> {
+    let (agent, from) = match input {
+        Input::Layers(source) => base(source)?,
+        Input::Root(root) => ("localimage", absolute(&root.path)?),
     };
     ensure!(!from.contains('#'), "a definition file cannot name {from:?}, since # starts a comment there");
     let mut files = Vec::new();

@@ -9,17 +9,18 @@ use super::Plan;
 use super::commands::{Line, commands};
 use crate::base::explained::helped;
 use crate::base::text::printable;
-use crate::image::{Digest, Image, Location, Reference};
+use crate::image::{Config, Digest, Image, Location, Reference};
+use crate::input::Input;
 use crate::source::Source;
 
-pub fn dockerfile(source: &Source, patched: &[(&Image, &Plan)]) -> Result<String> {
-    ensure!(
-        source.root.is_none(),
+pub fn dockerfile(input: &Input, plans: &[Plan]) -> Result<String> {
+    let source = input.source().ok_or_else(|| {
         helped(
             "a Dockerfile cannot start from this kind of image",
-            "leave --format out, or lint the image that it was made from"
+            "leave --format out, or lint the image that it was made from",
         )
-    );
+    })?;
+    let patched: Vec<(&Image, &Plan)> = source.images.iter().zip(plans).collect();
     let mut text = String::new();
     let base = base(source, patched[0].0, &mut text)?;
     let stages: Vec<String> = patched.iter().map(|(image, plan)| stage(image, plan)).collect::<Result<_>>()?;
@@ -210,12 +211,12 @@ fn stage(image: &Image, plan: &Plan) -> Result<String> {
     for (name, value) in plan.variables.iter().filter_map(|(name, value)| Some((name, value.as_ref()?))) {
         writeln!(text, "{}ENV {}", comment(&plan.rules_for(name)), assignment(name, value)?)?;
     }
-    Ok(text + &as_root(image, &commands(plan)?)?)
+    Ok(text + &as_root(&image.config, &commands(plan)?)?)
 }
 
-pub(super) fn as_root(image: &Image, lines: &[Line]) -> Result<String> {
+pub(super) fn as_root(config: &Config, lines: &[Line]) -> Result<String> {
     let commands: String = lines.iter().map(instruction).collect();
-    let user = &image.config.user;
+    let user = &config.user;
     if commands.is_empty() || ["", "root", "0"].contains(&user.as_str()) {
         return Ok(commands);
     }

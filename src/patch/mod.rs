@@ -17,7 +17,7 @@ mod supplied;
 
 use std::collections::BTreeMap;
 
-pub use advice::{judge_with_advice, pod_advice};
+pub use advice::{assess_with_advice, pod_advice};
 pub use definition::definition;
 pub use dockerfile::dockerfile;
 pub use launcher::{Launcher, launcher_settings};

@@ -1,6 +1,7 @@
 //! Putting proved steps together as a plan, with what they change and what they leave.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
 
 use anyhow::{Result, anyhow};
 
@@ -10,9 +11,9 @@ use super::planner::{NotFixed, Planner, State};
 use super::proof::{Caches, Cause, Snapshot, cause};
 use super::supplied::Supplied;
 use super::{Install, Plan, ReadinessChange, Step};
-use crate::assess::{Assessment, Starts};
+use crate::assess::{Assessment, Starts, readiness};
 use crate::loader::PRELOAD;
-use crate::mount::{MountedImage, Subject};
+use crate::mount::{Invoked, MountedImage, Scenario};
 use crate::nccl::{NcclLibrary, Stack};
 use crate::policy::{Action, Finding, Fix};
 use crate::target::{DriverPlacement, Place};
@@ -20,19 +21,15 @@ use crate::target::{DriverPlacement, Place};
 const INSTALL_FOLDER: &str = "/opt/imglint/pinned";
 
 impl Planner<'_> {
-    pub(super) fn readiness(&self, before: &Snapshot, after: &Subject) -> Vec<ReadinessChange> {
+    pub(super) fn readiness(&self, before: &Snapshot, after: &Invoked) -> Vec<ReadinessChange> {
         let mut changes: Vec<ReadinessChange> = Vec::new();
         for old in before.own() {
-            let mounted = MountedImage::new(
-                &after.ground,
-                &old.mounted.place,
-                old.mounted.cache,
-                Some(old.mounted.inventory.clone()),
-            );
-            let starts = Starts::shown(after, &mounted);
+            let scenario = Scenario { invocation: Rc::clone(&after.invocation), ..old.mounted.scenario.clone() };
+            let mounted = MountedImage::new(&after.view, scenario, Some(Rc::clone(&old.mounted.inventory)));
+            let targets = &self.rules.policy.targets;
+            let starts = Starts::shown(&mounted);
             let stacks = &starts.runs[0].stacks;
-            let columns =
-                self.linter.table(&before.subject, old).iter().zip(self.linter.readiness(after, &mounted, &starts));
+            let columns = old.table(targets).iter().zip(readiness(targets, &mounted, &starts));
             for (was, is) in columns {
                 for (stack, &before) in old.reported().stacks.iter().zip(&was.cells) {
                     let after = stacks.iter().position(|it| it.name == stack.name).map_or(before, |at| is.cells[at]);
@@ -54,7 +51,7 @@ impl Planner<'_> {
 
     pub(super) fn finish(
         &self,
-        base: &Subject,
+        base: &Invoked,
         places: &[Place],
         mut supplied: Vec<Supplied>,
         state: &State,
@@ -71,21 +68,15 @@ impl Planner<'_> {
         let offered = supplied.len();
         supplied.retain(|file| {
             file.changes.iter().any(|(path, _)| {
-                base.ground.files.real_destination(path).is_some_and(|real| loaded.contains(&real.as_str()))
+                base.view.files.real_destination(path).is_some_and(|real| loaded.contains(&real.as_str()))
             })
         });
         let patched = apply(base, &supplied, &state.steps, self.is_at_launch(base)).map_err(|why| anyhow!(why))?;
         // An unused file must not shape the verdict: without it, a plugin is missing and not just unreachable.
         let fresh = (supplied.len() != offered)
-            .then(|| Snapshot::take(self.linter, patched.subject.clone(), places, Caches::All, None));
+            .then(|| Snapshot::take(&self.rules.policy, patched.invoked.clone(), places, Caches::All, None));
         let after = fresh.as_ref().unwrap_or(&state.snapshot);
-        let before = Snapshot {
-            subject: base.clone(),
-            places: places
-                .iter()
-                .map(|place| vec![self.linter.judge_under(base, place, place.runtime.cache, None)])
-                .collect(),
-        };
+        let before = Snapshot::take(&self.rules.policy, base.clone(), places, Caches::Own, None);
         let mut remaining: Vec<(Finding, NotFixed)> = Vec::new();
         for finding in self.open_findings(after) {
             if !remaining.iter().any(|(known, _)| known.message == finding.message) {
@@ -93,7 +84,7 @@ impl Planner<'_> {
             }
         }
         let old = variables_of(base, self.is_at_launch(base));
-        let mut new = variables_of(&patched.subject, self.is_at_launch(base));
+        let mut new = variables_of(&patched.invoked, self.is_at_launch(base));
         let mut steps = state.steps.clone();
         let install = self.install(after, &mut remaining, &mut steps);
         steps[state.steps.len()..].iter().for_each(|step| new = step.fix.applied_to(&new));
@@ -115,13 +106,13 @@ impl Planner<'_> {
                 .collect::<Vec<_>>()
         };
         let is_named = |mount: &String| {
-            steps.iter().flat_map(|step| &step.fix.actions).any(|action| action.to_string().contains(mount.as_str()))
+            steps.iter().flat_map(|step| &step.fix.actions).any(|action| action.names_path_within(mount))
         };
         Ok(Plan {
             layer: (!files.is_empty() && !self.for_dockerfile)
-                .then(|| ThinLayer::build(&*base.ground.files.tree, &files))
+                .then(|| ThinLayer::build(&*base.view.files.tree, &files))
                 .transpose()?,
-            readiness: self.readiness(&before, &after.subject),
+            readiness: self.readiness(&before, &after.invoked),
             loads: changed_loads(&before, after),
             mounts: places
                 .iter()
@@ -151,7 +142,7 @@ impl Planner<'_> {
     ) -> Option<Install> {
         let assessment = after.own().next()?;
         let nccl = &assessment.reported().stacks.iter().find_map(|stack| stack.nccl.as_ref())?.installed;
-        let pin = self.linter.rules.policy.pins.iter().find(|pin| pin.component == nccl.component.name)?;
+        let pin = self.rules.policy.pins.iter().find(|pin| pin.component == nccl.component.name)?;
         let is_broken_pin = |(finding, refusal): &(Finding, NotFixed)| {
             finding.rule.id() == "version-pin" && finding.key == pin.component && *refusal == NotFixed::NoFix
         };

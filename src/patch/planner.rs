@@ -5,19 +5,18 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use anyhow::{Result, anyhow};
+use tracing::debug;
 
 use super::apply::{Patched, apply};
 use super::proof::{Caches, Cause, Objection, Snapshot, cause};
 use super::supplied::Supplied;
 use super::{Plan, Step};
-use crate::assess::{Assessment, Verdicts};
+use crate::assess::{Assessment, Verdicts, assess, verdicts};
 use crate::base::text::listed;
 use crate::launch::is_relevant;
-use crate::lint::Linter;
-use crate::mount::Subject;
-use crate::policy::{Finding, Fix, Severity};
-use crate::source::Source;
-use crate::target::{Machine, Place};
+use crate::mount::Invoked;
+use crate::policy::{Finding, Fix, Rules, Severity};
+use crate::target::Place;
 
 const FIXES_PER_FINDING: usize = 14;
 /// One fix may mend one stack or start, and leave the finding in another. This many may follow each other.
@@ -60,7 +59,7 @@ impl fmt::Display for NotFixed {
 }
 
 pub struct Planner<'a> {
-    pub linter: &'a Linter,
+    pub rules: &'a Rules,
     /// As the user named it, for waivers.
     pub image_name: &'a str,
     pub supplied: &'a [Supplied],
@@ -71,14 +70,14 @@ pub struct Planner<'a> {
 }
 
 /// A plan in the making, and how the image is judged with it.
-pub(super) struct State<'a> {
+pub(super) struct State {
     pub steps: Vec<Step>,
-    pub snapshot: Snapshot<'a>,
+    pub snapshot: Snapshot,
 }
 
 /// What all searches for one image share.
-pub(super) struct Job<'s, 'a> {
-    base: &'s Subject<'a>,
+pub(super) struct Job<'s> {
+    base: &'s Invoked,
     places: &'s [Place],
     supplied: &'s [Supplied],
     caches: Caches,
@@ -86,9 +85,9 @@ pub(super) struct Job<'s, 'a> {
     proofs: Cell<usize>,
 }
 
-impl<'s, 'a> Job<'s, 'a> {
+impl<'s> Job<'s> {
     pub fn new(
-        base: &'s Subject<'a>,
+        base: &'s Invoked,
         places: &'s [Place],
         supplied: &'s [Supplied],
         caches: Caches,
@@ -102,17 +101,17 @@ impl<'s, 'a> Job<'s, 'a> {
     }
 }
 
-struct Search<'s, 'a> {
-    job: &'s Job<'s, 'a>,
+struct Search<'s> {
+    job: &'s Job<'s>,
     /// Before any fix for this finding.
-    start: &'s State<'a>,
+    start: &'s State,
     finding: &'s Finding,
     proofs: usize,
     /// The most helpful reason so far.
     refusal: NotFixed,
 }
 
-impl Search<'_, '_> {
+impl Search<'_> {
     fn may_go_on(&mut self) -> bool {
         match () {
             () if self.job.is_spent() => self.refusal = NotFixed::OverLimit(self.job.proof_limit),
@@ -127,25 +126,18 @@ impl Search<'_, '_> {
 }
 
 impl Planner<'_> {
-    /// One for each of the source's images.
-    pub fn plans(&self, source: &Source) -> Result<Vec<Plan>> {
-        let machines: Vec<_> = source.images.iter().filter_map(|image| Machine::of(&image.platform)).collect();
-        self.supplied.iter().try_for_each(|file| file.check_architecture(&machines))?;
-        source.images.iter().map(|image| self.linter.examine(source, image, |subject| self.plan(subject))).collect()
-    }
-
-    fn plan(&self, base: &Subject) -> Result<Plan> {
+    pub fn plan(&self, base: &Invoked) -> Result<Plan> {
         let offered: Vec<Supplied> =
-            self.supplied.iter().filter(|file| file.machine == base.ground.machine.elf_machine).cloned().collect();
-        let with_offered = apply(base, &offered, &[], false).map_err(|why| anyhow!(why))?.subject;
+            self.supplied.iter().filter(|file| file.machine == base.view.machine.elf_machine).cloned().collect();
+        let with_offered = apply(base, &offered, &[], false).map_err(|why| anyhow!(why))?.invoked;
         let first: Vec<Assessment> =
-            self.linter.rules.places.iter().map(|place| self.linter.judge(&with_offered, place, 0)).collect();
+            self.rules.places.iter().map(|place| assess(&self.rules.policy, &with_offered, place, 0)).collect();
         offered.iter().try_for_each(|file| {
-            first.iter().try_for_each(|assessment| file.check_against(assessment, &self.linter.rules.policy.pins))
+            first.iter().try_for_each(|assessment| file.check_against(assessment, &self.rules.policy.pins))
         })?;
-        let places: Vec<Place> = first.iter().map(|assessment| assessment.mounted.place.clone()).collect();
+        let places: Vec<Place> = first.iter().map(|assessment| assessment.mounted.scenario.place.clone()).collect();
         let inventories = first.iter().map(|assessment| assessment.mounted.inventory.clone()).collect();
-        let snapshot = Snapshot::take(self.linter, with_offered, &places, Caches::All, Some(inventories));
+        let snapshot = Snapshot::take(&self.rules.policy, with_offered, &places, Caches::All, Some(inventories));
         let mut state = State { steps: Vec::new(), snapshot };
         let job = Job::new(base, &places, &offered, Caches::All, PLAN_PROOF_LIMIT);
         if self.open_findings(&state.snapshot).len() > FEW_FINDINGS {
@@ -159,8 +151,8 @@ impl Planner<'_> {
     }
 
     /// Whether its variables are set by whoever starts the container, and not in the image.
-    pub(super) fn is_at_launch(&self, subject: &Subject) -> bool {
-        self.variables_only || subject.ground.invocation.is_pod
+    pub(super) fn is_at_launch(&self, invoked: &Invoked) -> bool {
+        self.variables_only || invoked.invocation.is_pod
     }
 
     pub(super) fn open_findings(&self, snapshot: &Snapshot) -> Vec<Finding> {
@@ -174,15 +166,15 @@ impl Planner<'_> {
     /// Errors and warnings that are not waived, worst first.
     fn open(&self, mut findings: Vec<Finding>) -> Vec<Finding> {
         findings.retain(|finding| finding.severity > Severity::Note);
-        self.linter.rules.waivers.apply(self.image_name, &mut findings, &mut BTreeSet::new());
+        self.rules.waivers.apply(self.image_name, &mut findings, &mut BTreeSet::new());
         findings.sort_by_key(|finding| std::cmp::Reverse(finding.severity));
         findings
     }
 
     fn with_first_fixes(&self, snapshot: &Snapshot) -> Vec<Finding> {
         let serious = |finding: &Finding| usize::from(finding.severity > Severity::Note);
-        let verdicts = snapshot.own().map(|it| self.linter.verdicts(&snapshot.subject, &it.starts, &serious));
-        self.open(verdicts.flat_map(|verdicts| verdicts.findings).collect())
+        let all = snapshot.own().map(|it| verdicts(&self.rules.policy, &it.starts, &serious));
+        self.open(all.flat_map(|verdicts| verdicts.findings).collect())
     }
 
     /// An edit is worked out from the file as it is, so only one step may touch each file.
@@ -203,7 +195,7 @@ impl Planner<'_> {
     }
 
     /// Keeps those of `steps` that hold together. When they do not, it tries each half. `None` keeps none.
-    pub(super) fn mend_together<'a>(&self, job: &Job<'_, 'a>, from: &State<'a>, steps: &[Step]) -> Option<State<'a>> {
+    pub(super) fn mend_together(&self, job: &Job<'_>, from: &State, steps: &[Step]) -> Option<State> {
         if steps.is_empty() || job.is_spent() {
             return None;
         }
@@ -227,11 +219,7 @@ impl Planner<'_> {
     }
 
     /// Takes the open findings in turn. Returns the state if any was mended, and why the others were not.
-    pub(super) fn mend_each<'a>(
-        &self,
-        job: &Job<'_, 'a>,
-        from: &State<'a>,
-    ) -> (Option<State<'a>>, BTreeMap<Cause, NotFixed>) {
+    pub(super) fn mend_each(&self, job: &Job<'_>, from: &State) -> (Option<State>, BTreeMap<Cause, NotFixed>) {
         let mut latest: Option<State> = None;
         let mut mended = BTreeSet::new();
         loop {
@@ -260,20 +248,21 @@ impl Planner<'_> {
     }
 
     /// Judges the image with `steps`, which go on from `from`, and holds it against `start`.
-    fn prove<'a>(
+    fn prove(
         &self,
-        job: &Job<'_, 'a>,
-        start: &State<'a>,
-        from: &State<'a>,
+        job: &Job<'_>,
+        start: &State,
+        from: &State,
         steps: Vec<Step>,
-        patched: Patched<'a>,
-    ) -> (State<'a>, Option<Objection>) {
+        patched: Patched,
+    ) -> (State, Option<Objection>) {
         job.proofs.set(job.proofs.get() + 1);
+        debug!("proving {}", listed(steps.iter().map(|step| &step.rule), 4));
         let changed_files: Vec<String> = patched.overlay.changes().keys().cloned().collect();
         let same_files = !steps[from.steps.len()..].iter().any(|step| step.fix.changes_files());
         let snapshot = Snapshot::take(
-            self.linter,
-            patched.subject,
+            &self.rules.policy,
+            patched.invoked,
             job.places,
             job.caches,
             same_files.then(|| from.snapshot.inventories()),
@@ -283,17 +272,16 @@ impl Planner<'_> {
     }
 
     /// Depth first: a fix that leaves the finding in some stack, cache or start is followed by one for what is left.
-    fn mend<'a>(&self, search: &mut Search<'_, 'a>, from: &State<'a>) -> Option<State<'a>> {
+    fn mend(&self, search: &mut Search<'_>, from: &State) -> Option<State> {
         let mending = cause(search.finding);
         let (assessment, _) = from.snapshot.showing(&mending).next()?;
         if !search.may_go_on() {
             return None;
         }
-        let Verdicts { findings, absorbed, .. } =
-            self.linter.verdicts(&from.snapshot.subject, &assessment.starts, &|finding| {
-                let explains = finding.rule.explains.iter().any(|id| id.get_ref() == search.finding.rule.id());
-                if cause(finding) == mending || explains { FIXES_PER_FINDING } else { 0 }
-            });
+        let Verdicts { findings, absorbed, .. } = verdicts(&self.rules.policy, &assessment.starts, &|finding| {
+            let explains = finding.rule.explains.iter().any(|id| id.get_ref() == search.finding.rule.id());
+            if cause(finding) == mending || explains { FIXES_PER_FINDING } else { 0 }
+        });
         let fixes = findings
             .into_iter()
             .chain(absorbed)
@@ -328,12 +316,7 @@ impl Planner<'_> {
     }
 
     /// In the check's order, except that among fixes that change no files, those that harm fewer fabrics come first.
-    fn candidates<'a>(
-        &self,
-        search: &mut Search<'_, 'a>,
-        from: &State<'a>,
-        fixes: Vec<Fix>,
-    ) -> Vec<(Vec<Step>, Patched<'a>)> {
+    fn candidates(&self, search: &mut Search<'_>, from: &State, fixes: Vec<Fix>) -> Vec<(Vec<Step>, Patched)> {
         let mut candidates = Vec::new();
         for fix in fixes.into_iter().filter(|fix| from.steps.iter().all(|step| step.fix != *fix)) {
             let step = Step::new(search.finding, fix);
@@ -350,7 +333,7 @@ impl Planner<'_> {
         let by_variables = candidates.iter().take_while(|(needs_files, ..)| !needs_files).count();
         if by_variables > 1 {
             candidates[..by_variables].sort_by_cached_key(|(_, _, patched)| {
-                self.readiness(&from.snapshot, &patched.subject).iter().filter(|change| change.is_worse()).count()
+                self.readiness(&from.snapshot, &patched.invoked).iter().filter(|change| change.is_worse()).count()
             });
         }
         candidates.into_iter().map(|(_, steps, patched)| (steps, patched)).collect()
@@ -382,7 +365,7 @@ fn refusal(objection: &Objection, earlier: &[Step]) -> NotFixed {
 
 fn still_shows(assessment: &Assessment, finding: &Finding) -> NotFixed {
     let start = finding.only_under.map(|start| format!(" under a {} start", start.word())).unwrap_or_default();
-    let cache = if assessment.mounted.cache == assessment.mounted.place.runtime.cache {
+    let cache = if assessment.mounted.scenario.cache == assessment.mounted.scenario.place.runtime.cache {
         ""
     } else {
         " where ld.so.cache is built differently"

@@ -5,15 +5,14 @@ use std::rc::Rc;
 
 use super::Step;
 use super::dependents::{self, Moved};
-use crate::assess::{Assessment, Way};
+use crate::assess::{Assessment, Way, assess_mounted};
 use crate::base::path;
 use crate::inventory::{Component, Inventory};
 use crate::launch::Route;
-use crate::lint::Linter;
 use crate::loader::{Environment, LIBRARY_PATH, Object, Process};
-use crate::mount::{MountedImage, Subject};
+use crate::mount::{Invoked, MountedImage, Scenario};
 use crate::nccl::Stack;
-use crate::policy::{Finding, Fix, Severity};
+use crate::policy::{Finding, Fix, Policy, Severity};
 use crate::target::{CacheState, Place};
 
 /// What a finding is about, whatever its wording.
@@ -24,8 +23,8 @@ pub fn cause(finding: &Finding) -> Cause {
 }
 
 /// For each place, a judgement under each cache. The place's own cache comes first.
-pub struct Snapshot<'a> {
-    pub subject: Subject<'a>,
+pub struct Snapshot {
+    pub invoked: Invoked,
     pub places: Vec<Vec<Assessment>>,
 }
 
@@ -45,31 +44,28 @@ pub enum Objection {
     StackVanishes(String),
 }
 
-impl<'a> Snapshot<'a> {
+impl Snapshot {
     /// `inventories` are those of each place, if the files have not changed since they were taken.
     pub fn take(
-        linter: &Linter,
-        subject: Subject<'a>,
+        policy: &Policy,
+        invoked: Invoked,
         places: &[Place],
         caches: Caches,
         inventories: Option<Vec<Rc<Inventory>>>,
     ) -> Self {
         let judge = |(at, place): (usize, &Place)| {
-            let own = linter.judge_under(
-                &subject,
-                place,
-                place.runtime.cache,
-                inventories.as_ref().map(|known| Rc::clone(&known[at])),
-            );
+            let under = |cache, inventory| {
+                let scenario = Scenario { cache, ..invoked.at(place) };
+                assess_mounted(policy, MountedImage::new(&invoked.view, scenario, inventory), 0)
+            };
+            let own = under(place.runtime.cache, inventories.as_ref().map(|known| Rc::clone(&known[at])));
             let others = [CacheState::Shipped, CacheState::Rebuilt, CacheState::DriverFirst]
                 .into_iter()
                 .filter(|cache| caches == Caches::All && *cache != place.runtime.cache);
-            let others: Vec<_> = others
-                .map(|cache| linter.judge_under(&subject, place, cache, Some(Rc::clone(&own.mounted.inventory))))
-                .collect();
+            let others: Vec<_> = others.map(|cache| under(cache, Some(Rc::clone(&own.mounted.inventory)))).collect();
             [own].into_iter().chain(others).collect()
         };
-        Self { places: places.iter().enumerate().map(judge).collect(), subject }
+        Self { places: places.iter().enumerate().map(judge).collect(), invoked }
     }
 
     /// The judgement that a lint would give, for each place.
@@ -115,7 +111,7 @@ impl<'a> Snapshot<'a> {
                 |file: &String| mounted.files().elf(file).and_then(|(real, elf)| Component::of(&real, &elf));
             let components: Vec<_> =
                 files.into_iter().flatten().filter_map(component).chain(Component::by_file_name(name)).collect();
-            mending.iter().any(|(_, subject)| name == subject)
+            mending.iter().any(|(_, key)| name == key)
                 || fixes.iter().any(|fix| {
                     fix.moves.iter().any(|moved| moved == name || components.iter().any(|it| it.name == *moved))
                         || fix.is_literal && !components.is_empty()
@@ -151,7 +147,7 @@ impl<'a> Snapshot<'a> {
                     // Regenerating a stale cache is meant to give the conf files their way.
                     let as_rebuilt = || {
                         before.places.iter().flatten().any(|it| {
-                            it.mounted.cache == CacheState::Rebuilt
+                            it.mounted.scenario.cache == CacheState::Rebuilt
                                 && is.is_some()
                                 && plain_program(it).locate(&name) == is
                         })

@@ -5,6 +5,7 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use crate::base::path;
 use crate::loader::{Environment, PRELOAD};
 
 /// One change to an image.
@@ -114,6 +115,21 @@ impl Action {
             | Self::Remove { path } => Some(path),
             _ => None,
         }
+    }
+
+    /// Whether it points anything at this folder, or at something below it.
+    pub fn names_path_within(&self, folder: &str) -> bool {
+        let named = match self {
+            Self::EnvSet { value, .. }
+            | Self::EnvDefault { value, .. }
+            | Self::EnvInclude { value, .. }
+            | Self::EnvPrepend { value, .. }
+            | Self::EnvAppend { value, .. }
+            | Self::SetLine { value: Some(value), .. }
+            | Self::Symlink { target: value, .. } => value,
+            _ => return false,
+        };
+        named.split([':', ',']).any(|entry| path::is_within(entry, folder))
     }
 
     /// An edited list keeps no empty element, which would search the working folder.

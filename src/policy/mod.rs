@@ -22,5 +22,5 @@ pub use evidence::Evidence;
 pub use finding::{Advice, Finding};
 pub use hint::FixHint;
 pub use rule::Rule;
-pub use rules::Rules;
-pub use severity::{FailOn, Severity};
+pub use rules::{RuleSources, Rules};
+pub use severity::{FailOn, Severity, Threshold};

@@ -6,36 +6,42 @@ use anyhow::{Result, ensure};
 
 use super::book::Policy;
 use super::config::ConfigFile;
-use super::severity::FailOn;
+use super::severity::{FailOn, Threshold};
 use super::waiver::Waivers;
 use crate::base::explained::Explained;
-use crate::lint::{FailOptions, PolicyOptions};
-use crate::target::Place;
+use crate::target::{Pin, Place};
 
 /// The rules and places of a run.
 pub struct Rules {
     pub policy: Policy,
     pub waivers: Waivers,
     pub places: Vec<Place>,
-    pub fail_on: FailOn,
+    pub threshold: Threshold,
+}
+
+/// Where they come from. Each field but `targets` adds to the config file's, or overrides it.
+#[derive(Clone, Debug, Default)]
+pub struct RuleSources {
+    pub config: Option<PathBuf>,
+    /// Without `config`, take the nearest `imglint.toml`.
+    pub seeks_config: bool,
+    /// Rule files, and folders of them.
+    pub rules: Vec<PathBuf>,
+    /// They replace the config file's.
+    pub targets: Vec<String>,
+    pub pins: Vec<Pin>,
+    pub fail_on: Option<FailOn>,
     pub fail_on_unknown: bool,
 }
 
 impl Rules {
-    pub fn failing(self, options: &FailOptions) -> Self {
-        Self {
-            fail_on: options.fail_on.unwrap_or(self.fail_on),
-            fail_on_unknown: self.fail_on_unknown || options.fail_on_unknown,
-            ..self
-        }
-    }
-
     /// A target may be a file, which then stands for the targets that it defines.
-    pub fn load(options: &PolicyOptions, targets: &[String]) -> Result<Self> {
-        let path = options
+    pub fn load(sources: &RuleSources) -> Result<Self> {
+        let targets = &sources.targets;
+        let path = sources
             .config
             .clone()
-            .or_else(|| ConfigFile::find(&std::env::current_dir().ok()?).filter(|_| !options.no_config));
+            .or_else(|| ConfigFile::find(&std::env::current_dir().ok()?).filter(|_| sources.seeks_config));
         let mut config = path.as_deref().map(ConfigFile::read).transpose()?.unwrap_or_default();
         let from_config = targets.is_empty();
         let lists: Vec<String> = if from_config {
@@ -54,7 +60,7 @@ impl Rules {
         let target_paths =
             files.iter().map(|file| if from_config { config.resolve(Path::new(file)) } else { PathBuf::from(file) });
         let (mut policy, defined) = Policy::load(
-            &target_paths.chain(config.rule_paths()).chain(options.rules.iter().cloned()).collect::<Vec<_>>(),
+            &target_paths.chain(config.rule_paths()).chain(sources.rules.iter().cloned()).collect::<Vec<_>>(),
         )?;
         let waivers = config.apply(&mut policy)?;
         let place = |list: &String| {
@@ -79,12 +85,11 @@ impl Rules {
         if places.is_empty() {
             places.push(policy.targets.place(&[])?);
         }
-        Ok(Self {
-            policy,
-            waivers,
-            places,
-            fail_on: config.fail_on.unwrap_or_default(),
-            fail_on_unknown: config.fail_on_unknown,
-        })
+        policy.pin(sources.pins.clone())?;
+        let threshold = Threshold {
+            level: sources.fail_on.or(config.fail_on).unwrap_or_default(),
+            counts_unknown: sources.fail_on_unknown || config.fail_on_unknown,
+        };
+        Ok(Self { policy, waivers, places, threshold })
     }
 }

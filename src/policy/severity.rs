@@ -22,7 +22,7 @@ impl Severity {
 }
 
 /// The least severity that fails a run.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum FailOn {
     #[default]
@@ -41,4 +41,12 @@ impl FailOn {
             Self::Never => false,
         }
     }
+}
+
+/// What makes a run fail.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Threshold {
+    pub level: FailOn,
+    /// So does whatever could not be judged.
+    pub counts_unknown: bool,
 }

@@ -96,8 +96,9 @@ impl Waivers {
         waived
     }
 
-    /// A finding for each waiver of this image that has expired, or that matched nothing in the whole run.
-    pub fn upkeep(&self, policy: &Policy, image: &str, used: &BTreeSet<usize>) -> Vec<Finding> {
+    /// A finding for each waiver of this image that has expired, or that matched nothing in the whole run. Each comes
+    /// with its waiver's number.
+    pub fn upkeep(&self, policy: &Policy, image: &str, used: &BTreeSet<usize>) -> Vec<(usize, Finding)> {
         let finding = |(at, (place, waiver)): (usize, &(String, Waiver))| {
             let rule = waiver.rule.get_ref();
             let (id, message) = match waiver.expires.filter(|_| waiver.has_expired()) {
@@ -105,10 +106,13 @@ impl Waivers {
                 None if !used.contains(&at) => ("waiver-stale", format!("the waiver of {rule} matches no finding")),
                 None => return None,
             };
-            Some(Finding::new(
-                policy.enabled().find(|rule| rule.id() == id)?,
-                Observation::new(rule, message).line(format!("{place}: {}", waiver.reason)),
-                false,
+            Some((
+                at,
+                Finding::new(
+                    policy.enabled().find(|rule| rule.id() == id)?,
+                    Observation::new(rule, message).line(format!("{place}: {}", waiver.reason)),
+                    false,
+                ),
             ))
         };
         self.0

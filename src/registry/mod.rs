@@ -30,13 +30,11 @@ use std::sync::LazyLock;
 use serde::Deserialize;
 
 pub use credentials::{Credentials, Keyring};
-pub use lanes::Lanes;
 pub use list::Listing;
 pub use pace::{Pace, STRIDE};
-pub use pool::Pool;
 pub use referrers::Attachment;
 pub use repository::Repository;
-pub use settings::Settings;
+pub use settings::{NetworkOptions, Settings};
 
 use crate::base::pattern::Glob;
 use crate::base::toml_file::built_in;

@@ -3,12 +3,11 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use moka::sync::Cache;
 use reqwest::{Client, Url};
 
 use super::auth::Session;
-use super::connect::connect;
 use super::credentials::Credentials;
 use super::failure::Failure;
 use super::route::{Endpoint, Routes};

@@ -2,7 +2,7 @@
 
 use std::io::Read;
 
-use anyhow::{Error, Result, anyhow};
+use anyhow::{Error, Result};
 use reqwest::header::{CONTENT_LENGTH, CONTENT_TYPE};
 use reqwest::{Method, RequestBuilder, StatusCode};
 

@@ -26,7 +26,29 @@ pub struct Settings {
     pub pace: Pace,
 }
 
+/// What the user says of it.
+#[derive(Clone, Debug, Default)]
+pub struct NetworkOptions {
+    pub ca_files: Vec<PathBuf>,
+    pub plain_http: Vec<String>,
+    pub idle_timeout: Option<Duration>,
+    /// How many ranges of one layer to fetch at once.
+    pub ranges: Option<u8>,
+}
+
 impl Settings {
+    pub fn new(options: NetworkOptions) -> Self {
+        Self {
+            ca_files: options.ca_files,
+            plain_http: options.plain_http,
+            idle_timeout: options.idle_timeout.unwrap_or(Duration::from_secs(60)),
+            credentials: None,
+            pool: Pool::default(),
+            lanes: Lanes::new(options.ranges.unwrap_or(8).into()),
+            pace: Pace::default(),
+        }
+    }
+
     pub(super) fn wire(&self) -> Wire {
         Wire { idle_timeout: self.idle_timeout, pace: self.pace.clone() }
     }

@@ -8,16 +8,16 @@ use quick_junit::{NonSuccessKind, TestCase, TestCaseStatus, TestSuite};
 use super::section::Section;
 use crate::base::doubt::Unjudged;
 use crate::base::text::printable;
-use crate::policy::Rules;
+use crate::policy::Threshold;
 use crate::report::Report;
 
 /// A case fails when its finding fails the run, so that the test report and the exit code agree.
-pub fn junit(report: &Report, rules: &Rules) -> Result<String> {
+pub fn junit(report: &Report, threshold: Threshold) -> Result<String> {
     let mut whole = quick_junit::Report::new("imglint");
-    whole.add_test_suites(report.sections().iter().map(|section| suite(section, rules)));
+    whole.add_test_suites(report.sections().iter().map(|section| suite(section, threshold)));
     if !report.skipped.is_empty() {
         let mut suite = TestSuite::new("inputs");
-        add_gaps(&mut suite, "skipped", &Vec::from_iter(&report.skipped), rules);
+        add_gaps(&mut suite, "skipped", &Vec::from_iter(&report.skipped), threshold);
         whole.add_test_suite(suite);
     }
     for error in &report.errors {
@@ -33,14 +33,14 @@ pub fn junit(report: &Report, rules: &Rules) -> Result<String> {
     Ok(whole.to_string()?)
 }
 
-fn suite(section: &Section, rules: &Rules) -> TestSuite {
+fn suite(section: &Section, threshold: Threshold) -> TestSuite {
     let mut suite = TestSuite::new(section.title());
     let mut seen = HashMap::<&str, usize>::new();
     let live = section.findings.iter().map(|finding| (finding, false));
     for (finding, is_aside) in live.chain(section.waived.iter().chain(section.baselined).map(|finding| (finding, true)))
     {
         let mut status = match () {
-            () if !is_aside && finding.fails(rules) => TestCaseStatus::non_success(NonSuccessKind::Failure),
+            () if !is_aside && finding.fails(threshold) => TestCaseStatus::non_success(NonSuccessKind::Failure),
             () if is_aside || finding.unknown => TestCaseStatus::skipped(),
             () => TestCaseStatus::success(),
         };
@@ -59,7 +59,7 @@ fn suite(section: &Section, rules: &Rules) -> TestSuite {
         }
         suite.add_test_case(case);
     }
-    add_gaps(&mut suite, "not judged", &section.unjudged(), rules);
+    add_gaps(&mut suite, "not judged", &section.unjudged(), threshold);
     if !section.scope().is_empty() {
         suite.set_system_out(section.scope().join("\n"));
     }
@@ -71,9 +71,9 @@ fn suite(section: &Section, rules: &Rules) -> TestSuite {
     suite
 }
 
-fn add_gaps(suite: &mut TestSuite, heading: &str, entries: &[&Unjudged], rules: &Rules) {
+fn add_gaps(suite: &mut TestSuite, heading: &str, entries: &[&Unjudged], threshold: Threshold) {
     for (at, entry) in entries.iter().enumerate() {
-        let mut status = if rules.fail_on_unknown {
+        let mut status = if threshold.counts_unknown {
             TestCaseStatus::non_success(NonSuccessKind::Failure)
         } else {
             TestCaseStatus::skipped()

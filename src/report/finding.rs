@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::mount::{Start, Subject};
-use crate::policy::{self, Evidence, Rules, Severity};
+use crate::mount::{ImageView, Start};
+use crate::policy::{self, Evidence, Severity, Threshold};
 
 /// One cause, however many stacks it shows in.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -69,15 +69,15 @@ impl Finding {
         Self { waiver_reason: Some(reason), ..Self::from(&finding) }
     }
 
-    pub(crate) fn in_image(judged: &policy::Finding, subject: &Subject) -> Self {
+    pub(crate) fn in_image(judged: &policy::Finding, view: &ImageView) -> Self {
         let mut finding = Self::from(judged);
-        let layer = judged.path.as_ref().and_then(|path| subject.ground.files.tree.layer(path));
-        finding.leads.step = layer.and_then(|layer| subject.image.layers.get(layer)?.step.clone());
+        let layer = judged.path.as_ref().and_then(|path| view.files.tree.layer(path));
+        finding.leads.step = layer.and_then(|layer| view.origin.layers().get(layer)?.step.clone());
         finding
     }
 
-    pub(crate) fn fails(&self, rules: &Rules) -> bool {
-        rules.fail_on.fails(self.severity) || self.unknown && rules.fail_on_unknown
+    pub(crate) fn fails(&self, threshold: Threshold) -> bool {
+        threshold.level.fails(self.severity) || self.unknown && threshold.counts_unknown
     }
 
     pub(crate) fn word(&self) -> &'static str {

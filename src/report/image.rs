@@ -1,7 +1,5 @@
 //! One platform's image at one place.
 
-use std::collections::BTreeSet;
-
 use serde::{Deserialize, Serialize};
 
 use super::finding::Finding;
@@ -11,9 +9,9 @@ use super::trace::Traces;
 use crate::assess::{Assessment, Column};
 use crate::base::doubt::Unjudged;
 use crate::launch::Route;
-use crate::lint::Linter;
-use crate::mount::{Start, Subject};
+use crate::mount::{Origin, Start};
 use crate::nccl::Readiness;
+use crate::policy;
 use crate::stack::SYSTEM;
 
 /// One platform's image at one place.
@@ -90,18 +88,17 @@ impl ImageReport {
         }
     }
 
+    /// `findings` are the assessment's, less those that were `waived`.
     pub(crate) fn new(
-        linter: &Linter,
         name: &str,
-        subject: &Subject,
         assessment: &Assessment,
-        used_waivers: &mut BTreeSet<usize>,
+        columns: &[Column],
+        findings: &[policy::Finding],
+        waived: Vec<(policy::Finding, String)>,
     ) -> Self {
         let run = assessment.reported();
-        let mut findings = assessment.findings.clone();
-        let waived = linter.rules.waivers.apply(name, &mut findings, used_waivers);
-        let columns = linter.table(subject, assessment);
-        let place = &assessment.mounted.place;
+        let view = &assessment.mounted.view;
+        let place = &assessment.mounted.scenario.place;
         let is_named = place.runtime_is_named && place.names.contains(&place.runtime.name);
         let runtime = if is_named { format!(",{}", place.runtime.name) } else { String::new() };
         let fabric = |column: &Column| FabricColumn {
@@ -113,25 +110,28 @@ impl ImageReport {
         };
         let mut report = Self {
             reference: name.to_owned(),
-            digest: if subject.implied.is_folder { String::new() } else { subject.image.digest.to_string() },
-            platform: subject.image.platform.to_string(),
-            target: assessment.mounted.place.label(),
+            digest: view.origin.digest().map(ToString::to_string).unwrap_or_default(),
+            platform: view.config.platform.to_string(),
+            target: assessment.mounted.scenario.place.label(),
             target_reason: assessment.inferred.clone(),
-            published_index: subject
-                .trusted
-                .map(|(registry, layers)| Trusted { registry: registry.to_owned(), layers }),
+            published_index: match &*view.origin {
+                Origin::Layers { trusted: Some((registry, layers)), .. } => {
+                    Some(Trusted { registry: registry.clone(), layers: *layers })
+                }
+                _ => None,
+            },
             process: ProcessReport::of(assessment),
-            lacks_env: subject.implied.lacks_env,
+            lacks_env: view.origin.lacks_env(),
             launch: assessment.starts.start,
             judged: Judged::of(assessment),
             stacks: run.stacks.iter().enumerate().map(|(at, stack)| Stack::new(stack, columns, at)).collect(),
-            findings: findings.iter().map(|finding| Finding::in_image(finding, subject)).collect(),
+            findings: findings.iter().map(|finding| Finding::in_image(finding, view)).collect(),
             unjudged: assessment.all_unjudged(),
             waived: waived.into_iter().map(Finding::waived).collect(),
             baselined: Vec::new(),
             unjudged_in_baseline: Vec::new(),
             fabrics: columns.iter().map(fabric).collect(),
-            traces: Traces::of(subject, assessment),
+            traces: Traces::of(assessment),
         };
         report.drop_doubts_set_aside();
         report

@@ -1,6 +1,6 @@
 //! `imglint inspect`: what an image holds, where each part came from, and which are live.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use serde::Serialize;
 
@@ -9,8 +9,6 @@ use crate::assess::Assessment;
 use crate::base::path;
 use crate::inventory::Component;
 use crate::launch::is_relevant;
-use crate::lint::Linter;
-use crate::mount::Subject;
 use crate::nccl::Stack;
 
 #[derive(Serialize)]
@@ -45,10 +43,10 @@ pub struct Sourced {
 }
 
 impl Inspection {
-    pub fn new(linter: &Linter, name: &str, subject: &Subject, assessment: &Assessment) -> Self {
+    pub fn new(image: ImageReport, assessment: &Assessment) -> Self {
         let mounted = &assessment.reported().mounted;
         let run = assessment.reported();
-        let config = &subject.image.config;
+        let config = &mounted.view.config;
         let part = |name: &str, version: Option<String>, path: &str, live_in| Part {
             name: name.to_owned(),
             version,
@@ -106,7 +104,7 @@ impl Inspection {
                 .collect()
         };
         Self {
-            image: ImageReport::new(linter, name, subject, assessment, &mut BTreeSet::new()),
+            image,
             user: config.user.clone(),
             env: config.env.iter().cloned().collect(),
             labels: config.labels.clone(),

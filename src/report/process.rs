@@ -17,7 +17,7 @@ pub struct ProcessReport {
 
 impl ProcessReport {
     pub fn of(assessment: &Assessment) -> Option<Self> {
-        let running = assessment.mounted.ground.invocation.running.as_ref()?;
+        let running = assessment.mounted.scenario.invocation.running.as_ref()?;
         let pid = running.pid?;
         let observed = Observed::of(&assessment.mounted, &assessment.reported().stacks, &running.mapped);
         Some(Self {

@@ -5,7 +5,6 @@ use super::why::load_in;
 use crate::assess::Assessment;
 use crate::base::text::byte_size;
 use crate::image::Layer;
-use crate::mount::Subject;
 use crate::nccl::Stack;
 
 #[derive(Clone, Debug, Default)]
@@ -25,8 +24,9 @@ pub struct LayerRow {
 }
 
 impl Traces {
-    pub fn of(subject: &Subject, assessment: &Assessment) -> Self {
+    pub fn of(assessment: &Assessment) -> Self {
         let mounted = &assessment.reported().mounted;
+        let view = &assessment.mounted.view;
         let searches = |stack: &Stack| {
             let nccl = stack.nccl.as_ref().and_then(|nccl| nccl.installed.component.library.as_ref());
             let nccl = nccl.map_or_else(|| stack.root.guess().clone(), |library| load_in(stack, library));
@@ -40,10 +40,10 @@ impl Traces {
             step: layer.step.clone().unwrap_or_default(),
             components: Vec::new(),
         };
-        let mut layers: Vec<LayerRow> = subject.image.layers.iter().map(row).collect();
+        let mut layers: Vec<LayerRow> = view.origin.layers().iter().map(row).collect();
         for installed in mounted.inventory.installed.iter().filter(|installed| !installed.is_from_host()) {
             let name = installed.to_string();
-            if let Some(row) = subject.ground.files.tree.layer(&installed.path).and_then(|at| layers.get_mut(at))
+            if let Some(row) = view.files.tree.layer(&installed.path).and_then(|at| layers.get_mut(at))
                 && !row.components.contains(&name)
             {
                 row.components.push(name);

@@ -12,7 +12,7 @@ use crate::base::doubt::Unjudged;
 use crate::base::explained::Explained;
 use crate::base::text::printable;
 use crate::nccl::Readiness;
-use crate::policy::Rules;
+use crate::policy::Threshold;
 
 /// What a lint found.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -74,11 +74,12 @@ impl Report {
     }
 
     /// Whether it gives exit code 1.
-    pub(crate) fn fails(&self, rules: &Rules) -> bool {
-        let mut images = self.images.iter().chain(self.pods.iter().map(|pod| &pod.image));
-        let has_gaps = !self.skipped.is_empty() || images.any(|image| !image.unjudged.is_empty());
-        has_gaps && rules.fail_on_unknown
-            || self.sections().iter().flat_map(|section| section.findings).any(|finding| finding.fails(rules))
+    pub(crate) fn fails(&self, threshold: Threshold) -> bool {
+        let images = || self.images.iter().chain(self.pods.iter().map(|pod| &pod.image));
+        let has_gaps = !self.skipped.is_empty() || images().any(|image| !image.unjudged.is_empty());
+        let of_hosts = self.hosts.iter().flat_map(|host| &host.findings);
+        let mut findings = images().flat_map(|image| &image.findings).chain(of_hosts);
+        has_gaps && threshold.counts_unknown || findings.any(|finding| finding.fails(threshold))
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, anyhow};
 use serde::Serialize;
 
 use super::search::{SearchReport, answer};
@@ -29,7 +29,7 @@ pub struct Why {
 }
 
 impl Why {
-    pub fn new(reference: &str, platform: String, assessment: &Assessment, library: &str) -> Result<Self> {
+    pub fn new(reference: &str, assessment: &Assessment, library: &str) -> Result<Self> {
         let run = assessment.reported();
         let mounted = &run.mounted;
         let env = &run.launch.env;
@@ -56,8 +56,8 @@ impl Why {
         });
         Ok(Self {
             reference: reference.to_owned(),
-            platform,
-            target: mounted.place.label(),
+            platform: mounted.view.config.platform.to_string(),
+            target: mounted.scenario.place.label(),
             library: library.to_owned(),
             nearest: nearest.flatten().map(|(name, _)| name.to_owned()),
             stacks,

@@ -5,7 +5,7 @@ use std::io;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use super::tree::{CONTENT_LIMIT, Unread};
-use crate::elf::{Binary, Reading, summarise};
+use crate::elf::{Binary, Reading};
 
 pub fn unread(path: &str) -> impl Fn(io::Error) -> Unread {
     move |error| Unread(format!("cannot read {path}: {error}"))

@@ -97,8 +97,6 @@ pub struct Source {
     /// The name that a layout or archive records for the image.
     pub recorded_name: Option<String>,
     pub store: Arc<dyn Store>,
-    /// Set for an input that has no layers. Its one image is described later, from its files.
-    pub root: Option<Root>,
 }
 
 /// What a form's own metadata gives.
@@ -128,7 +126,7 @@ impl Source {
             Location::Path(path) if skopeo_dir::is_at(&path) => Location::Dir(path),
             other => other,
         };
-        let mut root = None;
+
         let open = |path: &Path| open_path(path, options.passing);
         let (store, chosen) = match &location {
             Location::Registry(reference) => remote::open(reference, options)?,
@@ -140,19 +138,13 @@ impl Source {
                 local(Arc::new(daemon::save(*engine, name, options)?), None, true, options)?
             }
             Location::Dir(folder) => skopeo_dir::open(folder, options)?,
-            Location::Path(path) => {
-                root = Root::at(path)?;
-                match root {
-                    Some(_) => (Arc::new(Folder(path.clone())) as _, Chosen::default()),
-                    None => local(open(path)?, None, path.is_file(), options)?,
-                }
-            }
+            Location::Path(path) => local(open(path)?, None, path.is_file(), options)?,
         };
         let Chosen { images, left_out, platform_count, raw_index, recorded_name } = chosen;
         if store.repository().is_none() {
             images.iter().flat_map(|image| &image.layers).try_for_each(|layer| ensure_held(&*store, &layer.blob))?;
         }
-        Ok(Self { location, images, left_out, platform_count, raw_index, recorded_name, store, root })
+        Ok(Self { location, images, left_out, platform_count, raw_index, recorded_name, store })
     }
 }
 

@@ -8,8 +8,8 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail};
 
 use super::process::LiveProcess;
-use super::sif;
 use super::squashfs::{self, Squashfs};
+use super::{sif, skopeo_dir};
 use crate::base::explained::helped;
 
 const ROOT_FOLDERS: [&str; 6] = ["usr", "etc", "lib", "lib64", "bin", "opt"];
@@ -30,7 +30,8 @@ impl Root {
             return Ok(Some(Self::Live(Box::new(process))));
         } else if path.is_dir() {
             let is_root = ROOT_FOLDERS.iter().any(|name| path.join(name).symlink_metadata().is_ok())
-                && !path.join("oci-layout").exists();
+                && !path.join("oci-layout").exists()
+                && !skopeo_dir::is_at(path);
             return Ok(is_root.then(|| path.canonicalize()).transpose()?.map(Self::Folder));
         } else if !path.is_file() {
             return Ok(None);

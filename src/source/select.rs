@@ -1,6 +1,6 @@
 //! Choosing among the images and platforms that an input holds.
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use oci_spec::image::{Descriptor, ImageManifest, MediaType};
 use tracing::warn;
 

@@ -16,7 +16,7 @@ impl Shell<'_> {
             return Some(Value::Anything);
         }
         let calls = || self.context.calls.iter().rev();
-        let triplet = &self.mounted.ground.machine.triplet;
+        let triplet = &self.mounted.view.machine.triplet;
         let processor = triplet.split('-').next().unwrap_or_default();
         let user = &state.process.user;
         let text = match name {
@@ -48,8 +48,8 @@ impl Shell<'_> {
     fn is_launchers(&self, name: &str) -> bool {
         let given = &PROGRAMS.given_variables;
         name == "HOSTNAME"
-            || self.mounted.ground.invocation.is_pod && is_among(&given.pod, name)
-            || self.mounted.place.runtime.starter != Starter::Oci && is_among(&given.slurm, name)
+            || self.mounted.scenario.invocation.is_pod && is_among(&given.pod, name)
+            || self.mounted.scenario.place.runtime.starter != Starter::Oci && is_among(&given.slurm, name)
             || self.context.is_launched && is_among(&given.rank, name)
     }
 }

@@ -116,7 +116,7 @@ impl Step<'_, '_> {
             "-d" => Some(node.kind == Kind::Folder),
             "-L" | "-h" => Some(matches!(node.kind, Kind::Symlink(_))),
             "-r" => Some(user.may(User::READ, node.owner)),
-            "-w" => Some(user.may(User::WRITE, node.owner) && !self.shell.mounted.place.runtime.is_read_only),
+            "-w" => Some(user.may(User::WRITE, node.owner) && !self.shell.mounted.scenario.place.runtime.is_read_only),
             "-x" => {
                 Some(user.may(User::SEARCH, node.owner) && (node.kind == Kind::Folder || node.owner.mode & 0o111 != 0))
             }

@@ -129,7 +129,7 @@ impl Step<'_, '_> {
         let folder = path::parent(real_path);
         match self.look(folder) {
             _ if self.shell.mounted.is_host_path(folder) => true,
-            _ if self.shell.mounted.place.runtime.is_read_only => false,
+            _ if self.shell.mounted.scenario.place.runtime.is_read_only => false,
             Sight::There(found) => {
                 found.node.kind == Kind::Folder && self.state.process.user.may(User::WRITE, found.node.owner)
             }

@@ -74,7 +74,7 @@ impl Shell<'_> {
 
     /// Whether a variable was set by whoever starts the container: in a flag, in a pod's command or in a mounted script.
     fn is_users_own(&self, before: &Launch, name: &str, source: &str) -> bool {
-        let invocation = &self.mounted.ground.invocation;
+        let invocation = &self.mounted.scenario.invocation;
         let file = source.rsplit_once(':').map_or(source, |(file, _)| file);
         let is_in_command =
             invocation.ranks.is_some() || invocation.command.as_ref().is_some_and(|it| *it != Command::default());

@@ -29,7 +29,7 @@ pub struct FileIs {
 
 impl FileIs {
     pub fn verdict(&self, context: &Context) -> Verdict {
-        let files = &context.mounted.ground.files.with_user(User::root());
+        let files = &context.mounted.view.files.with_user(User::root());
         let pattern = self.path.as_str();
         let mut found = match pattern.split_once("**") {
             None => files.glob(pattern),

@@ -3,20 +3,19 @@
 use std::cell::{Cell, OnceCell};
 use std::rc::Rc;
 
+use super::advisory::Advisory;
 use crate::base::doubt::{Doubt, Doubts};
 use crate::base::path;
 use crate::base::text::shortened;
-use crate::image::Image;
 use crate::inventory::{Component, ComponentFile};
 use crate::launch::{Launch, Setting};
 use crate::loader::{Environment, Mode, Process};
 use crate::mount::MountedImage;
 use crate::nccl::{NcclLibrary, NcclSettings, Stack};
 use crate::policy::action::Action;
-use crate::policy::book::Policy;
 use crate::policy::observation::Observation;
 use crate::rootfs::{Files, User};
-use crate::target::{CacheState, Fabric};
+use crate::target::{CacheState, Fabric, Pin};
 
 /// The same site with one thing changed. Each is built when a check first asks for it.
 #[derive(Default)]
@@ -27,10 +26,9 @@ pub struct Variants {
 
 #[derive(Clone)]
 pub struct Context<'a> {
-    pub policy: &'a Policy,
-    pub image: &'a Image,
-    /// Symlinks that a layer wrote through.
-    pub hidden_symlinks: &'a [String],
+    pub pins: &'a [Pin],
+    pub advisories: &'a [Advisory],
+
     pub mounted: &'a MountedImage,
     pub variants: &'a Variants,
     pub launch: &'a Launch,
@@ -91,7 +89,7 @@ impl<'a> Context<'a> {
     }
 
     pub fn fabric(&self) -> Option<&'a Fabric> {
-        self.mounted.place.fabric.as_ref()
+        self.mounted.scenario.place.fabric.as_ref()
     }
 
     pub fn plain_process(&self) -> Process {

@@ -71,7 +71,7 @@ impl Driver {
             }
             Self::NoCompatFirst | Self::NoStubFirst => self.outranks_host(context, &load()),
             // On a running system the host's own driver is among the files.
-            Self::NotBakedIn if context.mounted.ground.invocation.running.is_some() => None,
+            Self::NotBakedIn if context.mounted.scenario.invocation.running.is_some() => None,
             Self::NotBakedIn => baked_in(context),
             Self::MeetsRequirements => None,
             Self::RunsItsCuda => too_old(context),
@@ -81,7 +81,7 @@ impl Driver {
 
     fn outranks_host(self, context: &Context, load: &Load) -> Option<Observation> {
         let found = load.found()?;
-        let place = &context.mounted.place;
+        let place = &context.mounted.scenario.place;
         let library = ComponentFile::of(context.files(), found)
             .filter(|library| !library.is_from_host() && kind_of(library) == self)?;
         let via = &found.request.decisive()?.via;
@@ -137,8 +137,8 @@ impl Driver {
 }
 
 fn too_old(context: &Context) -> Option<Observation> {
-    let place = &context.mounted.place;
-    let (stack, nccl) = context.mounted.place.driver_version.as_ref().and_then(|_| context.running())?;
+    let place = &context.mounted.scenario.place;
+    let (stack, nccl) = context.mounted.scenario.place.driver_version.as_ref().and_then(|_| context.running())?;
     let host = place.driver_version.as_ref()?;
     let built = [
         (stack.framework_cuda(), "its framework".to_owned()),
@@ -177,12 +177,12 @@ fn too_old(context: &Context) -> Option<Observation> {
 
 /// The runtime reads them before any script has run.
 fn requirements(context: &Context) -> Verdict {
-    let runtime = &context.mounted.place.runtime;
+    let runtime = &context.mounted.scenario.place.runtime;
     let launch = context.direct;
     let is_off = launch.env.get(DISABLE_REQUIRE).is_some_and(|value| !value.is_empty())
         || launch.env.get("NVIDIA_VISIBLE_DEVICES").is_some_and(|devices| devices == "void");
     let may_check = runtime.checks_requirements || runtime.adds_compat;
-    let Some(driver) = context.mounted.place.driver_version.as_ref().filter(|_| may_check && !is_off) else {
+    let Some(driver) = context.mounted.scenario.place.driver_version.as_ref().filter(|_| may_check && !is_off) else {
         return Verdict::NotApplicable;
     };
     let unmet = |(name, text): (&String, &String)| {
@@ -210,7 +210,7 @@ fn baked_in(context: &Context) -> Option<Observation> {
     let mounted = context.mounted;
     let files = context.files();
     let is_own = |library: &&ComponentFile| {
-        !library.is_from_host() && mounted.ground.files.exists(&library.path) && kind_of(library) == Driver::NotBakedIn
+        !library.is_from_host() && mounted.view.files.exists(&library.path) && kind_of(library) == Driver::NotBakedIn
     };
     mounted.inventory.of(DRIVER).find(is_own)?;
     let on_path = context.env().get(LIBRARY_PATH).into_iter().flat_map(|list| list.split(':')).map(str::to_owned);
@@ -242,7 +242,7 @@ fn baked_in(context: &Context) -> Option<Observation> {
 }
 
 fn off_path(context: &Context, load: impl FnOnce() -> Load) -> Option<Observation> {
-    let runtime = &context.mounted.place.runtime;
+    let runtime = &context.mounted.scenario.place.runtime;
     let DriverPlacement::Mounted(folder) = &runtime.driver else { return None };
     let load = load();
     let request = load

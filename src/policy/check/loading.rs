@@ -12,6 +12,7 @@ use crate::base::path;
 use crate::base::text::{counted, listed};
 use crate::inventory::{Component, ComponentFile};
 use crate::loader::{Fault, LIBRARY_PATH, Load, PRELOAD, Process, conf_entries};
+use crate::mount::Origin;
 use crate::nccl::Stack;
 use crate::policy::action::{Action, Fix};
 use crate::policy::evidence::{Evidence, describe_fault, how_found, installed_in, trace};
@@ -184,8 +185,7 @@ fn shadowed_nccl(context: &Context, stack: &Stack) -> Option<Observation> {
     let loaded = &nccl.installed;
     let (real, elf) = files.elf(stack.python.as_ref()?.nccl_wheel()?)?;
     let wheel = ComponentFile::at(files, &real, &elf).filter(|wheel| wheel.component.name == loaded.component.name)?;
-    let is_pinned =
-        context.policy.pins.iter().any(|pin| pin.component == loaded.component.name && loaded.is(&pin.range));
+    let is_pinned = context.pins.iter().any(|pin| pin.component == loaded.component.name && loaded.is(&pin.range));
     let request = &stack.root.process.objects[nccl.object].request;
     if is_pinned || loaded.version.as_ref()? == wheel.version.as_ref()? || request.denied().is_some() {
         return None;
@@ -240,7 +240,7 @@ fn shadowed_cuda_libraries(context: &Context, stack: &Stack) -> Vec<Observation>
 /// Stock images list the folders of both architectures, and that is fine.
 fn wrong_architecture(context: &Context) -> Vec<Observation> {
     let files = &context.files().with_user(User::root());
-    let machine = context.mounted.ground.machine;
+    let machine = context.mounted.view.machine;
     let on_path = context
         .env()
         .get(LIBRARY_PATH)
@@ -277,12 +277,13 @@ fn wrong_architecture(context: &Context) -> Vec<Observation> {
 }
 
 fn hidden_symlinks(context: &Context) -> Vec<Observation> {
-    let Some(first) = context.hidden_symlinks.first() else { return Vec::new() };
+    let Origin::Layers { hidden_symlinks: links, .. } = &*context.mounted.view.origin else { return Vec::new() };
+    let Some(first) = links.first() else { return Vec::new() };
     let observation = Observation::new(
         first,
         format!(
             "a layer writes through the symlink {}, which Docker and containerd replace with a folder",
-            listed(context.hidden_symlinks, 3)
+            listed(links, 3)
         ),
     );
     vec![

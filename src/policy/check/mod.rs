@@ -105,7 +105,7 @@ impl Check {
     pub fn verdict(&self, context: &Context) -> Verdict {
         match self {
             Self::Target(check) => {
-                check.verdict(&context.mounted.place, Some(&context.mounted.ground.machine.architecture))
+                check.verdict(&context.mounted.scenario.place, Some(&context.mounted.view.machine.architecture))
             }
             Self::Env(check) => check.on_env(context),
             Self::Variable(check) => check.on_variable(context),

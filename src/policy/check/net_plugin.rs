@@ -121,7 +121,7 @@ impl Case<'_> {
             Some(_) if self.has_none() => Some(self.missing()),
             Some(_) => Some(self.unreachable()),
             None if named && self.available.guess().iter().any(is_asked_for) => Some(self.unreachable()),
-            None if self.fabric.is_none() && !self.context.mounted.ground.invocation.is_pod => {
+            None if self.fabric.is_none() && !self.context.mounted.scenario.invocation.is_pod => {
                 self.traces().map(|observation| (NetPlugin::Present, observation))
             }
             None => None,
@@ -208,7 +208,7 @@ impl Case<'_> {
             .iter()
             .find(|entry| entry.key.contains("ccl") && files.real_path(&entry.path).as_ref() == Some(&plugin.path))
             .map(|entry| &entry.key);
-        let shipped = || LdCache::of(&mounted.ground.files);
+        let shipped = || LdCache::of(&mounted.view.files);
         let cause = match (conf, key) {
             _ if asked.is_empty() || plugin.is_from_host() => None,
             _ if !names.is_empty() && !names.iter().any(|name| asked.contains(&name.as_str())) => {
@@ -218,7 +218,7 @@ impl Case<'_> {
             (_, Some(key)) if !asked.contains(&key.as_str()) => {
                 Some(format!("ldconfig lists it only under its SONAME, {key}"))
             }
-            (Some(conf), None) if mounted.cache == CacheState::Shipped => {
+            (Some(conf), None) if mounted.scenario.cache == CacheState::Shipped => {
                 Some(format!("{} lists that folder, but ldconfig did not run afterwards", conf.file))
             }
             (None, None) if shipped().entries.iter().any(|entry| asked.contains(&entry.key.as_str())) => Some(
@@ -245,10 +245,11 @@ impl Case<'_> {
     fn missing(&self) -> (NetPlugin, Observation) {
         let families = self.fabric.map_or(&[][..], |fabric| &fabric.plugins);
         let mounted = self.context.mounted;
-        let unusable =
-            mounted.inventory.installed.iter().find(|it| {
-                families.contains(&it.component.name) && it.elf.machine != mounted.ground.machine.elf_machine
-            });
+        let unusable = mounted
+            .inventory
+            .installed
+            .iter()
+            .find(|it| families.contains(&it.component.name) && it.elf.machine != mounted.view.machine.elf_machine);
         let observation = self.observation(&format!(": the image has no {}", families.join(" or ")));
         let observation = match self.stack.net.plugin() {
             Some(other) => observation.line(self.opens(&other.load)).line(format!("that is {}", other.title())),

@@ -95,6 +95,7 @@ pub fn net_name_cure(context: &Context, stack: &Stack) -> FixHint {
 fn too_old_for_instance(context: &Context, plugin: &ComponentFile) -> Vec<Observation> {
     let needs = context
         .mounted
+        .scenario
         .place
         .instance
         .iter()

@@ -141,7 +141,7 @@ impl ValueIs {
     }
 
     pub fn on_label(&self, context: &Context) -> Verdict {
-        let value = context.image.config.labels.get(&self.name);
+        let value = context.mounted.view.config.labels.get(&self.name);
         let state = value.map_or_else(|| "is not set".to_owned(), |value| format!("is {:?}", shortened(value, 160)));
         self.judge(value, Observation::fact(&self.name, format!("the label {} {state}", self.name)))
     }

@@ -44,7 +44,7 @@ impl Starting {
             Self::CacheIsFresh | Self::CacheOrderIsImmaterial if context.mounted.is_scripted => Verdict::NotApplicable,
             Self::CacheIsFresh => Verdict::faults(Some(stale_cache(context))),
             Self::CacheOrderIsImmaterial => {
-                Verdict::faults((context.mounted.cache == CacheState::Rebuilt).then(|| order_matters(context)))
+                Verdict::faults((context.mounted.scenario.cache == CacheState::Rebuilt).then(|| order_matters(context)))
             }
             Self::Readable => Verdict::faults(context.stack().map(|stack| unreadable(context, stack))),
             Self::SettingsSurviveSsh => {
@@ -112,8 +112,8 @@ fn difference(context: &Context, other: &MountedImage) -> Option<(String, Option
 }
 
 fn stale_cache(context: &Context) -> Option<Observation> {
-    let is_shipped = context.mounted.cache == CacheState::Shipped;
-    let runtime = &context.mounted.place.runtime.name;
+    let is_shipped = context.mounted.scenario.cache == CacheState::Shipped;
+    let runtime = &context.mounted.scenario.place.runtime.name;
     let (name, here, there) =
         difference(context, context.with_cache(if is_shipped { CacheState::Rebuilt } else { CacheState::Shipped }))?;
     let (shipped, rebuilt) = if is_shipped { (here, there) } else { (there, here) };
@@ -167,7 +167,7 @@ fn order_matters(context: &Context) -> Option<Observation> {
 }
 
 fn differs_from_process(context: &Context) -> Option<Observation> {
-    let running = context.mounted.ground.invocation.running.as_ref()?;
+    let running = context.mounted.scenario.invocation.running.as_ref()?;
     let pid = running.pid?;
     let observed = Observed::of(context.mounted, context.stacks, &running.mapped);
     let stack = observed.stack.filter(|stack| stack.outcome.doubts.is_empty())?;
@@ -224,7 +224,7 @@ fn unreadable(context: &Context, stack: &Stack) -> Option<Observation> {
         })
     };
     // What enroot unpacks belongs to whoever unpacks it.
-    let is_users_own = context.mounted.place.runtime.starter == Starter::Enroot;
+    let is_users_own = context.mounted.scenario.place.runtime.starter == Starter::Enroot;
     let (file, at) = if uid == 0 { only_root().filter(|_| !is_users_own)? } else { denial(stack)? };
     let mut harmless = uid == 0;
     if uid != 0 {
@@ -249,8 +249,8 @@ fn unreadable(context: &Context, stack: &Stack) -> Option<Observation> {
 }
 
 fn lost_over_ssh(context: &Context) -> Option<Observation> {
-    let stack = context.stacks.first().filter(|_| context.mounted.ground.invocation.ranks.is_none())?;
-    let sessions = context.described.over_ssh(context.mounted, &context.image.config);
+    let stack = context.stacks.first().filter(|_| context.mounted.scenario.invocation.ranks.is_none())?;
+    let sessions = context.described.over_ssh(context.mounted);
     let lost: Vec<Vec<&String>> = sessions.iter().map(|session| lost_in(context, stack, session)).collect();
     let (session, names) = sessions.iter().zip(&lost).find(|(_, names)| !names.is_empty())?;
     let doubts = &context.files().doubts;

@@ -251,7 +251,7 @@ pub fn unexpanded_name<'a>(name: &str, value: &'a str) -> Option<&'a str> {
 }
 
 fn unexpanded(context: &Context, name: &str, setting: &Setting) -> Option<Observation> {
-    let invocation = &context.mounted.ground.invocation;
+    let invocation = &context.mounted.scenario.invocation;
     // A pod's own has a rule that knows how Kubernetes expands.
     let is_pods = invocation.is_pod && invocation.env.iter().any(|(own, _)| own == name);
     let word = unexpanded_name(name, &setting.value).filter(|_| !is_pods)?;

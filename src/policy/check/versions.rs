@@ -144,11 +144,12 @@ pub enum Versions {
 impl Versions {
     pub fn verdict(self, context: &Context) -> Verdict {
         match self {
-            Self::PinsHold => Verdict::all(context.policy.pins.iter().map(|pin| pinned(context, pin))),
+            Self::PinsHold => Verdict::all(context.pins.iter().map(|pin| pinned(context, pin))),
             Self::NoAdvisory => Verdict::faults(Some(context.each(Component::all(), |it| advisories(context, it)))),
             Self::SupportGpu => Verdict::faults(
                 context
                     .mounted
+                    .scenario
                     .place
                     .gpu
                     .as_ref()
@@ -222,7 +223,7 @@ fn too_old(context: &Context, pin: &Pin, gpu: &str) -> Option<Observation> {
 /// version.
 fn advisories(context: &Context, component: &Component) -> Option<Observation> {
     let mut known =
-        context.policy.advisories.iter().filter(|advisory| *advisory.component.get_ref() == component.name).peekable();
+        context.advisories.iter().filter(|advisory| *advisory.component.get_ref() == component.name).peekable();
     known.peek()?;
     // With no stack to load them, what the image has is all there is to go by.
     let copies = Some(live(context, component))

@@ -31,7 +31,7 @@ pub fn load_with(context: &Context, name: &str, copies: &[String]) -> Load {
 /// The copies in the image that must come first for `name` to load, by the names that they are asked for under.
 pub fn needed_copies(context: &Context, name: &str, mut copies: Vec<String>) -> Option<Vec<String>> {
     let files = context.files();
-    let machine = context.mounted.ground.machine;
+    let machine = context.mounted.view.machine;
     for _ in 0..ROUNDS {
         let load = load_with(context, name, &copies);
         let Some(fault) = load.faults.first() else { return Some(copies) };
@@ -136,7 +136,7 @@ pub fn opening_fixes(context: &Context, name: &str) -> Vec<Fix> {
 
 pub fn preferring(context: &Context, file: &str) -> Vec<Fix> {
     let Some((real, elf)) =
-        context.files().elf(file).filter(|(_, elf)| elf.machine == context.mounted.ground.machine.elf_machine)
+        context.files().elf(file).filter(|(_, elf)| elf.machine == context.mounted.view.machine.elf_machine)
     else {
         return Vec::new();
     };

@@ -81,8 +81,13 @@ impl<'a> PluginWays<'a> {
         let own = folders(&[std::slice::from_ref(&self.plugin.path), &self.copies].concat());
         if self.plugin.is_from_host() {
             // Nodes differ, so every folder that it may be in is added.
-            let mut all: Vec<String> =
-                mounted.place.libraries.iter().flat_map(|library| library.folders(mounted.ground.machine)).collect();
+            let mut all: Vec<String> = mounted
+                .scenario
+                .place
+                .libraries
+                .iter()
+                .flat_map(|library| library.folders(mounted.view.machine))
+                .collect();
             all.dedup();
             return vec![all];
         }

@@ -6,7 +6,7 @@ mod netrc;
 mod program;
 mod secret;
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tracing::{debug, warn};

@@ -193,7 +193,7 @@ pub fn ldconfig(step: &mut Step, words: &[String]) -> Option<Status> {
         return Some(step.complain());
     }
     step.shell.affords(LDCONFIG_COST).then_some(())?;
-    let machine = step.shell.mounted.ground.machine;
+    let machine = step.shell.mounted.view.machine;
     let first: Vec<String> = options.operands.iter().map(|folder| step.state.absolute(folder)).collect();
     let disk = step.disk();
     let mut doubts = Vec::new();
@@ -210,7 +210,7 @@ pub fn ldconfig(step: &mut Step, words: &[String]) -> Option<Status> {
 }
 
 fn print_cache(step: &mut Step) -> Status {
-    let machine = step.shell.mounted.ground.machine;
+    let machine = step.shell.mounted.view.machine;
     let cache = step
         .is_heard()
         .then(|| step.with_files(LdCache::of))

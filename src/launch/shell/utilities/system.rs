@@ -17,7 +17,7 @@ pub fn sleep(step: &mut Step, _: &[String]) -> Option<Status> {
 }
 
 pub fn uname(step: &mut Step, words: &[String]) -> Option<Status> {
-    let machine = step.shell.mounted.ground.machine.triplet.split('-').next()?;
+    let machine = step.shell.mounted.view.machine.triplet.split('-').next()?;
     match words.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         [] | ["-s"] => print_lines(step, ["Linux"]),
         ["-m" | "--machine"] => print_lines(step, [machine]),

@@ -1,20 +1,21 @@
-//! What a run is asked to do. The comments here are the command line's help.
+//! The flags that several commands share. The comments here are the command line's help.
 
 use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use clap::Args;
+use clap::{Args, ValueEnum};
 use tracing::warn;
 
-use crate::base::explained::helped;
+use super::launch::assignment;
 use crate::base::path;
 use crate::base::toml_file::read_text;
 use crate::image::{PlatformChoice, Reference};
 use crate::index::Cache;
+use crate::lint::RunOptions;
 use crate::mount::{Invocation, Mount, Start};
-use crate::policy::FailOn;
-use crate::registry::{Lanes, Pace, Pool, Settings};
+use crate::policy::{FailOn, RuleSources};
+use crate::registry::NetworkOptions;
 use crate::target::Pin;
 
 #[derive(Args, Clone, Debug, Default)]
@@ -34,7 +35,7 @@ pub struct PolicyOptions {
 pub struct FailOptions {
     /// The least severity that gives exit code 1 [default: error]
     #[arg(long, value_name = "LEVEL", help_heading = "Policy")]
-    pub fail_on: Option<FailOn>,
+    pub fail_on: Option<Level>,
     /// Also fail on what cannot be decided from the image
     #[arg(long, help_heading = "Policy")]
     pub fail_on_unknown: bool,
@@ -48,8 +49,12 @@ pub struct CacheOptions {
 }
 
 impl CacheOptions {
+    fn folder(&self) -> Option<PathBuf> {
+        self.cache_dir.as_ref().filter(|folder| !folder.is_empty()).map(PathBuf::from)
+    }
+
     pub fn open(&self) -> Cache {
-        Cache::new(self.cache_dir.as_deref().filter(|folder| !folder.is_empty()).map(std::path::Path::new))
+        Cache::new(self.folder().as_deref())
     }
 }
 
@@ -84,7 +89,7 @@ pub struct LintOptions {
     pub user: Option<String>,
     /// How the process starts. Faults of the other start are then notes [default: judge both, and report direct]
     #[arg(long, value_name = "START", help_heading = "Launch")]
-    pub launch: Option<Start>,
+    pub launch: Option<StartFlag>,
     /// Also trust the certificates in this PEM file
     #[arg(long, value_name = "FILE", help_heading = "Registry")]
     pub ca_file: Vec<PathBuf>,
@@ -105,24 +110,29 @@ pub struct LintOptions {
 }
 
 impl LintOptions {
-    pub(super) fn registry_settings(&self) -> Settings {
-        let idle_timeout = Duration::from_secs(self.idle_timeout.unwrap_or(60));
-        Settings {
+    pub fn run_options(&self) -> Result<RunOptions> {
+        let rules =
+            RuleSources { targets: self.targets.clone(), pins: self.pins.clone(), ..self.policy.failing(&self.fail) };
+        let network = NetworkOptions {
             ca_files: self.ca_file.clone(),
             plain_http: self.plain_http.clone(),
-            idle_timeout,
-
-            credentials: None,
-            pool: Pool::default(),
-            lanes: Lanes::new(self.ranges.unwrap_or(8).into()),
-            pace: Pace::default(),
-        }
+            idle_timeout: self.idle_timeout.map(Duration::from_secs),
+            ranges: self.ranges,
+        };
+        Ok(RunOptions {
+            rules,
+            platform: self.platform.clone().unwrap_or_default(),
+            invocation: self.invocation()?,
+            cache_folder: self.cache.folder(),
+            network,
+            trusted: self.trust_index.clone(),
+        })
     }
 
-    pub(super) fn invocation(&self) -> Result<Invocation> {
+    fn invocation(&self) -> Result<Invocation> {
         Ok(Invocation {
             env: self.launch_env()?,
-            start: self.launch,
+            start: self.launch.map(Start::from),
             user: self.user.clone(),
             mounts: self.launch_mounts()?,
             ..Invocation::default()
@@ -174,16 +184,48 @@ impl LintOptions {
     }
 }
 
-/// Docker's rules: the value is taken as it stands, quotes and all, and a bare name takes this process's value.
-fn assignment(text: &str) -> Result<Option<(String, String)>> {
-    let (name, value) =
-        text.split_once('=').map_or((text.trim_end(), None), |(name, value)| (name, Some(value.to_owned())));
-    ensure!(
-        !name.is_empty() && !name.contains(|c: char| c.is_whitespace() || c.is_control()),
-        helped(
-            format!("{name:?} is no variable name"),
-            "write NAME=value, with no `export` and no blanks around the name"
-        )
-    );
-    Ok(value.or_else(|| std::env::var(name).ok()).map(|value| (name.to_owned(), value)))
+impl PolicyOptions {
+    pub fn sources(&self) -> RuleSources {
+        RuleSources {
+            config: self.config.clone(),
+            seeks_config: !self.no_config,
+            rules: self.rules.clone(),
+            ..RuleSources::default()
+        }
+    }
+
+    pub fn failing(&self, fail: &FailOptions) -> RuleSources {
+        let level = |level| match level {
+            Level::Error => FailOn::Error,
+            Level::Warning => FailOn::Warning,
+            Level::Note => FailOn::Note,
+            Level::Never => FailOn::Never,
+        };
+        RuleSources { fail_on: fail.fail_on.map(level), fail_on_unknown: fail.fail_on_unknown, ..self.sources() }
+    }
+}
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+pub enum Level {
+    Error,
+    Warning,
+    Note,
+    Never,
+}
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+pub enum StartFlag {
+    /// The runtime starts the program itself, with the image's ENV
+    Direct,
+    /// A login shell reads the profile scripts and BASH_ENV, and then runs the entrypoint
+    Shell,
+}
+
+impl From<StartFlag> for Start {
+    fn from(flag: StartFlag) -> Self {
+        match flag {
+            StartFlag::Direct => Self::Direct,
+            StartFlag::Shell => Self::Shell,
+        }
+    }
 }

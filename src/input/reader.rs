@@ -1,0 +1,57 @@
+//! Opening an input of any form, and running work on its files.
+
+use std::io;
+
+use anyhow::Result;
+
+use super::forms::{Input, InputImage};
+use super::layers::{Access, LayerReader};
+use super::root::RootImage;
+use crate::image::{Location, Platform, PlatformChoice};
+use crate::mount::{Invocation, Invoked};
+use crate::registry::Settings;
+use crate::source::{OpenOptions, Root, Source};
+use crate::target::{Machine, Targets};
+
+/// The connections and caches that the images of a run share.
+pub struct Reader {
+    pub settings: Settings,
+    pub layers: LayerReader,
+}
+
+impl Reader {
+    /// `settings` may be a copy of its own with another login. `targets` say how a root's runtime starts it.
+    pub fn open(
+        &self,
+        location: Location,
+        platform: &PlatformChoice,
+        settings: &Settings,
+        targets: &Targets,
+    ) -> Result<Input> {
+        if let Location::Path(path) = &location
+            && let Some(root) = Root::at(path)?
+        {
+            return Ok(Input::Root(Box::new(RootImage::describe(path, root, platform, targets)?)));
+        }
+        let passing =
+            |claimed: Option<&_>, reader: &mut (dyn io::Read + Send)| self.layers.indexer.passing(claimed, reader);
+        let supported = |platform: &Platform| Machine::of(platform).is_some();
+        Source::open(location, &OpenOptions { platform, supported, settings, passing: &passing }).map(Input::Layers)
+    }
+
+    /// `work` may run more than once, and must have no effect but its result.
+    pub fn examine<T>(
+        &self,
+        image: InputImage,
+        invocation: &Invocation,
+        access: Access,
+        work: impl Fn(&Invoked) -> Result<T>,
+    ) -> Result<T> {
+        match image {
+            InputImage::Layered(source, image) => {
+                self.layers.examine(&mut self.layers.indexes(source, image), invocation, access, &work)
+            }
+            InputImage::Root(root) => root.examine(invocation, &work),
+        }
+    }
+}
