@@ -32,6 +32,8 @@ mod launch;
 
 mod stack;
 
+mod python;
+
 mod gpu;
 
 mod transport;

@@ -13,7 +13,7 @@ use super::logins::PullSecrets;
 use super::lookups::{Reading, read_within};
 use super::memo::Patience;
 use super::memory::{Needs, Share};
-use super::submitted::{Candidate, NOTE_LIMIT, Submitted};
+use super::submitted::{Candidate, NAME_LENGTH, NOTE_LIMIT, Submitted};
 use super::weight::{self, Spread};
 use crate::base::doubt::Unjudged;
 use crate::base::text::shortened;
@@ -25,8 +25,6 @@ const MOST_CONTAINERS: usize = 256;
 const MOST_EXPANSION: usize = 48 << 20;
 /// What waiting for one container's verdict takes.
 const WAITING: usize = 8 << 10;
-pub const NAME_LENGTH: usize = 300;
-
 pub struct Objects<'a> {
     pub new: &'a RawValue,
     pub old: Option<&'a RawValue>,

@@ -42,8 +42,10 @@ struct Objection {
     /// `error[rule]`, `pending` or `unknown`
     label: String,
     about: String,
-    /// The message first, and the cure last.
+    /// The message first.
     lines: Vec<String>,
+    /// The fix, or else what to do by hand.
+    cure: Vec<String>,
 }
 
 impl Standing {
@@ -57,9 +59,7 @@ impl Outcome {
         self.object(
             standing,
             blocks,
-            standing.word().to_owned(),
-            about,
-            vec![printable(&format!("not judged: {why}"))],
+            Objection::new(standing.word(), about, vec![printable(&format!("not judged: {why}"))]),
         );
     }
 
@@ -74,33 +74,35 @@ impl Outcome {
                     () if finding.severity > Severity::Note => Standing::Passed,
                     () => continue,
                 };
-                let mut lines = finding.lines();
+                let mut lines = finding.told_lines();
                 lines.splice(1..1, report.remarks().iter().map(|remark| printable(remark)));
-                self.object(standing, blocks, format!("{}[{}]", finding.word(), finding.rule), about, lines);
+                let label = format!("{}[{}]", finding.word(), finding.rule);
+                self.object(standing, blocks, Objection::new(&label, about, lines).with_cure(finding.cure_lines()));
             }
             for gap in report.unjudged.iter().filter(|gap| gap.finding.is_none()) {
-                let mut lines = vec![printable(&format!("not judged: {}: {}", gap.what, gap.doubt.why))];
-                lines.extend(gap.doubt.help.iter().map(|help| printable(&format!("help: {help}"))));
-                self.object(Standing::Unknown, rules.threshold.counts_unknown, "unknown".into(), about, lines);
+                let lines = vec![printable(&format!("not judged: {}: {}", gap.what, gap.doubt.why))];
+                let help = gap.doubt.help.iter().map(|help| printable(&format!("help: {help}"))).collect();
+                self.object(
+                    Standing::Unknown,
+                    rules.threshold.counts_unknown,
+                    Objection::new("unknown", about, lines).with_cure(help),
+                );
             }
         }
     }
 
     /// Adds a cause of what is unknown. It does not change the answer.
     pub fn explain(&mut self, cause: &str) {
-        self.object(self.standing, false, "note".into(), "the object", vec![printable(cause)]);
+        self.object(self.standing, false, Objection::new("note", "the object", vec![printable(cause)]));
     }
 
-    fn object(&mut self, standing: Standing, blocks: bool, label: String, about: &str, lines: Vec<String>) {
+    fn object(&mut self, standing: Standing, blocks: bool, objection: Objection) {
         self.standing = self.standing.max(standing);
         let list = if blocks { &mut self.blocking } else { &mut self.others };
-        let lines: Vec<String> = lines.iter().map(|line| shortened(line, MESSAGE_LENGTH)).collect();
-        if list.kept.iter().any(|known| known.label == label && known.lines[0] == lines[0] && known.about == about) {
-        } else if list.kept.len() < OBJECTION_LIMIT {
-            list.kept.push(Objection { label, about: about.to_owned(), lines });
-        } else {
-            list.more += 1;
+        if list.kept.iter().any(|known| known.headline() == objection.headline()) {
+            return;
         }
+        if list.kept.len() < OBJECTION_LIMIT { list.kept.push(objection) } else { list.more += 1 }
     }
 
     pub fn blocks(&self) -> bool {
@@ -160,20 +162,38 @@ fn left_out(count: usize) -> String {
     format!("and {count} more, which `imglint pod` shows")
 }
 
+fn capped(lines: Vec<String>) -> Vec<String> {
+    lines.iter().map(|line| shortened(line, MESSAGE_LENGTH)).collect()
+}
+
 impl Objection {
+    fn new(label: &str, about: &str, lines: Vec<String>) -> Self {
+        Self { label: label.to_owned(), about: about.to_owned(), lines: capped(lines), cure: Vec::new() }
+    }
+
+    fn with_cure(self, cure: Vec<String>) -> Self {
+        Self { cure: capped(cure), ..self }
+    }
+
     fn headline(&self) -> String {
         shortened(&printable(&format!("{}: {}, in {}", self.label, self.lines[0], self.about)), MESSAGE_LENGTH)
     }
 
     fn in_full(&self) -> String {
-        [self.headline()].into_iter().chain(self.lines[1..].iter().cloned()).collect::<Vec<_>>().join("\n  ")
+        [self.headline()]
+            .into_iter()
+            .chain(self.lines[1..].iter().chain(&self.cure).cloned())
+            .collect::<Vec<_>>()
+            .join("\n  ")
     }
 
     /// A warning is one short line, so the cure gets its own. Half a cure would mislead.
     fn as_warnings(&self) -> Vec<String> {
-        let cure = self.lines[1..].last().filter(|line| line.starts_with("fix") || line.starts_with("help"));
-        let too_long = "the fix is too long for a warning; `imglint pod` shows it";
-        let cure = cure.map(|line| if line.len() < WARNING_LENGTH - 10 { line } else { too_long });
+        let cure = match &self.cure[..] {
+            [] => None,
+            [line] if line.len() < WARNING_LENGTH - 10 => Some(line.as_str()),
+            _ => Some("the fix is too long for a warning; `imglint pod` shows it"),
+        };
         let headline = self.headline();
         [headline.as_str()]
             .into_iter()

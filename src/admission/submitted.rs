@@ -5,7 +5,6 @@ use std::sync::Arc;
 use futures_util::StreamExt;
 use serde_json::Value;
 
-use super::containers::NAME_LENGTH;
 use super::logins::PullSecrets;
 use crate::assess::Scheduled;
 use crate::base::doubt::Unjudged;
@@ -45,3 +44,5 @@ pub struct Candidate {
     pub pull_secrets: PullSecrets,
     pub weight: usize,
 }
+
+pub const NAME_LENGTH: usize = 300;

@@ -1,7 +1,6 @@
 //! Judging one image at one place, under each way that it can start.
 
 use std::cell::OnceCell;
-use std::rc::Rc;
 
 use indexmap::IndexMap;
 use tracing::debug;
@@ -77,11 +76,22 @@ pub fn assess_mounted(policy: &Policy, mounted: MountedImage, fixes: usize) -> A
         counted(inventory.installed.len(), "known file"),
         counted(inventory.pythons.len(), "Python environment")
     );
-    let starts = Starts::all(&mounted);
-    let Verdicts { findings, absorbed, unjudged: of_rules } = verdicts(policy, &starts, &|_| fixes);
-    let of_stacks = starts.runs[0].stacks.iter().flat_map(|stack| stack.unjudged.clone());
-    let unjudged: Vec<Unjudged> =
-        inventory.unjudged().chain(starts.unjudged.clone()).chain(of_stacks).chain(of_rules).collect();
+    let ((starts, verdicts), unclaimed) = mounted.files().doubts.during(|| {
+        let starts = Starts::all(&mounted);
+        let verdicts = verdicts(policy, &starts, &|_| fixes);
+        (starts, verdicts)
+    });
+    let Verdicts { findings, absorbed, unjudged: of_rules } = verdicts;
+    let of_stacks = starts.runs[0].nccl_stacks().flat_map(|nccl| nccl.unjudged.clone());
+    // No fact and no rule met these, and still none may get lost.
+    let of_nothing = unclaimed.into_iter().map(|doubt| doubt.about("the image"));
+    let unjudged: Vec<Unjudged> = inventory
+        .unjudged()
+        .chain(starts.unjudged.clone())
+        .chain(of_stacks)
+        .chain(of_rules)
+        .chain(of_nothing)
+        .collect();
     debug!(
         "the rules give {}, and {} not judged",
         counted(findings.len(), "finding"),
@@ -94,7 +104,7 @@ pub fn assess_mounted(policy: &Policy, mounted: MountedImage, fixes: usize) -> A
 pub fn verdicts(policy: &Policy, starts: &Starts, fixes: &dyn Fn(&Finding) -> usize) -> Verdicts {
     let shared = Variants::default();
     let own: Vec<_> = starts.runs.iter().map(|run| run.launch.changes.as_ref().map(|_| Variants::default())).collect();
-    let contexts = starts.runs.iter().zip(&own).map(|(Run { launch, mounted, stacks, doubts }, own)| Context {
+    let contexts = starts.runs.iter().zip(&own).map(|(Run { launch, mounted, facts, doubts }, own)| Context {
         pins: &policy.pins,
         advisories: &policy.advisories,
         mounted,
@@ -102,11 +112,10 @@ pub fn verdicts(policy: &Policy, starts: &Starts, fixes: &dyn Fn(&Finding) -> us
         launch,
         described: starts.described(),
         direct: &starts.direct,
-        stacks,
+        all_facts: facts,
         doubts,
         aside: Doubts::default(),
-        current: 0,
-        asked: Rc::default(),
+        current: None,
     });
     findings::gather(policy, &contexts.collect::<Vec<_>>(), starts, fixes)
 }

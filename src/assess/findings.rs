@@ -7,7 +7,7 @@ use crate::base::doubt::{Doubt, Unjudged};
 use crate::base::text::{counted, in_words, listed};
 use crate::launch::{Launch, Route};
 use crate::mount::Start;
-use crate::policy::{Context, Evidence, Finding, FixHint, Policy, Severity, Subject};
+use crate::policy::{Context, Evidence, Finding, FixHint, Policy, Scope, Severity, Subject};
 
 #[derive(Default)]
 pub struct Verdicts {
@@ -23,7 +23,7 @@ struct Gathered {
     finding: Finding,
     hint: FixHint,
     /// The run and stack that its evidence is from.
-    first: (usize, usize),
+    first: (usize, Option<usize>),
     /// The runs that it shows in, each with the doubts about it there. `None` is certain.
     runs: BTreeMap<usize, Option<Vec<Doubt>>>,
 }
@@ -88,7 +88,7 @@ fn run_rules<'a>(
                 let doubts = hit.unknown.then(|| std::mem::take(&mut hit.observation.doubts));
                 let finding = Finding::new(rule, hit.observation, false);
                 let at = *places.entry((finding.key.clone(), finding.message.clone())).or_insert_with(|| {
-                    let first = (run, hit.stack.unwrap_or(0));
+                    let first = (run, hit.stack.or_else(|| context.each_in(Scope::NcclStack).next()?.current));
                     gathered.push(Gathered { finding: finding.clone(), hint, first, runs: BTreeMap::new() });
                     gathered.len() - 1
                 });
@@ -97,7 +97,7 @@ fn run_rules<'a>(
                 // It is certain if it is so in any stack.
                 let in_run = known.runs.entry(run).or_insert(Some(Vec::new()));
                 *in_run = in_run.take().zip(doubts).map(|(earlier, more)| [earlier, more].concat());
-                let name = hit.stack.map(|stack| &context.stacks[stack].name);
+                let name = hit.stack.map(|stack| &context.all_facts[stack].stack.name);
                 known.finding.stacks.extend(name.filter(|name| !known.finding.stacks.contains(name)).cloned());
             }
         }

@@ -4,6 +4,7 @@ mod assessment;
 mod findings;
 mod place;
 mod pod;
+mod searches;
 mod starts;
 mod table;
 

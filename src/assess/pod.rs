@@ -6,7 +6,7 @@ use super::assessment::Assessment;
 use crate::base::path;
 use crate::image::{Config, Platform, PlatformChoice};
 use crate::mount::{Invocation, Mount};
-use crate::policy::{Evidence, Finding, PodContext, Policy, Rules, Severity, Subject};
+use crate::policy::{Case, Evidence, Finding, PodContext, Policy, Rules, Severity};
 use crate::target::{Destination, Placement};
 use crate::workload::Container;
 
@@ -53,7 +53,7 @@ impl Scheduled {
             destination,
             image: image.map(|image| (image.platform.architecture.as_str(), &image_env)),
         };
-        policy.findings(Subject::Pod, &|check| context.verdict(check))
+        policy.findings(Case::Pod(&context))
     }
 }
 

@@ -1,21 +1,48 @@
 //! The ways that an image's job may start at a place, and the stacks under each.
 
+use std::collections::BTreeSet;
+use std::rc::Rc;
+
 use tracing::debug;
 
 use crate::base::doubt::{Doubt, Unjudged};
 use crate::base::text::counted;
 use crate::launch::{Launch, Route};
 use crate::mount::{MountedImage, Start};
-use crate::nccl::Stack;
+use crate::nccl::Nccl;
+use crate::policy::{Facts, nccl_stacks};
+use crate::stack::Stack;
 
 /// The stacks under one launch.
 pub struct Run {
     pub launch: Launch,
     /// As the launch's scripts leave it.
-    pub mounted: MountedImage,
-    pub stacks: Vec<Stack>,
-    /// Why a stack may be missing from them.
+    pub mounted: Rc<MountedImage>,
+    /// One for each stack. The first is that of a plain program.
+    pub facts: Vec<Facts>,
+    /// Why more of them may use NCCL.
     pub doubts: Vec<Doubt>,
+}
+
+impl Run {
+    fn of(mounted: &MountedImage, launch: &Launch) -> Self {
+        let mounted =
+            Rc::new(launch.changes.as_ref().map_or_else(|| mounted.clone(), |changes| mounted.after(changes)));
+        let facts: Vec<Facts> = Stack::all(&mounted, &launch.env).into_iter().map(Facts::of).collect();
+        let ((), mut doubts) = mounted.files().doubts.during(|| facts.iter().for_each(|facts| facts.nccl.rely()));
+        if nccl_stacks(&facts).next().is_none() {
+            doubts.extend(mounted.doubts.iter().cloned());
+        }
+        Self { launch: launch.clone(), mounted, facts, doubts }
+    }
+
+    pub fn nccl_stacks(&self) -> impl Iterator<Item = &Nccl> + Clone {
+        nccl_stacks(&self.facts)
+    }
+
+    pub fn nccl_in(&self, stack: &str) -> Option<&Nccl> {
+        self.nccl_stacks().find(|nccl| nccl.stack.name == stack)
+    }
 }
 
 /// One way that a route's scripts can go.
@@ -90,10 +117,7 @@ impl Starts {
     fn add_way(&mut self, mounted: &MountedImage, launch: &Launch) -> Way {
         let known = self.runs.iter().position(|run| run.launch.is_like(launch));
         if known.is_none() {
-            let mounted = launch.changes.as_ref().map_or_else(|| mounted.clone(), |changes| mounted.after(changes));
-            let (stacks, mut doubts) = mounted.files().doubts.during(|| mounted.stacks(&launch.env));
-            doubts.extend(mounted.doubts.iter().filter(|_| stacks.is_empty()).cloned());
-            self.runs.push(Run { launch: launch.clone(), mounted, stacks, doubts });
+            self.runs.push(Run::of(mounted, launch));
         }
         Way { run: known.unwrap_or(self.runs.len() - 1), guesses: launch.guesses.clone() }
     }
@@ -110,23 +134,19 @@ impl Starts {
 
     /// One answer is shown, so it must hold whichever way the scripts go.
     fn doubt_where_ways_differ(&mut self) {
-        let answer = |stack: &Stack| {
-            let nccl = stack.nccl.guess().as_ref().map(|nccl| nccl.installed.path.clone());
-            (*stack.outcome.guess(), nccl, stack.net.guess().selected().map(|plugin| plugin.path.clone()))
-        };
         let [shown, others @ ..] = &self.routes[0].ways[..] else { return };
-        for at in 0..self.runs[0].stacks.len() {
-            let stack = &self.runs[0].stacks[at];
-            let mut doubts = stack.outcome.doubts.clone();
+        for at in 0..self.runs[0].facts.len() {
+            let Some(nccl) = self.runs[0].facts[at].nccl.guess() else { continue };
+            let mut doubts = BTreeSet::from_iter(nccl.outcome.doubts.clone());
             for way in others {
-                match self.runs[way.run].stacks.iter().find(|other| other.name == stack.name) {
-                    Some(other) if answer(other) == answer(stack) => doubts.extend(other.outcome.doubts.clone()),
+                match self.runs[way.run].nccl_in(&nccl.stack.name) {
+                    Some(other) if other.choice() == nccl.choice() => doubts.extend(other.outcome.doubts.clone()),
                     _ => doubts.extend(way.apart_from(shown)),
                 }
             }
-            doubts.sort();
-            doubts.dedup();
-            self.runs[0].stacks[at].outcome.doubts = doubts;
+            if let Some(nccl) = self.runs[0].facts[at].nccl.guess_mut() {
+                nccl.outcome.doubts = doubts.into_iter().collect();
+            }
         }
     }
 }

@@ -19,8 +19,8 @@ pub struct Column {
 
 /// It must hold whichever way the scripts go.
 fn cell(starts: &Starts, name: &str, fabric: &Fabric) -> Readiness {
-    let mut cells = starts.shown_runs().map(|run| match run.stacks.iter().find(|stack| stack.name == name) {
-        Some(stack) => Readiness::of(stack, fabric),
+    let mut cells = starts.shown_runs().map(|run| match run.nccl_in(name) {
+        Some(nccl) => Readiness::of(nccl, fabric),
         None if run.doubts.is_empty() => Readiness::Fails,
         None => Readiness::Unknown,
     });
@@ -41,7 +41,7 @@ pub fn readiness(targets: &Targets, mounted: &MountedImage, starts: &Starts) -> 
             let scenario = Scenario::new(&place, &mounted.scenario.invocation);
             Starts::shown(&MountedImage::new(&mounted.view, scenario, Some(Rc::clone(&mounted.inventory))))
         });
-        let stacks = starts.runs[0].stacks.iter();
+        let stacks = starts.runs[0].nccl_stacks().map(|nccl| &nccl.stack);
         let cells =
             stacks.map(|stack| cell(there.as_ref().unwrap_or(starts), &stack.name, judged.unwrap_or(fabric))).collect();
         Column { target: name.clone(), title: fabric.title.clone(), is_judged: judged.is_some(), cells }

@@ -65,6 +65,7 @@ impl Doubts {
 /// A fact, with the doubts that were met while it was worked out. Reading it raises them again, so they reach
 /// whatever depends on the fact, and nothing else.
 #[derive(Clone)]
+#[must_use]
 pub struct Answer<T> {
     value: T,
     pub doubts: Vec<Doubt>,

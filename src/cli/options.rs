@@ -3,17 +3,13 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::Result;
 use clap::{Args, ValueEnum};
-use tracing::warn;
 
-use super::launch::assignment;
-use crate::base::path;
-use crate::base::toml_file::read_text;
 use crate::image::{PlatformChoice, Reference};
 use crate::index::Cache;
 use crate::lint::RunOptions;
-use crate::mount::{Invocation, Mount, Start};
+use crate::mount::Start;
 use crate::policy::{FailOn, RuleSources};
 use crate::registry::NetworkOptions;
 use crate::target::Pin;
@@ -127,60 +123,6 @@ impl LintOptions {
             network,
             trusted: self.trust_index.clone(),
         })
-    }
-
-    fn invocation(&self) -> Result<Invocation> {
-        Ok(Invocation {
-            env: self.launch_env()?,
-            start: self.launch.map(Start::from),
-            user: self.user.clone(),
-            mounts: self.launch_mounts()?,
-            ..Invocation::default()
-        })
-    }
-
-    /// The files, then the flags.
-    fn launch_env(&self) -> Result<Vec<(String, String)>> {
-        let mut env = Vec::new();
-        for file in &self.env_file {
-            for (at, line) in read_text(file)?
-                .lines()
-                .map(str::trim_start)
-                .enumerate()
-                .filter(|(_, line)| !line.is_empty() && !line.starts_with('#'))
-            {
-                let place = format!("{}:{}", file.display(), at + 1);
-                ensure!(
-                    !line.contains('\r'),
-                    "{place}: its lines end in carriage returns alone; save it with LF or CRLF"
-                );
-                // Compose and enroot would strip these, so the user may have meant either.
-                if line.contains("=\"") || line.contains("='") || line.contains(" #") || line.ends_with([' ', '\t']) {
-                    warn!("{place}: quotes, comments and trailing blanks stay in the value, as with docker run");
-                }
-                env.extend(assignment(line).context(place)?);
-            }
-        }
-        for setting in &self.env {
-            env.extend(assignment(setting).context("--env")?);
-        }
-        Ok(env)
-    }
-
-    fn launch_mounts(&self) -> Result<Vec<(String, Mount)>> {
-        let mount = |text: &String| {
-            let spec = text.strip_suffix(":ro").or(text.strip_suffix(":rw")).unwrap_or(text);
-            let Some((source, at)) =
-                spec.rsplit_once(':').filter(|(_, at)| at.starts_with('/') && path::clean(at) != "/")
-            else {
-                bail!("--mount {text}: expected FOLDER:PATH, where PATH is absolute and below /");
-            };
-            let source = PathBuf::from(source)
-                .canonicalize()
-                .with_context(|| format!("--mount {text}: cannot read {source}"))?;
-            Ok((at.to_owned(), Mount::Local(source)))
-        };
-        self.mount.iter().map(mount).collect()
     }
 }
 

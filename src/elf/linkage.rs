@@ -11,10 +11,10 @@ use goblin::elf64::reloc::{Rela, SIZEOF_RELA, r_sym};
 use goblin::elf64::sym::{SIZEOF_SYM, STB_LOCAL, STB_WEAK, Sym, st_bind};
 use scroll::{LE, Pread};
 
+use super::needles::NEEDLES;
 use super::summary::{Binary, Elf, Export, Import, OVER_LIMIT, Summary, SymbolVersion, symbol_hash};
 use super::window::Window;
 use crate::base::text::from_name;
-use crate::index::DATA;
 
 /// The most that a second pass keeps of one table.
 const TABLE_LIMIT: u64 = 128 << 20;
@@ -198,7 +198,7 @@ impl Tables<'_> {
             if symbol.st_shndx != 0 && st_bind(symbol.st_info) != STB_LOCAL {
                 let name = self.name(symbol.st_name.into())?;
                 elf.exports.push(Export { hash: symbol_hash(name), version });
-                if name.starts_with(DATA.labelled_tables.as_bytes()) && elf.labels.len() < 64 {
+                if name.starts_with(NEEDLES.labelled_tables.as_bytes()) && elf.labels.len() < 64 {
                     elf.labels.extend(self.label(symbol.st_value).map(|label| (from_name(name), label)));
                 }
             }

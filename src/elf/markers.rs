@@ -1,28 +1,28 @@
-//! Finds the marker strings and words of `rules/index.toml` in a stream.
+//! Finds the marker strings and words of `rules/markers.toml` in a stream.
 
 use std::collections::BTreeSet;
 use std::io::Read;
 
-use crate::index::KEEP;
+use super::needles::{NEEDLES, SEARCHER};
 
 /// Longer runs of text are messages, not markers.
 const LONGEST: usize = 300;
 const MOST_PER_NEEDLE: usize = 2000;
 
-pub struct Markers {
+pub struct MarkerSearch {
     found: BTreeSet<String>,
     counts: Vec<usize>,
     /// The end of what came before, for a marker that spans two chunks.
     tail: Vec<u8>,
 }
 
-impl Default for Markers {
+impl Default for MarkerSearch {
     fn default() -> Self {
-        Self { found: BTreeSet::new(), counts: vec![0; KEEP.needles.patterns_len()], tail: vec![0] }
+        Self { found: BTreeSet::new(), counts: vec![0; SEARCHER.patterns_len()], tail: vec![0] }
     }
 }
 
-impl Markers {
+impl MarkerSearch {
     pub fn feed(&mut self, chunk: &[u8]) {
         let mut seam = std::mem::take(&mut self.tail);
         seam.extend(&chunk[..chunk.len().min(LONGEST + 1)]);
@@ -42,17 +42,14 @@ impl Markers {
 
     /// Takes only runs whose two ends are in `bytes`. Any other lies whole in a seam.
     fn search(&mut self, bytes: &[u8]) {
-        for hit in KEEP.needles.find_iter(bytes) {
+        for hit in SEARCHER.find_iter(bytes) {
             let needle = hit.pattern().as_usize();
             if self.counts[needle] > MOST_PER_NEEDLE {
                 continue;
             }
+            let is_string = needle < NEEDLES.strings().count();
             let ends = |byte: &u8| {
-                if needle < KEEP.string_needles {
-                    !(b' '..=b'~').contains(byte)
-                } else {
-                    !byte.is_ascii_alphanumeric() && *byte != b'_'
-                }
+                if is_string { !(b' '..=b'~').contains(byte) } else { !byte.is_ascii_alphanumeric() && *byte != b'_' }
             };
             let before = bytes[..hit.start()].iter().rev().take(LONGEST).position(ends);
             let after = bytes[hit.end()..].iter().take(LONGEST).position(ends);
@@ -71,7 +68,7 @@ pub const MORE_MARKERS: &str = "(more)";
 
 #[cfg(test)]
 mod tests {
-    use super::Markers;
+    use super::MarkerSearch;
 
     #[test]
     fn chunk_size_does_not_change_what_is_found() {
@@ -83,7 +80,7 @@ mod tests {
         ]
         .concat();
         for size in 1..bytes.len() {
-            let mut markers = Markers::default();
+            let mut markers = MarkerSearch::default();
             bytes.chunks(size).for_each(|chunk| markers.feed(chunk));
             assert_eq!(
                 markers.finish(),

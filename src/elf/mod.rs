@@ -2,6 +2,7 @@
 
 mod linkage;
 mod markers;
+mod needles;
 mod ranges;
 mod script;
 mod seek;
@@ -9,7 +10,9 @@ mod stream;
 mod summary;
 mod window;
 
+pub use linkage::summarise;
 pub use markers::MORE_MARKERS;
+pub use needles::{NEEDLES, NEEDLES_SOURCE};
 pub use script::{is_shell, is_shell_script};
 pub use seek::{Reading, summarise_at};
 pub use stream::Summariser;

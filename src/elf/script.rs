@@ -2,11 +2,11 @@
 
 use std::io::{BufRead, Read};
 
+use super::needles::NEEDLES;
 use crate::base::path;
-use crate::index::DATA;
 
 pub fn is_shell(program: &str) -> bool {
-    DATA.shells.iter().any(|shell| shell == path::file_name(program))
+    NEEDLES.shells.iter().any(|shell| shell == path::file_name(program))
 }
 
 /// By its `#!` line, which may go through `env`.

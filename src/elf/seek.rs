@@ -2,22 +2,25 @@
 
 use std::io;
 use std::ops::Range;
+use std::sync::{Arc, LazyLock};
 
 use goblin::elf64::header::Header;
 use goblin::elf64::section_header::{SHT_NOBITS, SIZEOF_SHDR, SectionHeader};
 use scroll::{LE, Pread};
 
 use super::linkage;
-use super::markers::Markers;
+use super::markers::MarkerSearch;
+use super::needles::NEEDLES;
 use super::stream::{START, Summariser};
 use super::summary::{Binary, Elf, Summary};
 use super::window::{ReadAt, Window};
 use crate::base::pattern::Glob;
 use crate::base::text::from_name;
-use crate::index::DATA;
 
 const CHUNK: u64 = 1 << 20;
 const WINDOW_LIMIT: u64 = 512 << 20;
+
+static EVERY_NEEDLE: LazyLock<Arc<[String]>> = LazyLock::new(|| NEEDLES.all().cloned().collect());
 
 /// How much of a large file to read. A small one is always read whole.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -49,7 +52,7 @@ pub fn summarise_at(read_at: ReadAt, size: u64, reading: Reading) -> io::Result<
             Summary::Sparse => break,
         };
         let markers = if window.holds(&(0..size)) {
-            let mut markers = Markers::default();
+            let mut markers = MarkerSearch::default();
             markers.feed(window.get(&(0..size)));
             markers.finish()
         } else if elf.has_labelled_table() {
@@ -59,7 +62,7 @@ pub fn summarise_at(read_at: ReadAt, size: u64, reading: Reading) -> io::Result<
         } else if reading == Reading::Whole {
             file.markers(&header)?
         } else {
-            return Ok(Elf { is_unsearched: true, fingerprint: 0, ..Elf::clone(&elf) }.sealed());
+            return Ok(Elf { unsearched: Arc::clone(&EVERY_NEEDLE), fingerprint: 0, ..Elf::clone(&elf) }.sealed());
         };
         return Ok(Elf { markers, fingerprint: 0, ..Elf::clone(&elf) }.sealed());
     }
@@ -93,12 +96,12 @@ impl Seekable<'_> {
         first.push(position..self.size);
         let found = self.search(first)?;
         // A word such as NCCL_DEBUG does not say what a file is. A string does.
-        let tells = |marker: &String| DATA.strings.iter().any(|string| marker.contains(string));
+        let tells = |marker: &String| NEEDLES.strings().any(|string| marker.contains(string));
         if last.is_empty() || found.iter().any(tells) { Ok(found) } else { self.search(Some(0..self.size)) }
     }
 
     fn search(&self, ranges: impl IntoIterator<Item = Range<u64>>) -> io::Result<Vec<String>> {
-        let mut markers = Markers::default();
+        let mut markers = MarkerSearch::default();
         for range in ranges {
             for at in range.clone().step_by(CHUNK as usize) {
                 markers.feed(&self.bytes(at..range.end.min(at + CHUNK))?);
@@ -117,7 +120,7 @@ impl Seekable<'_> {
         let is_last = |section: &&SectionHeader| {
             let name = names.get(section.sh_name as usize..).unwrap_or_default();
             let name = name[..name.len().min(64)].split(|byte| *byte == 0).next().unwrap_or_default();
-            section.sh_type != SHT_NOBITS && Glob::any(&DATA.searched_last, &from_name(name))
+            section.sh_type != SHT_NOBITS && Glob::any(&NEEDLES.searched_last, &from_name(name))
         };
         Ok(sections.iter().filter(is_last).map(|it| self.within(it.sh_offset, it.sh_size)).collect())
     }

@@ -4,7 +4,7 @@ use std::io::{self, BufRead, Read};
 use std::ops::Range;
 
 use super::linkage;
-use super::markers::Markers;
+use super::markers::MarkerSearch;
 use super::ranges::likely_ranges;
 use super::script::is_shell_script;
 use super::summary::{Binary, Summary};
@@ -31,7 +31,7 @@ impl Summariser {
             Err(binary) => return Ok(Summary::Known(binary)),
         };
         self.window.plan([likely_ranges(&header, &start, size), extra.to_vec()].concat(), size);
-        let mut markers = Markers::default();
+        let mut markers = MarkerSearch::default();
         let mut reader = start.chain(data);
         loop {
             let chunk = reader.fill_buf()?;

@@ -7,9 +7,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::needles::NEEDLES;
 use crate::base::path;
-use crate::base::pattern::Glob;
-use crate::index::DATA;
 
 /// The cause of a [`Binary::Malformed`] that the loader may well take. It is ours to give up, so that is a doubt.
 pub const OVER_LIMIT: &str = "its dynamic tables are over imglint's limits";
@@ -55,21 +54,28 @@ pub struct Elf {
     pub exports: Vec<Export>,
     /// The non-weak symbols that relocations need from elsewhere.
     pub imports: Vec<Import>,
-    /// The strings and words that `rules/index.toml` asks for.
+    /// The strings and words that `rules/markers.toml` asks for.
     pub markers: Vec<String>,
     /// Exported tables, each with the string that it starts with.
     pub labels: Vec<(String, String)>,
-    /// Set on a stand-in for a library that the host brings: the prefixes of the symbols that it is taken to have.
+    /// Set on a stand-in for a library that the host brings.
     #[serde(skip)]
-    pub from_host: Option<Vec<String>>,
-    /// Only its tables were read, so it has no markers yet.
+    pub from_host: Option<StandIn>,
+    /// What it has not been searched for, so that `markers` says nothing of them.
     #[serde(skip)]
-    pub is_unsearched: bool,
+    pub unsearched: Arc<[String]>,
+}
+
+#[derive(Clone, Debug)]
+pub struct StandIn {
+    /// It is taken to have every symbol that starts with one of these.
+    pub symbol_prefixes: Vec<String>,
+    pub component: Option<String>,
 }
 
 impl Elf {
     /// A stand-in for a library that is not in the image.
-    pub fn stand_in(machine: u16, soname: &str, symbol_prefixes: &[String]) -> Self {
+    pub fn stand_in(machine: u16, soname: &str, symbol_prefixes: &[String], component: Option<String>) -> Self {
         let fingerprint = xxh3_64(format!("{soname} {symbol_prefixes:?}").as_bytes());
         Self {
             fingerprint,
@@ -77,7 +83,7 @@ impl Elf {
             shared: true,
             soname: Some(soname.to_owned()),
             executable_stack: Some(false),
-            from_host: Some(symbol_prefixes.to_vec()),
+            from_host: Some(StandIn { symbol_prefixes: symbol_prefixes.to_vec(), component }),
             ..Self::default()
         }
     }
@@ -96,7 +102,7 @@ impl Elf {
 
     pub fn exports(&self, name: &str) -> bool {
         self.exports_with(symbol_hash(name.as_bytes())).next().is_some()
-            || self.from_host.iter().flatten().any(|prefix| name.starts_with(prefix))
+            || self.from_host.iter().flat_map(|it| &it.symbol_prefixes).any(|prefix| name.starts_with(prefix))
     }
 
     pub fn version(&self, index: u16) -> Option<&SymbolVersion> {
@@ -104,12 +110,19 @@ impl Elf {
     }
 
     pub fn has_labelled_table(&self) -> bool {
-        (1..=HIGHEST_ABI).any(|abi| self.exports(&format!("{}{abi}", DATA.labelled_tables)))
+        (1..=HIGHEST_ABI).any(|abi| self.exports(&format!("{}{abi}", NEEDLES.labelled_tables)))
     }
 
-    /// Whether the models go by the markers of such a file.
-    pub fn is_told_by_markers(&self, file: &str) -> bool {
-        self.soname.as_deref().into_iter().chain([path::file_name(file)]).any(|name| Glob::any(&DATA.searched, name))
+    /// Whether it has yet to be searched for something that a file of its name is recognised by.
+    pub fn lacks_telling_markers(&self, file: &str) -> bool {
+        let names = self.soname.as_deref().into_iter().chain([path::file_name(file)]);
+        !self.unsearched.is_empty()
+            && names.flat_map(|name| NEEDLES.telling(name)).any(|it| self.unsearched.contains(it))
+    }
+
+    /// Whether a marker that holds `text` could have been missed.
+    pub fn may_lack(&self, text: &str) -> bool {
+        self.unsearched.iter().any(|needle| text.contains(needle))
     }
 
     pub fn has_marker(&self, text: &str) -> bool {

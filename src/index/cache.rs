@@ -12,6 +12,7 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::claim::Claim;
 use super::{LayerIndex, keep};
+use crate::elf::NEEDLES_SOURCE;
 use crate::image::Digest;
 
 /// Raise it when the index's types or their meaning change.
@@ -52,7 +53,7 @@ impl Cache {
     }
 
     fn suffix() -> String {
-        format!(".{:016x}.{EXTENSION}", xxh3_64_with_seed(keep::SOURCE.as_bytes(), FORMAT))
+        format!(".{:016x}.{EXTENSION}", xxh3_64_with_seed([keep::SOURCE, NEEDLES_SOURCE].concat().as_bytes(), FORMAT))
     }
 
     fn file(&self, digest: &Digest) -> PathBuf {

@@ -19,7 +19,6 @@ use serde::{Deserialize, Serialize};
 pub use artifact::{Published, publish};
 pub use cache::{Cache, CachedLayer};
 pub use indexer::{Bounds, Indexer, check_entry_count};
-pub use keep::{DATA, KEEP};
 #[cfg(any(test, fuzzing))]
 pub use scan::scan;
 

@@ -10,11 +10,10 @@ use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Serialize};
 
-use super::keep::DATA;
 use super::scan::{ENTRY_LIMIT, METADATA_LIMIT};
 use super::{Content, Entry, EntryKind, LayerIndex};
 use crate::base::path;
-use crate::elf::{Binary, Elf, Export, Import, Summary, SymbolVersion};
+use crate::elf::{Binary, Elf, Export, Import, NEEDLES, Summary, SymbolVersion};
 use crate::image::Digest;
 use crate::rootfs::{FolderExtras, Ownership};
 
@@ -45,19 +44,33 @@ struct Searched {
 impl Searched {
     fn own() -> Self {
         Self {
-            strings: DATA.strings.clone(),
-            words: DATA.words.clone(),
-            shells: DATA.shells.clone(),
-            labelled_tables: DATA.labelled_tables.clone(),
+            strings: NEEDLES.strings().cloned().collect(),
+            words: NEEDLES.words().cloned().collect(),
+            shells: NEEDLES.shells.clone(),
+            labelled_tables: NEEDLES.labelled_tables.clone(),
             symbol_hash: "xxh3-64".into(),
         }
     }
 
-    fn covers(&self, other: &Self) -> bool {
-        let lists = [(&self.strings, &other.strings), (&self.words, &other.words), (&self.shells, &other.shells)];
-        lists.iter().all(|(has, needs)| needs.iter().all(|item| has.contains(item)))
-            && (&self.labelled_tables, &self.symbol_hash) == (&other.labelled_tables, &other.symbol_hash)
+    fn lacks(&self) -> Lacks {
+        let own = Self::own();
+        let strings = own.strings.iter().filter(|needle| !self.strings.contains(needle));
+        let words = own.words.iter().filter(|needle| !self.words.contains(needle));
+        Lacks {
+            needles: strings.chain(words).cloned().collect(),
+            shells: own.shells.iter().any(|shell| !self.shells.contains(shell)),
+            labels: self.labelled_tables != own.labelled_tables,
+            symbols: self.symbol_hash != own.symbol_hash,
+        }
     }
+}
+
+/// What we look for, and the writer did not.
+struct Lacks {
+    needles: Arc<[String]>,
+    shells: bool,
+    labels: bool,
+    symbols: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -139,7 +152,7 @@ pub fn encode(layer: &Digest, index: &LayerIndex) -> Result<Vec<u8>> {
     Ok(encoder.finish()?)
 }
 
-/// Where the writer looked for less than we do, its summaries count as unread, and asking for one reads the layer.
+/// Where the writer looked for less than we do, only a question about the rest reads the layer.
 pub fn decode(layer: &Digest, stored: impl Read) -> Result<LayerIndex> {
     let mut reader = BufReader::new(zstd::Decoder::new(stored)?.take(METADATA_LIMIT as u64));
     let mut line = String::new();
@@ -158,11 +171,11 @@ pub fn decode(layer: &Digest, stored: impl Read) -> Result<LayerIndex> {
     let header: Header = serde_json::from_value(start)?;
     ensure!(header.layer == layer.as_str(), "it describes another layer");
     ensure!(header.entries <= ENTRY_LIMIT, "it has more than the limit of {ENTRY_LIMIT} entries");
-    let is_enough = header.searched.covers(&Searched::own());
+    let lacks = header.searched.lacks();
     let mut entries = Vec::new();
     while next(&mut line)? > 0 && entries.len() <= header.entries {
         let record: Record = serde_json::from_str(&line).with_context(|| format!("entry {}", entries.len() + 1))?;
-        entries.push(record.into_entry(is_enough)?);
+        entries.push(record.into_entry(&lacks)?);
     }
     ensure!(entries.len() == header.entries, "it does not have the {} entries that it announces", header.entries);
     Ok(LayerIndex { entries, ..LayerIndex::default() })
@@ -190,7 +203,7 @@ impl Record {
         Self { path: entry.path.clone(), mode: entry.owner.mode, uid: entry.owner.uid, gid: entry.owner.gid, is }
     }
 
-    fn into_entry(self, is_enough: bool) -> Result<Entry> {
+    fn into_entry(self, lacks: &Lacks) -> Result<Entry> {
         ensure!(self.path.len() <= PATH_LIMIT * 3, "a path is over the limit of {PATH_LIMIT} bytes");
         let kind = match self.is {
             Kind::Folder { mtime, xattrs } => {
@@ -200,8 +213,7 @@ impl Record {
             Kind::File { size, base64: None, holds: None } => EntryKind::File { size, content: None },
             Kind::File { size, base64, holds } => {
                 let bytes = base64.map(|text| BASE64_STANDARD.decode(text)).transpose()?.map(Arc::from);
-                let summary =
-                    holds.map_or(Ok(Summary::Known(Binary::NotElf)), |holds| holds.into_summary(is_enough))?;
+                let summary = holds.map_or(Ok(Summary::Known(Binary::NotElf)), |holds| holds.into_summary(lacks))?;
                 EntryKind::File { size, content: Some(Box::new(Content { bytes, summary })) }
             }
             Kind::Symlink(target) => EntryKind::Symlink(target),
@@ -231,10 +243,13 @@ impl Holds {
         })
     }
 
-    fn into_summary(self, is_enough: bool) -> Result<Summary> {
+    fn into_summary(self, lacks: &Lacks) -> Result<Summary> {
         Ok(match self {
-            Self::Script { for_shell } if is_enough => Summary::Known(Binary::Script { for_shell }),
-            Self::Elf(elf) if is_enough => Summary::Known(elf.into_elf()?.sealed()),
+            Self::Script { for_shell } if for_shell || !lacks.shells => Summary::Known(Binary::Script { for_shell }),
+            Self::Elf(record) if !lacks.symbols => match record.into_elf(&lacks.needles)? {
+                elf if lacks.labels && elf.has_labelled_table() => Summary::Needs(Vec::new()),
+                elf => Summary::Known(elf.sealed()),
+            },
             Self::Script { .. } | Self::Elf(_) | Self::UnreadElf => Summary::Needs(Vec::new()),
             Self::Elf32 => Summary::Known(Binary::OtherClass),
             Self::MalformedElf { machine, cause } => Summary::Known(Binary::Malformed { machine, cause }),
@@ -266,7 +281,7 @@ impl ElfRecord {
         }
     }
 
-    fn into_elf(self) -> Result<Elf> {
+    fn into_elf(self, unsearched: &Arc<[String]>) -> Result<Elf> {
         let export = |&[hash @ .., low, high]: &[u8; 10]| Export {
             hash: u64::from_le_bytes(hash),
             version: u16::from_le_bytes([low, high]),
@@ -296,7 +311,7 @@ impl ElfRecord {
             markers: self.markers,
             labels: self.labels,
             from_host: None,
-            is_unsearched: false,
+            unsearched: Arc::clone(unsearched),
         })
     }
 }

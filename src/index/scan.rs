@@ -121,7 +121,7 @@ struct Budget {
 
 impl Budget {
     fn takes(&mut self, member: &Member, start: &[u8]) -> bool {
-        let (left, limit) = if KEEP.files.is_match(&member.path) {
+        let (left, limit) = if KEEP.is_match(&member.path) {
             (&mut self.listed, LISTED_FILE_LIMIT)
         } else if member.path.ends_with(".sh") || is_shell_script(start) {
             (&mut self.scripts, SCRIPT_LIMIT)

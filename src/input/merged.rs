@@ -1,6 +1,7 @@
 //! Layers stacked as an overlay runtime stacks them.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::{Result, ensure};
@@ -241,15 +242,20 @@ impl Tree for Merged {
         }
     }
 
-    fn binary(&self, file: &str, _: Reading) -> Result<Binary, Unread> {
+    fn binary(&self, file: &str, reading: Reading) -> Result<Binary, Unread> {
         let (layer, entry) = self.file(file)?;
         let EntryKind::File { content: Some(content), .. } = &entry.kind else { return Ok(Binary::NotElf) };
+        let read_again = |ranges: &[Range<u64>]| {
+            self.miss(layer, file, |wanted| drop(wanted.ranges.insert(entry.path.clone(), ranges.to_vec())))
+        };
         match &content.summary {
+            // A published index may know less than is asked for.
+            Summary::Known(Binary::Elf(elf)) if reading == Reading::Whole && !elf.unsearched.is_empty() => {
+                Err(read_again(&[]))
+            }
             Summary::Known(binary) => Ok(binary.clone()),
             Summary::Sparse => Err(sparse(file)),
-            Summary::Needs(ranges) => {
-                Err(self.miss(layer, file, |wanted| drop(wanted.ranges.insert(entry.path.clone(), ranges.clone()))))
-            }
+            Summary::Needs(ranges) => Err(read_again(ranges)),
         }
     }
 

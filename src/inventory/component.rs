@@ -16,7 +16,9 @@ use crate::rootfs::Files;
 use crate::target::Pin;
 
 #[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
 struct Data {
+    in_plugin_names: String,
     component: Vec<Component>,
 }
 
@@ -130,15 +132,18 @@ impl Component {
         Self::all().iter().find(|component| Glob::any(&component.files, name))
     }
 
-    /// Plugins have many names, and most hold "ccl".
+    pub fn may_be_plugin(file_name: &str) -> bool {
+        file_name.contains(&DATA.in_plugin_names)
+    }
+
     pub fn may_be(file_name: &str) -> bool {
-        file_name.contains(".so") && (file_name.contains("ccl") || Self::by_file_name(file_name).is_some())
+        file_name.contains(".so") && (Self::may_be_plugin(file_name) || Self::by_file_name(file_name).is_some())
     }
 
     pub fn of(real_path: &str, elf: &Elf) -> Option<&'static Self> {
         let name = path::file_name(real_path);
-        if elf.from_host.is_some() {
-            return Self::all().iter().find(|component| elf.markers.contains(&component.name));
+        if let Some(stand_in) = &elf.from_host {
+            return Self::named(stand_in.component.as_ref()?).ok();
         }
         let as_plugin = || {
             let labelled = |family: &PluginFamily| {
@@ -152,14 +157,19 @@ impl Component {
                 .find(fits)
                 .or_else(|| Self::all().iter().find(|component| component.plugin.as_ref().is_some_and(labelled)))
         };
-        let may_be_plugin = name.contains("ccl")
+        let may_be_plugin = Self::may_be_plugin(name)
             || !elf.labels.is_empty()
-            || elf.soname.as_ref().is_some_and(|soname| soname.contains("ccl"));
+            || elf.soname.as_ref().is_some_and(|soname| Self::may_be_plugin(soname));
         elf.soname
             .as_deref()
             .and_then(Self::by_file_name)
             .or_else(|| Self::by_file_name(name))
             .or_else(|| may_be_plugin.then(as_plugin).flatten())
+    }
+
+    /// The pattern of the string that gives its version.
+    pub fn version_marker(&self) -> Option<&str> {
+        self.version.marker.as_ref().map(|pattern| pattern.0.as_str())
     }
 
     pub fn version_in(&self, elf: &Elf) -> Option<Version> {

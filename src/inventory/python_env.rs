@@ -79,18 +79,6 @@ impl PythonEnv {
         self.libraries.iter().map(String::as_str).find(|library| path::file_name(library) == file_name)
     }
 
-    /// The NCCL that a wheel brings.
-    pub fn nccl_wheel(&self) -> Option<&str> {
-        let is_nccl = |library: &&str| {
-            Component::by_file_name(path::file_name(library)).is_some_and(|component| component.collectives.is_some())
-        };
-        let copies =
-            || self.libraries.iter().map(String::as_str).filter(|library| library.contains("ccl")).filter(is_nccl);
-        copies()
-            .find(|library| library.contains("/nvidia/"))
-            .or_else(|| copies().find(|library| library.contains("/torch/lib/")))
-    }
-
     /// The CUDA release that its torch was built for.
     pub fn cuda_version(&self, files: &Files) -> Option<Version> {
         let text = self.sites.iter().find_map(|site| files.text(&path::join(site, "torch/version.py")))?;

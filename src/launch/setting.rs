@@ -20,3 +20,9 @@ impl ConfigLine {
         format!("{}:{}", self.file, self.number)
     }
 }
+
+/// The variables that a library sees. One that was opened by NCCL also sees those of NCCL's config files.
+pub trait Settings {
+    /// Raises a doubt if it is not sure.
+    fn value(&self, name: &str) -> Option<&str>;
+}

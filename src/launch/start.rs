@@ -3,23 +3,19 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::route::Route;
+use super::set_by::SetBy;
 use super::variables::is_relevant;
 use crate::base::doubt::{Doubt, Unjudged};
 use crate::loader::{Environment, LIBRARY_PATH, conf_entries};
 use crate::mount::{Changes, MountedImage};
 use crate::target::{DriverPlacement, Starter};
 
-const BY_USER: &str = "the launch's own setting";
-const BY_PROCESS: &str = "the environment";
-const BY_POD: &str = "the pod";
-pub(super) const BY_MPIRUN: &str = "mpirun";
-
 #[derive(Clone, Default)]
 pub struct Launch {
     pub route: Route,
     pub env: Environment,
     /// For variables that are not the image's ENV: the flag or the script line that set them.
-    pub sources: BTreeMap<String, String>,
+    pub sources: BTreeMap<String, SetBy>,
     /// The variables that whoever starts the container sets, and neither the image's ENV nor one of its scripts.
     pub given: BTreeSet<String>,
     /// Script lines whose outcome cannot be decided, and which this launch takes one way.
@@ -45,10 +41,12 @@ impl Launch {
             let list = library_path_with(mounted, &env, folder);
             env.insert(LIBRARY_PATH.into(), list);
         }
-        let of_process = image_env.iter().filter(|_| invocation.running.is_some()).map(|(name, _)| (name, BY_PROCESS));
-        let of_user = invocation.env.iter().map(|(name, _)| (name, if invocation.is_pod { BY_POD } else { BY_USER }));
-        let sources: BTreeMap<String, String> =
-            of_process.chain(of_user).map(|(name, source)| (name.clone(), source.to_owned())).collect();
+        let of_process =
+            image_env.iter().filter(|_| invocation.running.is_some()).map(|(name, _)| (name, SetBy::Process));
+        let of_user =
+            invocation.env.iter().map(|(name, _)| (name, if invocation.is_pod { SetBy::Pod } else { SetBy::User }));
+        let sources: BTreeMap<String, SetBy> =
+            of_process.chain(of_user).map(|(name, source)| (name.clone(), source)).collect();
         Self { env, given: sources.keys().cloned().collect(), sources, ..Self::default() }
     }
 
@@ -74,8 +72,8 @@ impl Launch {
     }
 
     /// Where a variable's value came from.
-    pub fn source(&self, name: &str) -> &str {
-        self.sources.get(name).map_or("ENV", String::as_str)
+    pub fn source(&self, name: &str) -> String {
+        self.sources.get(name).map_or_else(|| "ENV".to_owned(), SetBy::to_string)
     }
 }
 

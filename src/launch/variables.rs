@@ -1,18 +1,13 @@
-//! What `rules/variables.toml` and `rules/variable-names.toml` know.
+//! What `rules/variables.toml` knows.
 
-use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use serde::Deserialize;
 
 use crate::base::pattern::Glob;
 use crate::base::toml_file::built_in;
-use crate::base::version::Range;
-use crate::nccl::{Fatal, ValueType};
 
-pub static VARIABLES: LazyLock<Variables> = LazyLock::new(|| {
-    built_in(concat!(include_str!("../../rules/variables.toml"), include_str!("../../rules/variable-names.toml")))
-});
+pub static VARIABLES: LazyLock<Variables> = LazyLock::new(|| built_in(include_str!("../../rules/variables.toml")));
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -20,10 +15,6 @@ pub struct Variables {
     pub relevant: Vec<Glob>,
     pub deciding: Vec<String>,
     pub paths: Vec<Glob>,
-    pub foreign: Vec<Glob>,
-    pub fatal: Vec<Fatal>,
-    /// By component, then by name: its type, and the releases that read it.
-    pub read: BTreeMap<String, BTreeMap<String, (ValueType, Range)>>,
 }
 
 pub fn is_relevant(name: &str) -> bool {

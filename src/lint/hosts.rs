@@ -3,14 +3,14 @@
 use std::collections::BTreeSet;
 
 use crate::host::{Node, Probe, Usual};
-use crate::policy::{HostContext, Rules, Subject};
+use crate::policy::{Case, HostContext, Rules};
 use crate::report::{Finding, HostReport, Report, with_command};
 
 pub fn lint_hosts(rules: &Rules, nodes: &[(Node, Probe)]) -> Report {
     let usual = Usual::among(nodes.iter().map(|(node, _)| node));
     let report = |(node, probe): &(Node, Probe)| {
         let context = HostContext { node, probe, usual: &usual };
-        let mut findings = rules.policy.findings(Subject::Host, &|check| context.verdict(check));
+        let mut findings = rules.policy.findings(Case::Host(&context));
         let waived = rules.waivers.apply(&node.name, &mut findings, &mut BTreeSet::new());
         HostReport::new(
             node,

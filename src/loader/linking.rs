@@ -204,7 +204,7 @@ impl Process {
             (None, Some(symbols)) => new(
                 name.to_owned(),
                 name.to_owned(),
-                Arc::new(Elf::stand_in(self.loader.machine.elf_machine, name, symbols)),
+                Arc::new(Elf::stand_in(self.loader.machine.elf_machine, name, symbols, None)),
                 None,
             ),
             (None, None) => return (request, None),

@@ -58,18 +58,14 @@ pub fn with_host_files(view: &ImageView, place: &Place) -> Overlay {
     for (folder, name) in
         driver_folder.iter().flat_map(|folder| PLATFORMS.driver.injected.iter().map(move |name| (folder, name)))
     {
-        add(folder, name, Elf::stand_in(machine.elf_machine, name, &PLATFORMS.driver.symbols));
+        add(folder, name, Elf::stand_in(machine.elf_machine, name, &PLATFORMS.driver.symbols, None));
     }
     for library in &place.libraries {
         for (folder, name) in
             library.folders(machine).flat_map(|folder| library.names.iter().map(move |name| (folder.clone(), name)))
         {
-            let stand_in = Elf::stand_in(machine.elf_machine, name, &library.symbols);
-            add(
-                &folder,
-                name,
-                Elf { needed: library.needs.clone(), markers: library.component.iter().cloned().collect(), ..stand_in },
-            );
+            let stand_in = Elf::stand_in(machine.elf_machine, name, &library.symbols, library.component.clone());
+            add(&folder, name, Elf { needed: library.needs.clone(), ..stand_in });
         }
     }
     overlay

@@ -97,8 +97,14 @@ impl PluginKind {
         &DATA.kind[&self]
     }
 
-    pub fn word(self) -> String {
-        format!("{self:?}").to_lowercase()
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Net => "net",
+            Self::Tuner => "tuner",
+            Self::Profiler => "profiler",
+            Self::Gin => "gin",
+            Self::Env => "env",
+        }
     }
 
     pub fn variable(self) -> &'static str {
@@ -145,17 +151,25 @@ impl NcclLibrary {
         Some(nccl)
     }
 
+    pub fn is_named(file_name: &str) -> bool {
+        Component::may_be_plugin(file_name)
+            && Component::by_file_name(file_name).is_some_and(|it| it.collectives.is_some())
+    }
+
     pub fn is_needed_by(elf: &Elf) -> bool {
-        let is_nccl =
-            |name: &str| Component::by_file_name(name).is_some_and(|component| component.collectives.is_some());
-        elf.needed.iter().any(|name| name.contains("ccl") && is_nccl(name))
+        elf.needed.iter().any(|name| Self::is_named(name))
     }
 
     /// The NCCL that is linked statically into a library.
     pub fn linked_into(files: &Files, real_path: &str, elf: &Arc<Elf>) -> Option<ComponentFile> {
-        let elf = files.searched(real_path, Some(elf).filter(|elf| !Self::is_needed_by(elf))?)?;
+        if Self::is_needed_by(elf) {
+            return None;
+        }
         let mut collectives = Component::all().iter().filter(|it| it.collectives.is_some());
-        let (component, version) = collectives.find_map(|it| Some((it, it.version_in(&elf)?)))?;
+        let (component, version, elf) = collectives.find_map(|component| {
+            let elf = files.searched(real_path, elf, component.version_marker()?)?;
+            Some((component, component.version_in(&elf)?, elf))
+        })?;
         Some(ComponentFile { component, version: Some(version), path: real_path.to_owned(), elf })
     }
 

@@ -24,10 +24,10 @@ impl Imported {
 }
 
 /// Opens the other libraries that link NCCL, verbs, UCX or NVSHMEM.
-pub fn modules(python: &PythonEnv, python_root: &Process) -> Imported {
-    let files = &python_root.loader.files;
-    let mut imported = Imported::none(python_root);
-    let mut seen: HashSet<String> = python_root.objects.iter().map(|object| object.path.clone()).collect();
+pub fn modules(python: &PythonEnv, root: &Process) -> Imported {
+    let files = &root.loader.files;
+    let mut imported = Imported::none(root);
+    let mut seen: HashSet<String> = root.objects.iter().map(|object| object.path.clone()).collect();
     for (at, library) in python.communicating.iter().enumerate() {
         if at == MODULE_LIMIT {
             let doubt = Doubt::new(format!(

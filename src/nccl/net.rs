@@ -3,12 +3,12 @@
 use super::library::{DATA, NcclLibrary, PluginKind};
 use super::settings::NcclSettings;
 use super::variables::{Effect, FatalSetting, fatal_settings};
-use super::verbs::open_verbs;
 use crate::base::pattern::Glob;
 use crate::inventory::{Component, ComponentFile};
 use crate::loader::{Load, Mode, Process};
 use crate::mount::MountedImage;
 use crate::target::Fabric;
+use crate::transport::verbs::LIBRARY;
 
 pub const NET_NAME: &str = "NCCL_NET";
 
@@ -211,4 +211,11 @@ pub enum Outcome {
     Plugin,
     Builtin,
     Fails,
+}
+
+/// As NCCL opens it for its built-in `IB` transport. A failure is that of the last name.
+pub fn open_verbs(process: &Process, nccl: &NcclLibrary, settings: &NcclSettings) -> Load {
+    let named = settings.get("NCCL_IBVERBS_LIB").filter(|_| nccl.is(&DATA.config.verbs_variable));
+    let open = |name| process.open(name, nccl.object, Mode::Local);
+    named.into_iter().chain(["libibverbs.so"]).map(open).find(Load::is_ok).unwrap_or_else(|| open(LIBRARY))
 }

@@ -4,7 +4,6 @@ use super::library::PluginKind;
 use crate::base::path;
 use crate::inventory::ComponentFile;
 use crate::mount::MountedImage;
-use crate::policy::Context;
 use crate::target::Fabric;
 use crate::transport::LIBFABRIC;
 
@@ -20,10 +19,9 @@ pub fn plugins_for<'a>(mounted: &'a MountedImage, fabric: Option<&Fabric>) -> Ve
 }
 
 /// The libfabric that came with the plugin's family, if the image has it.
-pub fn companion<'a>(context: &Context<'a>, plugin: &ComponentFile) -> Option<&'a ComponentFile> {
+pub fn companion<'a>(mounted: &'a MountedImage, plugin: &ComponentFile) -> Option<&'a ComponentFile> {
     let prefix = plugin.component.plugin.as_ref()?.companions.as_ref()?;
-    context
-        .mounted
+    mounted
         .inventory
         .of(LIBFABRIC)
         .find(|other| path::is_within(&other.path, prefix) && other.elf.machine == plugin.elf.machine)

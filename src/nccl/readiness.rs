@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::net::{NET_NAME, Outcome, Plugin};
 use super::settings::NcclSettings;
-use super::state::Stack;
+use super::state::Nccl;
 use super::verbs::verbs_fault;
 use crate::target::Fabric;
 use crate::transport::{LIBFABRIC, allows, has_provider};
@@ -26,30 +26,29 @@ pub enum Readiness {
 
 impl Readiness {
     /// Unknown if a doubt stands behind it.
-    pub fn of(stack: &Stack, fabric: &Fabric) -> Self {
-        let (cell, doubts) = stack.process.guess().loader.files.doubts.during(|| Self::guess(stack, fabric));
+    pub fn of(nccl: &Nccl, fabric: &Fabric) -> Self {
+        let (cell, doubts) = nccl.process.guess().loader.files.doubts.during(|| Self::guess(nccl, fabric));
         if doubts.is_empty() { cell } else { Self::Unknown }
     }
 
-    fn guess(stack: &Stack, fabric: &Fabric) -> Self {
-        if !stack.root.is_ok() {
+    fn guess(nccl: &Nccl, fabric: &Fabric) -> Self {
+        if !nccl.root.is_ok() {
             return Self::Fails;
         }
-        let selected = stack.net.selected();
-        let asked = stack.settings.get(NET_NAME).map(str::to_lowercase);
+        let selected = nccl.net.selected();
+        let asked = nccl.settings.get(NET_NAME).map(str::to_lowercase);
         let tcp = if asked.as_ref().is_some_and(|name| name != "socket") && (selected.is_none() || !fabric.built_in) {
             Self::Fails
         } else {
             Self::TcpFallback
         };
         match selected.map(|plugin| (plugin, plugin.serves(fabric))) {
-            _ if stack.net.outcome() == Outcome::Fails && asked.as_deref() != Some("ib") => Self::Fails,
+            _ if nccl.net.outcome() == Outcome::Fails && asked.as_deref() != Some("ib") => Self::Fails,
             Some((_, None)) => Self::Unknown,
             Some((_, Some(false))) if fabric.built_in => Self::WrongPlugin,
             Some((_, Some(false))) => tcp,
             Some((plugin, _))
-                if lacks_libfabric_provider(plugin, &stack.settings, fabric)
-                    || verbs_fault(stack, fabric).is_some() =>
+                if lacks_libfabric_provider(plugin, &nccl.settings, fabric) || verbs_fault(nccl, fabric).is_some() =>
             {
                 Self::TcpFallback
             }
@@ -59,8 +58,8 @@ impl Readiness {
             Some(_) => Self::ReadyWithPlugin,
             None if !fabric.built_in
                 || asked.as_deref() == Some("socket")
-                || stack.settings.is_on("NCCL_IB_DISABLE")
-                || verbs_fault(stack, fabric).is_some() =>
+                || nccl.settings.is_on("NCCL_IB_DISABLE")
+                || verbs_fault(nccl, fabric).is_some() =>
             {
                 tcp
             }
@@ -87,5 +86,7 @@ impl Readiness {
 
 pub fn lacks_libfabric_provider(plugin: &Plugin, settings: &NcclSettings, fabric: &Fabric) -> bool {
     let both = fabric.libfabric_provider.as_ref().zip(plugin.dependency(LIBFABRIC));
-    both.is_some_and(|(name, libfabric)| !has_provider(plugin, &libfabric, settings, name) || !allows(settings, name))
+    both.is_some_and(|(name, libfabric)| {
+        !has_provider(&plugin.load.process, &libfabric, settings, name) || !allows(settings, name)
+    })
 }

@@ -5,18 +5,16 @@ use crate::base::path;
 use crate::base::text::UNKNOWN;
 use crate::inventory::{Component, DATA, PythonEnv};
 use crate::loader::{Environment, Load, Mode, PRELOAD, Process};
-use crate::mount::MountedImage;
 use crate::rootfs::User;
-use crate::stack::{import_torch, open_with_wheels};
+use crate::stack::{Stack, import_torch, open_with_wheels};
 
-pub fn open_root(mounted: &MountedImage, python: Option<&PythonEnv>, env: &Environment) -> Option<Load> {
+/// `None` when the stack has no use for NCCL.
+pub fn open_root(Stack { mounted, python, env, start, .. }: &Stack) -> Option<Load> {
     let doubts = &mounted.files().doubts;
-    let started =
-        doubts.answer(|| Process::start(&mounted.loader, python.and_then(|python| python.interpreter.as_deref()), env));
     doubts.raise_all(python.iter().flat_map(|python| &python.doubts));
-    let python_root = match python {
-        Some(python) => python_root(python, started.guess(), env)?,
-        None => Some(open_by_name(&started.guess().process))
+    let root = match python {
+        Some(python) => python_root(python, start.guess(), env)?,
+        None => Some(open_by_name(&start.guess().process))
             .filter(|load| load.request.decisive().is_some() || load.request.denied().is_some())?,
     };
     doubts.raise_all(&mounted.doubts);
@@ -25,7 +23,7 @@ pub fn open_root(mounted: &MountedImage, python: Option<&PythonEnv>, env: &Envir
     if copies > 1 || mounted.loader.copies.is_none() {
         env.read(PRELOAD, doubts);
     }
-    Some(if started.is_ok() { python_root } else { started.into_value() })
+    Some(if start.is_ok() { root } else { Load::clone(start) })
 }
 
 /// NCCL as a plain program asks for it, or else RCCL.
@@ -39,7 +37,7 @@ fn open_by_name(process: &Process) -> Load {
 }
 
 /// The load that brings NCCL: torch's library, else the first library that needs it, else NCCL itself.
-pub fn python_root(python: &PythonEnv, started: &Load, env: &Environment) -> Option<Load> {
+fn python_root(python: &PythonEnv, started: &Load, env: &Environment) -> Option<Load> {
     let process = &started.process;
     let files = &started.process.loader.files;
     // What is installed does not depend on who may read it.
@@ -51,8 +49,8 @@ pub fn python_root(python: &PythonEnv, started: &Load, env: &Environment) -> Opt
         .filter(|folder| folder.starts_with('/') && !folder.contains(UNKNOWN));
     let sys_path: Vec<&str> = extra.chain(python.sites.iter().map(String::as_str)).collect();
     let in_sites = |relative: &'static String| python.sites.iter().map(move |site| path::join(site, relative));
-    if let Some(torch) = DATA.torch.roots.iter().flat_map(in_sites).find(|python_root| {
-        as_root.elf(python_root).is_some_and(|(real, elf)| {
+    if let Some(torch) = DATA.torch.roots.iter().flat_map(in_sites).find(|root| {
+        as_root.elf(root).is_some_and(|(real, elf)| {
             NcclLibrary::is_needed_by(&elf) || NcclLibrary::linked_into(&as_root, &real, &elf).is_some()
         })
     }) {
@@ -72,8 +70,7 @@ pub fn python_root(python: &PythonEnv, started: &Load, env: &Environment) -> Opt
             .any(|pattern| !as_root.glob(&pattern).is_empty())
             .then(|| open_by_name(process))
     };
-    python
-        .nccl_wheel()
+    nccl_wheel(python)
         .map(|wheel| process.open(wheel, 0, Mode::Local))
         .or_else(|| by_name().filter(|load| load.object.is_some()))
 }
@@ -85,4 +82,13 @@ pub fn second_copy(python: &PythonEnv, process: &Process, env: &Environment) -> 
             env.read(&copy.variable, &process.loader.files.doubts).filter(|value| !value.is_empty())
         })?;
     Some(process.open(library, 0, Mode::Local))
+}
+
+/// The NCCL that a wheel brings.
+pub fn nccl_wheel(python: &PythonEnv) -> Option<&str> {
+    let is_nccl = |library: &&str| NcclLibrary::is_named(path::file_name(library));
+    let copies = || python.libraries.iter().map(String::as_str).filter(is_nccl);
+    copies()
+        .find(|library| library.contains("/nvidia/"))
+        .or_else(|| copies().find(|library| library.contains("/torch/lib/")))
 }

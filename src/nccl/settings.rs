@@ -6,7 +6,7 @@ use std::rc::Rc;
 use super::library::{DATA, NcclLibrary};
 use crate::base::doubt::{Doubt, Doubts};
 use crate::base::path;
-use crate::launch::{ConfigLine, Setting};
+use crate::launch::{ConfigLine, Setting, Settings};
 use crate::loader::Environment;
 use crate::rootfs::Files;
 
@@ -85,4 +85,10 @@ fn config_lines(files: &Files, env: &Environment, nccl: &NcclLibrary) -> Vec<Con
         }
     }
     lines
+}
+
+impl Settings for NcclSettings {
+    fn value(&self, name: &str) -> Option<&str> {
+        self.get(name)
+    }
 }

@@ -1,12 +1,43 @@
 //! What `rules/variable-names.toml` knows: who reads each variable, and which stop a plugin.
 
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
+
 use serde::Deserialize;
 
 use super::settings::NcclSettings;
+use crate::base::pattern::Glob;
 use crate::base::text::UNKNOWN;
+use crate::base::toml_file::built_in;
 use crate::base::version::Range;
 use crate::inventory::ComponentFile;
-use crate::launch::VARIABLES;
+
+static NAMES: LazyLock<KnownNames> = LazyLock::new(|| built_in(include_str!("../../rules/variable-names.toml")));
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct KnownNames {
+    foreign: Vec<Glob>,
+    fatal: Vec<Fatal>,
+    /// By component, then by name: its type, and the releases that read it.
+    read: BTreeMap<String, BTreeMap<String, (ValueType, Range)>>,
+}
+
+/// A good name that belongs to a plugin, a framework, a build or an image's metadata.
+pub fn is_foreign(name: &str) -> bool {
+    Glob::any(&NAMES.foreign, name)
+}
+
+pub fn known_names() -> impl Iterator<Item = &'static str> {
+    NAMES.read.values().flat_map(|names| names.keys()).map(String::as_str)
+}
+
+/// The component that reads a variable, its type, and in which releases.
+pub fn reader_of(name: &str) -> Option<(&'static str, ValueType, &'static Range)> {
+    let mut components = NAMES.read.iter();
+    components
+        .find_map(|(component, names)| names.get(name).map(|(kind, releases)| (component.as_str(), *kind, releases)))
+}
 
 #[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -32,7 +63,7 @@ impl ValueType {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Fatal {
+struct Fatal {
     #[serde(default)]
     names: Vec<String>,
     component: String,
@@ -60,16 +91,11 @@ pub struct FatalSetting {
 /// The settings that one loaded component cannot start with.
 pub fn fatal_settings(loaded: &ComponentFile, settings: &NcclSettings) -> Vec<FatalSetting> {
     let typed = || {
-        VARIABLES
-            .read
-            .get(&loaded.component.name)
-            .into_iter()
-            .flatten()
-            .filter(|(_, (_, releases))| loaded.is(releases))
+        NAMES.read.get(&loaded.component.name).into_iter().flatten().filter(|(_, (_, releases))| loaded.is(releases))
     };
     let mut found: Vec<FatalSetting> = Vec::new();
     for fatal in
-        VARIABLES.fatal.iter().filter(|fatal| fatal.component == loaded.component.name && loaded.is(&fatal.releases))
+        NAMES.fatal.iter().filter(|fatal| fatal.component == loaded.component.name && loaded.is(&fatal.releases))
     {
         let unparsable = fatal.names.is_empty();
         let misspelt = typed()

@@ -1,18 +1,14 @@
 //! How NCCL reaches a NIC through libibverbs.
 
-use super::library::{DATA, NcclLibrary};
-use super::settings::NcclSettings;
-use super::state::Stack;
-use crate::loader::{Load, Mode, Process};
-use crate::target::Fabric;
-use crate::transport::verbs::{self, LIBRARY, Provider};
+use std::collections::BTreeMap;
 
-/// As NCCL opens it for its built-in `IB` transport. A failure is that of the last name.
-pub fn open_verbs(process: &Process, nccl: &NcclLibrary, settings: &NcclSettings) -> Load {
-    let named = settings.get("NCCL_IBVERBS_LIB").filter(|_| nccl.is(&DATA.config.verbs_variable));
-    let open = |name| process.open(name, nccl.object, Mode::Local);
-    named.into_iter().chain(["libibverbs.so"]).map(open).find(Load::is_ok).unwrap_or_else(|| open(LIBRARY))
-}
+use super::net::open_verbs;
+use super::state::Nccl;
+use crate::base::path;
+use crate::inventory::ComponentFile;
+use crate::loader::{Load, Process};
+use crate::target::Fabric;
+use crate::transport::verbs::{self, Provider};
 
 pub enum VerbsFault {
     Library(Load),
@@ -25,21 +21,21 @@ pub enum VerbsFault {
 }
 
 /// The process with verbs and a provider loaded. `None` when NCCL has no use for verbs here.
-pub fn with_verbs(stack: &Stack, fabric: &Fabric) -> Option<Result<Process, Box<VerbsFault>>> {
-    let nccl = stack.nccl.as_ref().filter(|_| stack.root.is_ok() && !fabric.verbs_providers.is_empty())?;
-    let running = stack.running();
-    let serves = stack.net.selected().is_some_and(|plugin| plugin.serves(fabric) == Some(true));
+pub fn with_verbs(nccl: &Nccl, fabric: &Fabric) -> Option<Result<Process, Box<VerbsFault>>> {
+    let caller = nccl.library.as_ref().filter(|_| nccl.root.is_ok() && !fabric.verbs_providers.is_empty())?;
+    let running = nccl.running();
+    let serves = nccl.net.selected().is_some_and(|plugin| plugin.serves(fabric) == Some(true));
     let (process, library) = match verbs::loaded(running).filter(|_| serves) {
         Some(library) => (running.clone(), library),
         None if !fabric.built_in => return None,
-        None => match open_verbs(running, nccl, &stack.settings) {
+        None => match open_verbs(running, caller, &nccl.settings) {
             Load { process, object: Some(library), faults, .. } if faults.is_empty() => (process, library),
             failed => return Some(Err(Box::new(VerbsFault::Library(failed)))),
         },
     };
     let mut failures = Vec::new();
     for name in &fabric.verbs_providers {
-        match verbs::provider(&process, library, name, &stack.settings) {
+        match verbs::provider(&process, library, name, &nccl.settings) {
             Provider::Loads(process) => return Some(Ok(*process)),
             failure => failures.push((name.clone(), failure)),
         }
@@ -49,6 +45,20 @@ pub fn with_verbs(stack: &Stack, fabric: &Fabric) -> Option<Result<Process, Box<
     Some(Err(Box::new(VerbsFault::Provider { verbs: process.objects[library].path.clone(), name, failure })))
 }
 
-pub fn verbs_fault(stack: &Stack, fabric: &Fabric) -> Option<VerbsFault> {
-    with_verbs(stack, fabric)?.err().map(|fault| *fault)
+pub fn verbs_fault(nccl: &Nccl, fabric: &Fabric) -> Option<VerbsFault> {
+    with_verbs(nccl, fabric)?.err().map(|fault| *fault)
+}
+
+/// One file of each build of a component that the process has once verbs are loaded too, and the first file of all.
+pub fn builds_of(nccl: &Nccl, fabric: Option<&Fabric>, component: &str) -> Option<(ComponentFile, Vec<ComponentFile>)> {
+    let process = fabric.and_then(|fabric| with_verbs(nccl, fabric)?.ok()).unwrap_or_else(|| nccl.running().clone());
+    let loaded = ComponentFile::among(nccl.stack.files(), process.objects.iter().map(|object| &**object), component);
+    // Versions tell builds apart where all have one. Otherwise folders do.
+    let by_version = loaded.iter().all(|it| it.version.is_some());
+    let build = |it: &ComponentFile| match &it.version {
+        Some(version) if by_version => version.to_string(),
+        _ => path::parent(&it.path).to_owned(),
+    };
+    let builds: BTreeMap<String, ComponentFile> = loaded.iter().rev().map(|it| (build(it), it.clone())).collect();
+    Some((loaded.into_iter().next()?, builds.into_values().collect()))
 }

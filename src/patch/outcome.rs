@@ -14,7 +14,7 @@ use super::{Install, Plan, ReadinessChange, Step};
 use crate::assess::{Assessment, Starts, readiness};
 use crate::loader::PRELOAD;
 use crate::mount::{Invoked, MountedImage, Scenario};
-use crate::nccl::{NcclLibrary, Stack};
+use crate::nccl::{Nccl, NcclLibrary};
 use crate::policy::{Action, Finding, Fix};
 use crate::target::{DriverPlacement, Place};
 
@@ -28,11 +28,14 @@ impl Planner<'_> {
             let mounted = MountedImage::new(&after.view, scenario, Some(Rc::clone(&old.mounted.inventory)));
             let targets = &self.rules.policy.targets;
             let starts = Starts::shown(&mounted);
-            let stacks = &starts.runs[0].stacks;
+
             let columns = old.table(targets).iter().zip(readiness(targets, &mounted, &starts));
             for (was, is) in columns {
-                for (stack, &before) in old.reported().stacks.iter().zip(&was.cells) {
-                    let after = stacks.iter().position(|it| it.name == stack.name).map_or(before, |at| is.cells[at]);
+                for (stack, &before) in old.reported().nccl_stacks().map(|nccl| &nccl.stack).zip(&was.cells) {
+                    let after = starts.runs[0]
+                        .nccl_stacks()
+                        .position(|it| it.stack.name == stack.name)
+                        .map_or(before, |at| is.cells[at]);
                     if after != before
                         && !changes.iter().any(|known| known.stack == stack.name && known.fabric == was.title)
                     {
@@ -61,8 +64,8 @@ impl Planner<'_> {
             .snapshot
             .own()
             .flat_map(|assessment| &assessment.starts.runs)
-            .flat_map(|run| &run.stacks)
-            .flat_map(Stack::objects)
+            .flat_map(|run| run.nccl_stacks())
+            .flat_map(Nccl::objects)
             .map(|it| it.path.as_str())
             .collect();
         let offered = supplied.len();
@@ -141,7 +144,7 @@ impl Planner<'_> {
         steps: &mut Vec<Step>,
     ) -> Option<Install> {
         let assessment = after.own().next()?;
-        let nccl = &assessment.reported().stacks.iter().find_map(|stack| stack.nccl.as_ref())?.installed;
+        let nccl = &assessment.reported().nccl_stacks().find_map(|it| it.library.as_ref())?.installed;
         let pin = self.rules.policy.pins.iter().find(|pin| pin.component == nccl.component.name)?;
         let is_broken_pin = |(finding, refusal): &(Finding, NotFixed)| {
             finding.rule.id() == "version-pin" && finding.key == pin.component && *refusal == NotFixed::NoFix
@@ -149,7 +152,7 @@ impl Planner<'_> {
         let first = remaining.iter().position(is_broken_pin).filter(|_| {
             self.for_dockerfile && !assessment.mounted.inventory.of(&pin.component).any(|copy| copy.is(&pin.range))
         })?;
-        let framework = assessment.reported().stacks.iter().find_map(|stack| stack.framework_cuda());
+        let framework = assessment.reported().nccl_stacks().find_map(Nccl::framework_cuda);
         let package = nccl
             .component
             .collectives
@@ -177,19 +180,16 @@ impl Planner<'_> {
 }
 
 fn changed_loads(before: &Snapshot, after: &Snapshot) -> Vec<(String, String, String)> {
-    let describe = |stack: &Stack| match (&*stack.nccl, stack.net.selected()) {
-        (Some(nccl), Some(plugin)) => format!("{} with {}", nccl.installed, plugin.title()),
-        (Some(nccl), None) if stack.root.is_ok() => format!("{} with no plugin", nccl.installed),
+    let describe = |nccl: &Nccl| match (&*nccl.library, nccl.net.selected()) {
+        (Some(library), Some(plugin)) => format!("{} with {}", library.installed, plugin.title()),
+        (Some(library), None) if nccl.root.is_ok() => format!("{} with no plugin", library.installed),
         _ => "does not load".to_owned(),
     };
     let stacks = before.own().zip(after.own()).flat_map(|(old, new)| {
-        old.reported()
-            .stacks
-            .iter()
-            .filter_map(|stack| Some((stack, new.reported().stacks.iter().find(|it| it.name == stack.name)?)))
+        old.reported().nccl_stacks().filter_map(|nccl| Some((nccl, new.reported().nccl_in(&nccl.stack.name)?)))
     });
     let changes: BTreeSet<_> = stacks
-        .map(|(old, new)| (old.name.clone(), describe(old), describe(new)))
+        .map(|(old, new)| (old.stack.name.clone(), describe(old), describe(new)))
         .filter(|(_, was, is)| was != is)
         .collect();
     changes.into_iter().collect()

@@ -11,7 +11,7 @@ use crate::inventory::{Component, Inventory};
 use crate::launch::Route;
 use crate::loader::{Environment, LIBRARY_PATH, Object, Process};
 use crate::mount::{Invoked, MountedImage, Scenario};
-use crate::nccl::Stack;
+use crate::nccl::Nccl;
 use crate::policy::{Finding, Fix, Policy, Severity};
 use crate::target::{CacheState, Place};
 
@@ -91,9 +91,9 @@ impl Snapshot {
 
     /// Whether some stack that ran before now gets another NCCL.
     pub fn changes_nccl(&self, before: &Self) -> bool {
-        let nccl = |stack: &Stack| stack.nccl.as_ref().map(|nccl| nccl.installed.path.clone());
+        let library = |nccl: &Nccl| nccl.library.as_ref().map(|library| library.installed.path.clone());
         stack_pairs(before, self)
-            .any(|(_, old, new)| nccl(old).is_some() && new.is_some_and(|new| nccl(new) != nccl(old)))
+            .any(|(_, old, new)| library(old).is_some() && new.is_some_and(|new| library(new) != library(old)))
     }
 
     /// Why `steps` may not be applied to `before`.
@@ -119,7 +119,7 @@ impl Snapshot {
         };
         let in_stacks = || {
             stack_pairs(before, self).find_map(|(mounted, old, new)| {
-                let Some(new) = new else { return Some(Objection::StackVanishes(old.name.clone())) };
+                let Some(new) = new else { return Some(Objection::StackVanishes(old.stack.name.clone())) };
                 let resolved: BTreeMap<_, _> =
                     new.searched().map(|object| (&object.request.name, &object.path)).collect();
                 let differs = |object: &&Object| {
@@ -175,7 +175,7 @@ impl Snapshot {
 fn stack_pairs<'s>(
     before: &'s Snapshot,
     after: &'s Snapshot,
-) -> impl Iterator<Item = (&'s MountedImage, &'s Stack, Option<&'s Stack>)> {
+) -> impl Iterator<Item = (&'s MountedImage, &'s Nccl, Option<&'s Nccl>)> {
     before.places.iter().flatten().zip(after.places.iter().flatten()).flat_map(|(old, new)| {
         let ways = new.starts.routes.iter().flat_map(|taken| taken.ways.iter().map(move |way| (taken.route, way)));
         let pair = |(route, way): (Route, &Way)| {
@@ -185,26 +185,25 @@ fn stack_pairs<'s>(
         ways.map(pair).collect::<BTreeSet<_>>().into_iter().flat_map(move |(was, is)| {
             let was = &old.starts.runs[was];
             let is = &new.starts.runs[is];
-            was.stacks.iter().map(move |stack| (&is.mounted, stack, is.stacks.iter().find(|it| it.name == stack.name)))
+            was.nccl_stacks().map(move |nccl| (&*is.mounted, nccl, is.nccl_in(&nccl.stack.name)))
         })
     })
 }
 
 /// A plugin that opens and is then refused has not run, and nor has what it needs.
-fn in_use(stack: &Stack) -> impl Iterator<Item = &Rc<Object>> {
-    stack
-        .net
+fn in_use(nccl: &Nccl) -> impl Iterator<Item = &Rc<Object>> {
+    nccl.net
         .selected()
-        .map_or(&*stack.process, |plugin| &plugin.load.process)
+        .map_or(&*nccl.process, |plugin| &plugin.load.process)
         .objects
         .iter()
-        .filter(|_| stack.root.is_ok())
+        .filter(|_| nccl.root.is_ok())
 }
 
 /// A finding about a component that did not load before was only waiting for it, and does not count.
 fn new_finding<'j>(old: &Assessment, new: &'j Assessment, mending: &BTreeSet<&Cause>) -> Option<&'j Finding> {
     let loaded_before = |file: &str| {
-        old.starts.runs.iter().flat_map(|run| &run.stacks).flat_map(in_use).any(|object| object.path == file)
+        old.starts.runs.iter().flat_map(|run| run.nccl_stacks()).flat_map(in_use).any(|object| object.path == file)
     };
     let was_waiting = |finding: &Finding| {
         let about_new = finding.path.as_ref().is_some_and(|file| {
@@ -219,7 +218,7 @@ fn new_finding<'j>(old: &Assessment, new: &'j Assessment, mending: &BTreeSet<&Ca
                 .chain(&old.absorbed)
                 .filter(|it| cause(it) == cause(finding) && it.severity >= finding.severity)
         };
-        let existed = |stack: &&String| old.starts.runs.iter().flat_map(|run| &run.stacks).any(|it| it.name == **stack);
+        let existed = |stack: &&String| old.starts.runs.iter().any(|run| run.nccl_in(stack).is_some());
         alike().next().is_some()
             && finding
                 .stacks

@@ -152,25 +152,26 @@ impl Supplied {
         {
             return Some(format!("it holds {title} {version}, which breaks the pin {pin}"));
         }
-        assessment.reported().stacks.iter().find_map(|stack| {
-            let nccl = stack.nccl.as_ref()?;
+        assessment.reported().nccl_stacks().find_map(|nccl| {
+            let library = nccl.library.as_ref()?;
             if component.collectives.is_none() {
-                let accepted = nccl.accepts(PluginKind::Net);
+                let accepted = library.accepts(PluginKind::Net);
                 return (!PluginKind::Net.offered_by(elf).iter().any(|abi| accepted.contains(abi)))
-                    .then(|| format!("it has no ABI version that {} accepts", nccl.installed));
+                    .then(|| format!("it has no ABI version that {} accepts", library.installed));
             }
             let cuda = NcclLibrary::cuda(elf)
-                .zip(stack.framework_cuda().or_else(|| NcclLibrary::cuda(&nccl.installed.elf)))
+                .zip(nccl.framework_cuda().or_else(|| NcclLibrary::cuda(&library.installed.elf)))
                 .filter(|(own, wanted)| own.major() != wanted.major());
-            let users = stack.objects().filter(|object| object.path != nccl.installed.path);
-            let lacking = users
-                .flat_map(|object| object.elf.imports.iter().map(move |import| (object, &import.name)))
-                .find(|(_, name)| name.starts_with("nccl") && nccl.installed.elf.exports(name) && !elf.exports(name));
+            let users = nccl.objects().filter(|object| object.path != library.installed.path);
+            let lacking =
+                users.flat_map(|object| object.elf.imports.iter().map(move |import| (object, &import.name))).find(
+                    |(_, name)| name.starts_with("nccl") && library.installed.elf.exports(name) && !elf.exports(name),
+                );
             let cuda = cuda.map(|(own, wanted)| {
                 format!(
                     "it is built for CUDA {}, and the stack {} for CUDA {}",
                     own.major(),
-                    stack.name,
+                    nccl.stack.name,
                     wanted.major()
                 )
             });

@@ -9,12 +9,11 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use super::action::{Action, Fix};
-use super::check::{Advisory, Check, Subject, Verdict};
+use super::check::{Advisory, Case, Check, Subject, Verdict};
 use super::finding::Finding;
 use super::hint::FixHint;
 use super::observation::Observation;
 use super::rule::Rule;
-use crate::base::doubt::Doubts;
 use crate::base::path::clean;
 use crate::base::text::unknown_name;
 use crate::base::toml_file::TomlFile;
@@ -210,9 +209,9 @@ impl Policy {
     }
 
     /// Runs the rules of a subject other than `image`. `ask` answers their checks. Worst first.
-    pub fn findings(&self, subject: Subject, ask: &dyn Fn(&Check) -> Verdict) -> Vec<Finding> {
+    pub fn findings(&self, case: Case) -> Vec<Finding> {
         let mut findings: Vec<Finding> =
-            self.enabled().filter(|rule| rule.subject == subject).flat_map(|rule| rule.run_once(ask)).collect();
+            self.enabled().filter(|rule| rule.subject == case.subject()).flat_map(|rule| rule.run_once(case)).collect();
         findings.sort_by_key(|finding| (std::cmp::Reverse(finding.severity), finding.unknown));
         findings
     }
@@ -243,8 +242,8 @@ fn toml_files(path: &Path) -> Result<Vec<PathBuf>> {
 
 impl Rule {
     /// For a subject that has no stacks.
-    pub(super) fn run_once(self: &Arc<Self>, ask: &dyn Fn(&Check) -> Verdict) -> Vec<Finding> {
-        let (observations, unknown) = match self.verdict(&Doubts::default(), ask) {
+    pub(super) fn run_once(self: &Arc<Self>, case: Case) -> Vec<Finding> {
+        let (observations, unknown) = match self.verdict(case) {
             Verdict::Fail(observations) => (observations, false),
             Verdict::Unknown(observation) => (vec![observation], true),
             Verdict::Pass(_) | Verdict::NotApplicable => return Vec::new(),

@@ -65,11 +65,11 @@ pub fn how_found(mounted: &MountedImage, request: &Search, real_path: &str) -> S
         Via::Path | Via::AlreadyLoaded | Via::Host => format!(", {}", step.via),
         _ => format!(", through {}", step.via),
     });
-    mounted.files().with_origin(real_path).replacen(real_path, &format!("{real_path}{}", via.unwrap_or_default()), 1)
+    mounted.files().noting_origin(&format!("{real_path}{}", via.unwrap_or_default()), real_path)
 }
 
 pub fn installed_in(mounted: &MountedImage, installed: &ComponentFile) -> Evidence {
-    let line = mounted.files().with_origin(&installed.path).replacen(&installed.path, path::parent(&installed.path), 1);
+    let line = mounted.files().noting_origin(path::parent(&installed.path), &installed.path);
     Evidence::line(format!(
         "{installed} is {} {line}",
         if installed.is_from_host() { "expected in" } else { "installed in" }

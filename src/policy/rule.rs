@@ -5,11 +5,11 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use super::action::{Action, Fix};
-use super::check::{Check, Context, Subject, Verdict};
+use super::check::{Case, Check, Context, Scope, Subject, Verdict};
 use super::hint::FixHint;
 use super::observation::Hit;
 use super::severity::Severity;
-use crate::base::doubt::{Doubt, Doubts};
+use crate::base::doubt::Doubt;
 
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
@@ -64,15 +64,15 @@ impl Rule {
         if matches!(self.require, Check::NetPlugin(_)) { "the net plugin" } else { self.id() }
     }
 
-    /// Runs it for each stack, or once if it asks about none. The doubts are those that may have hidden a fault.
+    /// Runs it as often as its checks' scope says. The doubts are those that may have hidden a fault.
     pub fn run(&self, context: &Context) -> (Vec<Hit>, Vec<Doubt>) {
         let collector = &context.files().doubts;
+        let scope = self.when.iter().map(Check::scope).fold(self.require.scope(), Scope::max);
         let mut hits = Vec::new();
         let ((), hiding) = context.aside.during(|| {
-            for at in 0..context.stacks.len().max(1) {
-                let context = context.for_stack(at);
-                let (verdict, doubts) = collector.during(|| self.verdict(collector, &|check| check.verdict(&context)));
-                let stack = context.stack_if_asked().map(|_| at);
+            for context in context.each_in(scope) {
+                let (verdict, doubts) = collector.during(|| self.verdict(Case::Image(&context)));
+                let stack = context.current;
                 let (observations, is_undecided) = match verdict {
                     Verdict::Fail(observations) => (observations, false),
                     Verdict::Unknown(observation) => (vec![observation], true),
@@ -88,16 +88,15 @@ impl Rule {
                     }
                     hits.push(Hit { unknown: is_undecided || !observation.doubts.is_empty(), observation, stack });
                 }
-                if stack.is_none() {
-                    break;
-                }
             }
         });
         (hits, hiding)
     }
 
     /// If what it requires holds for sure, it does not matter whether the rule applies.
-    pub fn verdict(&self, doubts: &Doubts, ask: &dyn Fn(&Check) -> Verdict) -> Verdict {
+    pub fn verdict(&self, case: Case) -> Verdict {
+        let doubts = case.doubts();
+        let ask = |check: &Check| check.verdict(case);
         let Some(when) = self.when.as_ref().map(|when| doubts.answer(|| ask(when))) else { return ask(&self.require) };
         let is_ruled_out = matches!(when.guess(), Verdict::Fail(_) | Verdict::NotApplicable);
         if is_ruled_out && when.doubts.is_empty() {

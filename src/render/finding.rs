@@ -25,14 +25,19 @@ impl Finding {
         starts.zip(lines).map(|(start, line)| printable(&(start + &line))).collect()
     }
 
-    /// The message, the evidence and the cure, as printable lines.
+    /// All of it, as printable lines.
     pub(crate) fn lines(&self) -> Vec<String> {
+        [self.told_lines(), self.cure_lines()].concat()
+    }
+
+    /// The message and the evidence.
+    pub(crate) fn told_lines(&self) -> Vec<String> {
         let stacks = (!self.stacks.is_empty()).then(|| format!("in {}", listed(&self.stacks, 3)));
         let evidence = self.evidence.iter().map(|line| match &line.label {
             Some(label) => format!("  {label}: {}", line.text),
             None => line.text.clone(),
         });
         let lines = [self.message.clone()].into_iter().chain(stacks).chain(evidence);
-        lines.map(|line| printable(&line)).chain(self.cure_lines()).collect()
+        lines.map(|line| printable(&line)).collect()
     }
 }

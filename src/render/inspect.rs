@@ -46,7 +46,7 @@ impl Inspection {
                 page.gap();
                 page.spans(&[
                     (BOLD, &format!("stack {}", stack.name)),
-                    (PLAIN, &format!(": {}", format!("{:?}", stack.outcome).to_lowercase())),
+                    (PLAIN, &format!(": {}", stack.outcome.word())),
                 ]);
                 let files =
                     [("NCCL", &stack.nccl), ("plugin", &stack.plugin)].into_iter().filter_map(|(what, file)| {

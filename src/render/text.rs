@@ -7,7 +7,7 @@ use super::section::{NO_STACK, Section};
 use crate::base::text::listed;
 use crate::mount::Start;
 use crate::policy::Severity;
-use crate::report::{Finding, ImageReport, Report};
+use crate::report::{Finding, ImageReport, Report, Stack};
 
 /// The flags of this run, which a command that the report suggests needs too. Each is quoted, and has a blank before it.
 #[derive(Default)]
@@ -63,7 +63,7 @@ pub fn text(report: &Report, options: &Repeated) -> String {
 fn body(page: &mut Page, section: &Section) {
     for finding in section.findings {
         page.gap();
-        self::finding(page, finding, section.image.map_or(0, |image| image.stacks.len()));
+        self::finding(page, finding, section.image.map_or(&[], |image| &image.stacks));
     }
     coverage::print(page, "not judged", section.unjudged());
     page.gap();
@@ -82,12 +82,14 @@ pub(super) fn header(page: &mut Page, image: &ImageReport) {
     image.remarks().iter().for_each(|remark| page.spans(&[(DIM, remark)]));
 }
 
-fn finding(page: &mut Page, finding: &Finding, stacks: usize) {
+fn finding(page: &mut Page, finding: &Finding, stacks: &[Stack]) {
     page.heading("", finding.severity, finding.word(), &finding.rule, &finding.message);
     if let Some(at) = &finding.location {
         page.spans(&[(DIM, "  --> "), (PLAIN, &format!("{}:{}", at.file, at.line))]);
     }
-    if stacks > 1 && !finding.stacks.is_empty() && finding.stacks.len() != stacks {
+    let is_shown = |name: &String| stacks.iter().any(|stack| stack.name == *name);
+    let is_in_all = finding.stacks.len() >= stacks.len() && finding.stacks.iter().all(is_shown);
+    if !finding.stacks.is_empty() && !is_in_all {
         page.line(&format!("  in {}", listed(&finding.stacks, 3)));
     }
     page.evidence(&finding.evidence);

@@ -61,7 +61,7 @@ fn loads(inspection: &Inspection, name: &str) -> [BTreeMap<String, String>; 2] {
         })
     };
     let answers = [
-        ("outcome", Some(format!("{:?}", stack.outcome).to_lowercase())),
+        ("outcome", Some(stack.outcome.word().to_owned())),
         ("NCCL", describe(&stack.nccl)),
         ("plugin", describe(&stack.plugin)),
     ];

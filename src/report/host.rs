@@ -4,11 +4,10 @@ use std::collections::BTreeSet;
 
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
 
 use super::finding::{Finding, Proposal};
 use crate::base::text::counted;
-use crate::host::{Device, Node, config_space};
+use crate::host::{Device, Link, Node, Port, config_space};
 use crate::policy::{self, Severity};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -18,14 +17,54 @@ pub struct HostReport {
     #[serde(rename = "virtual")]
     is_virtual: bool,
     driver: Option<String>,
-    gpus: Vec<Value>,
-    nics: Vec<Value>,
-    bridges: Vec<Value>,
+    gpus: Vec<GpuReport>,
+    nics: Vec<NicReport>,
+    bridges: Vec<BridgeReport>,
     /// For each GPU and NIC, its distance from each GPU.
     pub matrix: IndexMap<String, IndexMap<String, String>>,
     pub findings: Vec<Finding>,
     pub waived: Vec<Finding>,
     pub baselined: Vec<Finding>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct GpuReport {
+    name: String,
+    address: String,
+    model: Option<String>,
+    persistence: Option<bool>,
+    nvlinks: usize,
+    link: Option<LinkReport>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct NicReport {
+    name: String,
+    address: Option<String>,
+    provider: Option<String>,
+    firmware: Option<String>,
+    ports: Vec<PortReport>,
+    link: Option<LinkReport>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct PortReport {
+    state: Option<String>,
+    gbps: Option<f32>,
+    link_layer: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct BridgeReport {
+    address: String,
+    acs: Option<String>,
+    link: Option<LinkReport>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct LinkReport {
+    max: Link,
+    current: Link,
 }
 
 pub fn with_command(finding: &policy::Finding) -> Finding {
@@ -36,21 +75,32 @@ pub fn with_command(finding: &policy::Finding) -> Finding {
     }
 }
 
-fn link(device: Option<&Device>) -> Value {
-    device.and_then(|device| device.link().ok()).map(|(most, now)| json!({ "max": most, "current": now })).into()
+fn link(device: Option<&Device>) -> Option<LinkReport> {
+    device?.link().ok().map(|(max, current)| LinkReport { max, current })
 }
 
 impl HostReport {
     pub fn new(node: &Node, findings: Vec<Finding>, waived: Vec<Finding>) -> Self {
-        let gpus = node.gpus.iter().map(|gpu| {
-            let persistence = gpu.persistence.as_ref().ok();
-let link = link(node.device(&gpu.address));
-            json!({ "name": gpu.name, "address": gpu.address, "model": gpu.model, "persistence": persistence, "nvlinks": gpu.nvlinks.len(), "link": link })
+        let gpus = node.gpus.iter().map(|gpu| GpuReport {
+            name: gpu.name.clone(),
+            address: gpu.address.clone(),
+            model: gpu.model.clone(),
+            persistence: gpu.persistence.clone().ok(),
+            nvlinks: gpu.nvlinks.len(),
+            link: link(node.device(&gpu.address)),
         });
-        let nics = node.nics.iter().map(|nic| {
-            let ports = nic.ports.iter().map(|it| json!({ "state": it.state.as_ref().ok(), "gbps": it.rate.as_ref().ok(), "link_layer": it.link_layer }));
-            let link = link(nic.address.as_ref().and_then(|address| node.device(address)));
-            json!({ "name": nic.name, "address": nic.address, "provider": nic.provider, "firmware": nic.firmware, "ports": ports.collect::<Value>(), "link": link })
+        let port = |port: &Port| PortReport {
+            state: port.state.clone().ok(),
+            gbps: port.rate.clone().ok(),
+            link_layer: port.link_layer.clone(),
+        };
+        let nics = node.nics.iter().map(|nic| NicReport {
+            name: nic.name.clone(),
+            address: nic.address.clone(),
+            provider: nic.provider.map(str::to_owned),
+            firmware: nic.firmware.clone(),
+            ports: nic.ports.iter().map(port).collect(),
+            link: link(nic.address.as_ref().and_then(|address| node.device(address))),
         });
         let ends = node
             .gpus
@@ -65,7 +115,7 @@ let link = link(node.device(&gpu.address));
                 .as_ref()
                 .and_then(|details| details.acs.clone().ok())
                 .map(|it| it.map_or("none".into(), config_space::acs_flags));
-            json!({ "address": bridge.address, "acs": acs, "link": link(Some(bridge)) })
+            BridgeReport { address: bridge.address.clone(), acs, link: link(Some(bridge)) }
         });
         let row =
             |address| node.gpus.iter().map(|gpu| (gpu.name.clone(), node.distance(gpu, address).to_string())).collect();

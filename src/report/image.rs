@@ -59,7 +59,7 @@ impl ImageReport {
     }
 
     /// Whether a stack that starts is not ready for this fabric, which was not judged.
-    pub fn lacks(&self, fabric: &FabricColumn) -> bool {
+    pub(crate) fn lacks(&self, fabric: &FabricColumn) -> bool {
         let starting = self.stacks.iter().filter(|stack| stack.outcome != Outcome::Fails);
         !fabric.judged
             && starting.filter_map(|stack| stack.readiness.get(&fabric.target)).any(|cell| *cell < Readiness::Unknown)
@@ -124,7 +124,7 @@ impl ImageReport {
             lacks_env: view.origin.lacks_env(),
             launch: assessment.starts.start,
             judged: Judged::of(assessment),
-            stacks: run.stacks.iter().enumerate().map(|(at, stack)| Stack::new(stack, columns, at)).collect(),
+            stacks: run.nccl_stacks().enumerate().map(|(at, nccl)| Stack::new(nccl, columns, at)).collect(),
             findings: findings.iter().map(|finding| Finding::in_image(finding, view)).collect(),
             unjudged: assessment.all_unjudged(),
             waived: waived.into_iter().map(Finding::waived).collect(),

@@ -9,7 +9,7 @@ use crate::assess::Assessment;
 use crate::base::path;
 use crate::inventory::Component;
 use crate::launch::is_relevant;
-use crate::nccl::Stack;
+use crate::nccl::Nccl;
 
 #[derive(Serialize)]
 pub struct Inspection {
@@ -55,10 +55,9 @@ impl Inspection {
             live_in,
         };
         let live_in = |file: &str| {
-            run.stacks
-                .iter()
-                .filter(|stack| stack.objects().any(|object| object.path == file))
-                .map(|stack| stack.name.clone())
+            run.nccl_stacks()
+                .filter(|nccl| nccl.objects().any(|object| object.path == file))
+                .map(|nccl| nccl.stack.name.clone())
                 .collect()
         };
         let mut components = Vec::new();
@@ -89,17 +88,17 @@ impl Inspection {
                 }));
             }
         }
-        let from_launch = run.launch.relevant().map(|(name, value)| {
-            (name.clone(), Sourced { value: value.clone(), source: run.launch.source(name).to_owned() })
-        });
+        let from_launch = run
+            .launch
+            .relevant()
+            .map(|(name, value)| (name.clone(), Sourced { value: value.clone(), source: run.launch.source(name) }));
         let in_files =
-            run.stacks.iter().flat_map(|stack| stack.settings.values.iter()).filter(|(name, _)| is_relevant(name));
+            run.nccl_stacks().flat_map(|nccl| nccl.settings.values.iter()).filter(|(name, _)| is_relevant(name));
         let in_files = in_files.filter_map(|(name, setting)| {
             Some((name.clone(), Sourced { value: setting.value.clone(), source: setting.line.as_ref()?.place() }))
         });
-        let loaded = |stack: &Stack| {
-            stack
-                .searched()
+        let loaded = |nccl: &Nccl| {
+            nccl.searched()
                 .map(|object| (path::file_name(&object.request.name).to_owned(), object.path.clone()))
                 .collect()
         };
@@ -109,7 +108,7 @@ impl Inspection {
             env: config.env.iter().cloned().collect(),
             labels: config.labels.clone(),
             components,
-            libraries: run.stacks.iter().map(|stack| (stack.name.clone(), loaded(stack))).collect(),
+            libraries: run.nccl_stacks().map(|nccl| (nccl.stack.name.clone(), loaded(nccl))).collect(),
             settings: from_launch.chain(in_files).collect(),
         }
     }

@@ -19,10 +19,10 @@ impl ProcessReport {
     pub fn of(assessment: &Assessment) -> Option<Self> {
         let running = assessment.mounted.scenario.invocation.running.as_ref()?;
         let pid = running.pid?;
-        let observed = Observed::of(&assessment.mounted, &assessment.reported().stacks, &running.mapped);
+        let observed = Observed::of(&assessment.mounted, assessment.reported().nccl_stacks(), &running.mapped);
         Some(Self {
             pid,
-            stack: observed.stack.map(|stack| stack.name.clone()),
+            stack: observed.predicted.map(|nccl| nccl.stack.name.clone()),
             nccl: observed.nccl.iter().map(|nccl| Library::new(&nccl.path, Some(nccl))).collect(),
             plugins: observed.plugins.iter().map(|(path, installed)| Library::new(path, installed.as_ref())).collect(),
         })

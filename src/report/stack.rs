@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::assess::Column;
 use crate::inventory::ComponentFile;
-use crate::nccl::{self, Readiness};
+use crate::nccl::{self, Nccl, Readiness};
 
 /// What one kind of process loads.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -24,17 +24,17 @@ pub struct Stack {
 }
 
 impl Stack {
-    pub(crate) fn new(stack: &nccl::Stack, columns: &[Column], at: usize) -> Self {
-        let outcome = match stack.outcome.guess() {
-            _ if !stack.outcome.doubts.is_empty() => Outcome::Unknown,
+    pub(crate) fn new(nccl: &Nccl, columns: &[Column], at: usize) -> Self {
+        let outcome = match nccl.outcome.guess() {
+            _ if !nccl.outcome.doubts.is_empty() => Outcome::Unknown,
             nccl::Outcome::Plugin => Outcome::Plugin,
             nccl::Outcome::Builtin => Outcome::Builtin,
             nccl::Outcome::Fails => Outcome::Fails,
         };
-        let plugin = stack.net.selected().filter(|_| outcome == Outcome::Plugin);
+        let plugin = nccl.net.selected().filter(|_| outcome == Outcome::Plugin);
         Self {
-            name: stack.name.clone(),
-            nccl: stack.nccl.as_ref().map(|nccl| Library::new(&nccl.installed.path, Some(&nccl.installed))),
+            name: nccl.stack.name.clone(),
+            nccl: nccl.library.as_ref().map(|it| Library::new(&it.installed.path, Some(&it.installed))),
             outcome,
             plugin: plugin.map(|plugin| Library::new(&plugin.path, plugin.installed.as_ref())),
             readiness: columns.iter().map(|column| (column.target.clone(), column.cells[at])).collect(),
@@ -78,4 +78,15 @@ pub enum Outcome {
     Fails,
     /// Something outside the image decides.
     Unknown,
+}
+
+impl Outcome {
+    pub(crate) fn word(self) -> &'static str {
+        match self {
+            Self::Plugin => "plugin",
+            Self::Builtin => "builtin",
+            Self::Fails => "fails",
+            Self::Unknown => "unknown",
+        }
+    }
 }

@@ -1,11 +1,10 @@
 //! The searches and layers behind an image's stacks, for the HTML page.
 
 use super::search::{SearchReport, answer};
-use super::why::load_in;
 use crate::assess::Assessment;
 use crate::base::text::byte_size;
 use crate::image::Layer;
-use crate::nccl::Stack;
+use crate::nccl::{Nccl, load_in};
 
 #[derive(Clone, Debug, Default)]
 pub struct Traces {
@@ -27,12 +26,12 @@ impl Traces {
     pub fn of(assessment: &Assessment) -> Self {
         let mounted = &assessment.reported().mounted;
         let view = &assessment.mounted.view;
-        let searches = |stack: &Stack| {
-            let nccl = stack.nccl.as_ref().and_then(|nccl| nccl.installed.component.library.as_ref());
-            let nccl = nccl.map_or_else(|| stack.root.guess().clone(), |library| load_in(stack, library));
+        let searches = |nccl: &Nccl| {
+            let name = nccl.library.as_ref().and_then(|library| library.installed.component.library.as_ref());
+            let library = name.map_or_else(|| nccl.root.guess().clone(), |name| load_in(nccl, name));
             let loads =
-                [&nccl].into_iter().chain(&stack.net.failures).chain(stack.net.opened.iter().map(|it| &it.load));
-            loads.map(|load| (load.request.name.clone(), answer(mounted, &stack.name, load))).collect::<Vec<_>>()
+                [&library].into_iter().chain(&nccl.net.failures).chain(nccl.net.opened.iter().map(|it| &it.load));
+            loads.map(|load| (load.request.name.clone(), answer(mounted, &nccl.stack.name, load))).collect::<Vec<_>>()
         };
         let row = |layer: &Layer| LayerRow {
             digest: layer.blob.digest.short().to_owned(),
@@ -49,6 +48,6 @@ impl Traces {
                 row.components.push(name);
             }
         }
-        Self { searches: assessment.reported().stacks.iter().flat_map(searches).collect(), layers }
+        Self { searches: assessment.reported().nccl_stacks().flat_map(searches).collect(), layers }
     }
 }

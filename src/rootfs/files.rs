@@ -167,9 +167,7 @@ impl Files {
             return Some(Binary::NotElf);
         }
         match self.known(&found.path, self.tree.binary(&found.path, Reading::Tables))? {
-            Binary::Elf(elf) if elf.is_unsearched && elf.is_told_by_markers(&found.path) => {
-                self.searched(&found.path, &elf).map(Binary::Elf)
-            }
+            Binary::Elf(elf) if elf.lacks_telling_markers(&found.path) => self.read_whole(&found.path).map(Binary::Elf),
             Binary::Malformed { cause, .. } if cause == OVER_LIMIT => {
                 self.doubt(format!("{}: {cause}", found.path));
                 None
@@ -178,11 +176,12 @@ impl Files {
         }
     }
 
-    /// The summary with its markers, which may cost reading the whole file.
-    pub fn searched(&self, real_path: &str, elf: &Arc<Elf>) -> Option<Arc<Elf>> {
-        if !elf.is_unsearched {
-            return Some(Arc::clone(elf));
-        }
+    /// The summary with every marker that holds `text`. That may cost reading the whole file, or its layer.
+    pub fn searched(&self, real_path: &str, elf: &Arc<Elf>, text: &str) -> Option<Arc<Elf>> {
+        if elf.may_lack(text) { self.read_whole(real_path) } else { Some(Arc::clone(elf)) }
+    }
+
+    fn read_whole(&self, real_path: &str) -> Option<Arc<Elf>> {
         match self.known(real_path, self.tree.binary(real_path, Reading::Whole))? {
             Binary::Elf(elf) => Some(elf),
             _ => None,
@@ -230,6 +229,11 @@ impl Files {
 
     /// `/opt/x  (layer 5: RUN install.sh)`
     pub fn with_origin(&self, real_path: &str) -> String {
-        self.tree.origin(real_path).map_or_else(|| real_path.to_owned(), |origin| format!("{real_path}  ({origin})"))
+        self.noting_origin(real_path, real_path)
+    }
+
+    /// `text`, and then where a file came from.
+    pub fn noting_origin(&self, text: &str, real_path: &str) -> String {
+        self.tree.origin(real_path).map_or_else(|| text.to_owned(), |origin| format!("{text}  ({origin})"))
     }
 }

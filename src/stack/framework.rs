@@ -9,13 +9,13 @@ use crate::loader::{Fault, Load, Mode, Process};
 const WHEEL_LIMIT: usize = 64;
 
 /// Replays `_load_global_deps` from torch's own `__init__.py`, then opens its CUDA library.
-pub fn import_torch(python: &PythonEnv, sys_path: &[&str], started: &Process, python_root: &str) -> Load {
+pub fn import_torch(python: &PythonEnv, sys_path: &[&str], started: &Process, root: &str) -> Load {
     let files = &started.loader.files;
     let torch = &DATA.torch;
-    let package = path::parent(path::parent(python_root));
+    let package = path::parent(path::parent(root));
     let first = path::join(package, &torch.opened_first);
     if !files.exists(&first) {
-        return started.open(python_root, 0, Mode::Local);
+        return started.open(root, 0, Mode::Local);
     }
     let script = files.text(&path::join(package, "__init__.py")).unwrap_or_default();
     let cuda = python.cuda_version(files).map_or(0, |version| version.major());
@@ -55,7 +55,7 @@ pub fn import_torch(python: &PythonEnv, sys_path: &[&str], started: &Process, py
     {
         load.process = preload(load.process);
     }
-    if load.is_ok() { load.process.open(python_root, 0, Mode::Local) } else { load }
+    if load.is_ok() { load.process.open(root, 0, Mode::Local) } else { load }
 }
 
 /// Packages often open a wheel's library by path before their own, in Python code that we do not run. So a missing

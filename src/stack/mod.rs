@@ -1,7 +1,7 @@
 //! A started process of each environment.
 
 mod framework;
+mod process;
 
 pub use framework::{import_torch, open_with_wheels};
-
-pub const SYSTEM: &str = "system";
+pub use process::{SYSTEM, Stack};

@@ -2,13 +2,31 @@
 
 use std::collections::HashSet;
 
+use super::mpi::MPI_PREFIX;
 use crate::base::path;
 use crate::launch::{ConfigLine, Setting};
 use crate::loader::{Environment, Load, Mode, Process};
 use crate::mount::MountedImage;
 
-/// The prefix that Open MPI passes. Such settings apply to MPI alone.
-pub const MPI_PREFIX: &str = "OMPI_";
+/// The first is the list that counts. It inherits from the second.
+const LISTS: [&str; 2] = ["UCC_CL_BASIC_TLS", "UCC_TLS"];
+
+/// A transport that a setting tunes or lists.
+pub struct Wish {
+    pub transport: String,
+    pub variable: String,
+    pub setting: Setting,
+    pub for_mpi_only: bool,
+}
+
+/// A list that leaves out a transport which is asked for.
+pub struct Exclusion {
+    pub variable: String,
+    pub list: Setting,
+    pub under_mpi_only: bool,
+    /// The list's value with that transport in it.
+    pub allowing: String,
+}
 
 pub struct Ucc<'a> {
     /// libucc, in the process that would use it.
@@ -44,7 +62,7 @@ impl<'a> Ucc<'a> {
 
     /// The environment is applied first and the file on top. A line is dropped only for the very same name in the
     /// environment.
-    pub fn setting(&self, name: &str, prefix: &str) -> Option<(String, Setting)> {
+    fn setting(&self, name: &str, prefix: &str) -> Option<(String, Setting)> {
         let prefixed = format!("{prefix}{name}");
         let in_file = |name: &str| {
             let line = self.lines.iter().find(|line| line.name == name).filter(|_| !self.env.contains_key(name))?;
@@ -58,12 +76,56 @@ impl<'a> Ucc<'a> {
     }
 
     /// Every name that is set, in the environment or the file.
-    pub fn names(&self) -> impl Iterator<Item = &str> {
+    fn names(&self) -> impl Iterator<Item = &str> {
         self.env
             .keys()
             .chain(self.lines.iter().map(|line| &line.name))
             .map(String::as_str)
             .filter(|name| name.trim_start_matches(MPI_PREFIX).starts_with("UCC_"))
+    }
+
+    pub fn wishes(&self) -> Vec<Wish> {
+        let mut wishes: Vec<Wish> = Vec::new();
+        for name in self.names() {
+            let bare = name.trim_start_matches(MPI_PREFIX);
+            let Some((_, setting)) = self.setting(name, "") else { continue };
+            let value = &setting.value;
+            let tuned =
+                bare.strip_prefix("UCC_TL_").and_then(|rest| rest.strip_suffix("_TUNE")).filter(|_| tune_wants(value));
+            let is_list = LISTS.contains(&bare) && value != "all" && !value.starts_with('^');
+            let listed = value.split(',').filter(|item| is_list && !item.is_empty()).map(str::to_owned);
+            for transport in tuned.map(str::to_lowercase).into_iter().chain(listed) {
+                if wishes.iter().all(|known| known.transport != transport) {
+                    wishes.push(Wish {
+                        transport,
+                        variable: name.to_owned(),
+                        setting: setting.clone(),
+                        for_mpi_only: bare != name,
+                    });
+                }
+            }
+        }
+        wishes
+    }
+
+    pub fn exclusion(&self, Wish { transport, for_mpi_only, .. }: &Wish) -> Option<Exclusion> {
+        let excluding = |prefix: &str| {
+            LISTS
+                .iter()
+                .find_map(|list| self.setting(list, prefix))
+                .filter(|(_, list)| !list_allows(&list.value, transport))
+        };
+        let for_all = excluding("").filter(|_| !for_mpi_only);
+        let under_mpi_only = for_all.is_none();
+        let (variable, list) = excluding(MPI_PREFIX).or(for_all)?;
+        let others =
+            |names: &str| names.split(',').filter(|name| name != transport).map(str::to_owned).collect::<Vec<_>>();
+        let allowing = match list.value.strip_prefix('^').map(others) {
+            Some(rest) if rest.is_empty() => "all".to_owned(),
+            Some(rest) => format!("^{}", rest.join(",")),
+            None => format!("{},{transport}", list.value),
+        };
+        Some(Exclusion { variable, list, under_mpi_only, allowing })
     }
 
     pub fn open_transport(&self, transport: &str) -> Option<Load> {
@@ -73,13 +135,13 @@ impl<'a> Ucc<'a> {
 }
 
 /// `all`, `a,b`, or `^a,b`, where the one `^` excludes every name.
-pub fn list_allows(list: &str, name: &str) -> bool {
+fn list_allows(list: &str, name: &str) -> bool {
     let names = |list: &str| list.split(',').any(|item| item == name);
     list.strip_prefix('^').map_or_else(|| list == "all" || names(list), |excluded| !names(excluded))
 }
 
 /// Whether a `TUNE` value does anything but switch collectives off.
-pub fn tune_wants(value: &str) -> bool {
+fn tune_wants(value: &str) -> bool {
     value.split('#').any(|token| !token.is_empty() && !token.split(':').any(|field| field == "0"))
 }
 

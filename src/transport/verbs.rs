@@ -1,8 +1,8 @@
 //! libibverbs, and how it finds a provider for a NIC (rdma-core's `dynamic_driver.c`).
 
 use crate::base::path;
+use crate::launch::Settings;
 use crate::loader::{Load, Mode, Process};
-use crate::nccl::NcclSettings;
 
 pub const LIBRARY: &str = "libibverbs.so.1";
 
@@ -21,7 +21,7 @@ pub enum Provider {
     Fails(Box<Load>),
 }
 
-pub fn provider(process: &Process, verbs: usize, name: &str, settings: &NcclSettings) -> Provider {
+pub fn provider(process: &Process, verbs: usize, name: &str, settings: &dyn Settings) -> Provider {
     let files = &process.loader.files;
     let library = &process.objects[verbs];
     // A provider that something links, as libfabric does libefa, registers itself.
@@ -40,8 +40,8 @@ pub fn provider(process: &Process, verbs: usize, name: &str, settings: &NcclSett
         rest.split([' ', '\t']).find(|word| !word.is_empty()).filter(|_| directive == "driver")
     });
     let listed = settings
-        .get("RDMAV_DRIVERS")
-        .or(settings.get("IBV_DRIVERS"))
+        .value("RDMAV_DRIVERS")
+        .or(settings.value("IBV_DRIVERS"))
         .into_iter()
         .flat_map(|list| list.split([':', ';']));
     let Some(entry) = listed
@@ -63,14 +63,14 @@ pub fn provider(process: &Process, verbs: usize, name: &str, settings: &NcclSett
     };
     let compiled_in = markers().find_map(|marker| Some(marker[marker.find('/')?..].split_once("/lib%s")?.0.to_owned()));
     let providers = compiled_in.unwrap_or_else(|| path::join(path::parent(&library.path), "libibverbs"));
-    let open_verbs = |file: String| process.open(&file, verbs, Mode::Local);
-    let mut load = open_verbs(if entry.starts_with('/') {
+    let open = |file: String| process.open(&file, verbs, Mode::Local);
+    let mut load = open(if entry.starts_with('/') {
         format!("{entry}{suffix}")
     } else {
         format!("{providers}/lib{name}{suffix}")
     });
     if !load.is_ok() && !entry.starts_with('/') {
-        load = Some(open_verbs(format!("lib{name}{suffix}")))
+        load = Some(open(format!("lib{name}{suffix}")))
             .filter(|searched| searched.is_ok() || load.request.decisive().is_none())
             .unwrap_or(load);
     }

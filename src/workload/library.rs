@@ -89,7 +89,7 @@ impl Library {
     }
 
     pub(super) fn pools(&self) -> &Pools {
-        self.pools.get_or_init(|| Pools::of(self))
+        self.pools.get_or_init(|| Pools::of(|kind| self.all(kind, None)))
     }
 
     pub(super) fn mark_used(&self, part: &Node) {

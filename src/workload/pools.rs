@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use super::library::Library;
 use super::node::Node;
 use super::yaml;
 use crate::target::Link;
@@ -12,13 +11,14 @@ use crate::target::Link;
 pub struct Pools(pub(super) BTreeMap<String, Option<Link>>);
 
 impl Pools {
-    pub fn of(library: &Library) -> Self {
+    /// `all` gives the objects of a kind.
+    pub fn of<'a>(all: impl Fn(&'static str) -> Vec<Node<'a>>) -> Self {
         let mut pools = Self(BTreeMap::new());
-        for policy in library.all("SriovNetworkNodePolicy", None) {
+        for policy in all("SriovNetworkNodePolicy") {
             let spec = policy.get("spec");
             pools.add(&spec, spec.is("isRdma", "true").then(|| link_of(&spec.get("linkType"))));
         }
-        for policy in library.all("NicClusterPolicy", None) {
+        for policy in all("NicClusterPolicy") {
             for pool in json_in(&policy.get("spec.rdmaSharedDevicePlugin.config")).get("configList").items() {
                 pools.add(&pool, Some(link_of(&pool.get("selectors.linkTypes"))));
             }

@@ -44,6 +44,7 @@ use std::rc::Rc;
 pub use builtins::command;
 pub use text::USERS_COMMAND;
 
+use super::set_by::SetBy;
 use crate::base::doubt::Doubt;
 use crate::mount::MountedImage;
 use limits::{BY_HAND, STEP_LIMIT};
@@ -118,6 +119,10 @@ impl<'a> Shell<'a> {
     /// For work whose result may be left unknown, so that the rest can still be followed.
     fn affords(&mut self, steps: usize) -> bool {
         steps <= STEP_LIMIT / 16 && self.spend(steps)
+    }
+
+    fn this_line(&self) -> SetBy {
+        SetBy::Script { name: text::outside(&self.context.file).into(), line: self.context.line }
     }
 
     fn place(&self) -> Rc<str> {

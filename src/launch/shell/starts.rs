@@ -16,7 +16,8 @@ use super::variables::{Variable, Variables};
 use crate::base::doubt::Doubt;
 use crate::base::path;
 use crate::launch::programs::{PROGRAMS, is_among};
-use crate::launch::start::{BY_MPIRUN, Launch};
+use crate::launch::set_by::SetBy;
+use crate::launch::start::Launch;
 use crate::loader::{LIBRARY_PATH, has_relative_folder};
 use crate::mount::{Changes, Command};
 
@@ -26,7 +27,7 @@ impl Shell<'_> {
     fn first_state(&self, launch: &Launch) -> State {
         let files = self.mounted.files();
         State {
-            variables: Variables::of(&launch.env, |name| launch.sources.get(name).map(|source| source.as_str().into())),
+            variables: Variables::of(&launch.env, |name| launch.sources.get(name).cloned()),
             process: Rc::new(Process::new(&files.working_folder, files.user.clone())),
             world: Rc::new(World {
                 disk: Disk::new(files),
@@ -73,14 +74,14 @@ impl Shell<'_> {
     }
 
     /// Whether a variable was set by whoever starts the container: in a flag, in a pod's command or in a mounted script.
-    fn is_users_own(&self, before: &Launch, name: &str, source: &str) -> bool {
+    fn is_users_own(&self, before: &Launch, name: &str, source: &SetBy) -> bool {
         let invocation = &self.mounted.scenario.invocation;
-        let file = source.rsplit_once(':').map_or(source, |(file, _)| file);
+
         let is_in_command =
             invocation.ranks.is_some() || invocation.command.as_ref().is_some_and(|it| *it != Command::default());
-        before.given.contains(name) && before.source(name) == source
-            || is_in_command && !file.starts_with(['/', '.'])
-            || invocation.mounts.iter().any(|(at, _)| path::is_within(file, at))
+        before.given.contains(name) && before.sources.get(name) == Some(source)
+            || is_in_command && source.file().is_none()
+            || source.file().is_some_and(|file| invocation.mounts.iter().any(|(at, _)| path::is_within(file, at)))
     }
 
     /// `given` is the end of `words` that the user may replace, such as the image's CMD.
@@ -198,9 +199,7 @@ impl Shell<'_> {
             }
             for (name, value) in &passing.named {
                 match value {
-                    Some(value) => {
-                        step.state.variables.put(name, Variable::exported(flat(value), Some(BY_MPIRUN.into())))
-                    }
+                    Some(value) => step.state.variables.put(name, Variable::exported(flat(value), Some(SetBy::Mpirun))),
                     None if let Some(prefix) = name.strip_suffix('*') => {
                         step.state.variables.take_from(&mpirun.variables, |it| it.starts_with(prefix), false)
                     }

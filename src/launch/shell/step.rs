@@ -9,6 +9,7 @@ use super::syntax::is_name;
 use super::text::{flat, is_known, unknown};
 use super::variables::{Attribute, Source, Value, Variable};
 use crate::base::doubt::Doubt;
+use crate::launch::set_by::SetBy;
 
 pub const VALUE_LIMIT: usize = 256 << 10;
 const REFERENCE_LIMIT: usize = 8;
@@ -136,7 +137,7 @@ impl Step<'_, '_> {
         let slot = self.state.variables.slot(name);
         let variable = slot[self.choose(slot.len())].clone();
         if slot.len() > 1 {
-            let source = variable.source.0.as_deref().unwrap_or("the start");
+            let source = variable.source.0.as_ref().map_or_else(|| "the start".to_owned(), SetBy::to_string);
             self.state.trail.guessed(Doubt::new(format!("{name} is as {source} left it")), false);
             self.state.variables.put(name, variable.clone());
         }
@@ -191,7 +192,7 @@ impl Step<'_, '_> {
         if variable.is_readonly {
             return false;
         } else if variable.value != value {
-            variable.source = Source(Some(self.shell.place()));
+            variable.source = Source(Some(self.shell.this_line()));
         }
         variable.value = value;
         variable.is_exported |= self.state.has_option("allexport");
@@ -229,7 +230,7 @@ impl Step<'_, '_> {
     pub fn export(&mut self, name: &str, text: &str) {
         let earlier = self.state.variables.slot(name);
         let is_same = earlier.len() == 1 && earlier[0].value.scalar() == Some(text);
-        let source = if is_same { earlier[0].source.0.clone() } else { Some(self.shell.place()) };
+        let source = if is_same { earlier[0].source.0.clone() } else { Some(self.shell.this_line()) };
         self.state.variables.put(name, Variable::exported(flat(text), source));
     }
 

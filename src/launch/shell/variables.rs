@@ -5,6 +5,7 @@ use std::rc::Rc;
 
 use super::text::{covering, is_known, outside, unknown};
 use crate::base::doubt::Doubt;
+use crate::launch::set_by::SetBy;
 use crate::loader::{Environment, Names, Unsure};
 
 const ALTERNATIVE_LIMIT: usize = 8;
@@ -47,7 +48,7 @@ pub struct Variable {
 
 /// What set a variable. It is there for evidence, so it makes no two variables differ.
 #[derive(Clone, Debug, Default, Eq)]
-pub struct Source(pub Option<Rc<str>>);
+pub struct Source(pub Option<SetBy>);
 
 impl PartialEq for Source {
     fn eq(&self, _: &Self) -> bool {
@@ -95,7 +96,7 @@ impl Variable {
         Self { value: Value::Text(text.into()), ..Self::default() }
     }
 
-    pub fn exported(text: impl Into<String>, source: Option<Rc<str>>) -> Self {
+    pub fn exported(text: impl Into<String>, source: Option<SetBy>) -> Self {
         Self { is_exported: true, source: Source(source), ..Self::text(text) }
     }
 
@@ -137,7 +138,7 @@ impl Variable {
 }
 
 impl Variables {
-    pub fn of(env: &Environment, source_of: impl Fn(&str) -> Option<Rc<str>>) -> Self {
+    pub fn of(env: &Environment, source_of: impl Fn(&str) -> Option<SetBy>) -> Self {
         let mut variables = Self::default();
         let doubts: Vec<Rc<Doubt>> = env.unsure.iter().map(|unsure| Rc::new(unsure.doubt.clone())).collect();
         let listed = env.unsure.iter().flat_map(|unsure| match &unsure.names {
@@ -270,7 +271,7 @@ impl Variables {
     }
 
     /// What a program gets, and the source of each value. A variable with alternatives is unsure, for the reason `why`.
-    pub fn environment(&self, why: &Doubt) -> (Environment, BTreeMap<String, String>) {
+    pub fn environment(&self, why: &Doubt) -> (Environment, BTreeMap<String, SetBy>) {
         let passed = self.passed_on();
         let mut env = Environment::default();
         let mut sources = BTreeMap::new();
@@ -279,15 +280,15 @@ impl Variables {
             let variable = &slot[0];
             let value =
                 if variable.value == Value::Anything { Some(unknown()) } else { variable.value.scalar().map(outside) };
-            let source = variable.source.0.as_deref().filter(|_| value.is_some());
-            if let Some(source) =
-                source.filter(|source| source.contains(':') && !value.as_deref().is_some_and(is_known))
+            let source = variable.source.0.as_ref().filter(|_| value.is_some());
+            if let Some(source) = source
+                .filter(|source| matches!(source, SetBy::Script { .. }) && !value.as_deref().is_some_and(is_known))
             {
                 let doubt = Doubt::new(format!("{source} gives {name} a value that is not in the image"));
                 env.unknown
                     .insert(name.to_string(), doubt.help(format!("use --launch direct, and --env {name}=VALUE")));
             }
-            sources.extend(source.map(|source| (name.to_string(), source.to_owned())));
+            sources.extend(source.map(|source| (name.to_string(), source.clone())));
             env.extend(value.map(|value| (name.to_string(), value)));
             let may_be_unset = slot.len() > 1 || variable.value == Value::Anything;
             if let Some(doubt) = variable.doubt.as_deref().or(may_be_unset.then_some(why)) {

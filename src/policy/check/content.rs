@@ -4,6 +4,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::context::Context;
+use super::scope::Scope;
 use super::setting::is_entry;
 use super::verdict::Verdict;
 use crate::base::path;
@@ -52,8 +53,7 @@ impl FileIs {
         found.retain(|file| files.exists(file));
         let about = |file: &str, state: &str| {
             let real = files.real_path(file).unwrap_or_default();
-            Observation::fact(pattern, files.with_origin(&real).replacen(&real, &format!("{file} {state}"), 1))
-                .at(&real)
+            Observation::fact(pattern, files.noting_origin(&format!("{file} {state}"), &real)).at(&real)
         };
         let Some(first) = found.first() else {
             return Verdict::holds(
@@ -104,7 +104,7 @@ impl LdConf {
 
 /// As NCCL would open it in this stack, or a plain program in an image with no stack.
 fn open(context: &Context, name: &str) -> Load {
-    context.process().open(name, context.running().map_or(0, |(_, nccl)| nccl.object), Mode::Local)
+    context.process().open(name, context.running().map_or(0, |(_, library)| library.object), Mode::Local)
 }
 
 /// A library that must load in each stack, with all that it needs.
@@ -146,6 +146,10 @@ pub struct Symbols {
 }
 
 impl Symbols {
+    pub fn scope(&self) -> Scope {
+        if self.library.starts_with('/') { Scope::Image } else { Scope::NcclStack }
+    }
+
     pub fn verdict(&self, context: &Context) -> Verdict {
         let name = &self.library;
         let found = if name.starts_with('/') {

@@ -1,26 +1,28 @@
 //! What a check may look at.
 
-use std::cell::{Cell, OnceCell};
+use std::cell::OnceCell;
 use std::rc::Rc;
 
 use super::advisory::Advisory;
+use super::scope::Scope;
 use crate::base::doubt::{Doubt, Doubts};
-use crate::base::path;
 use crate::base::text::shortened;
 use crate::inventory::{Component, ComponentFile};
 use crate::launch::{Launch, Setting};
-use crate::loader::{Environment, Mode, Process};
+use crate::loader::{Environment, Process};
 use crate::mount::MountedImage;
-use crate::nccl::{NcclLibrary, NcclSettings, Stack};
+use crate::nccl::{Nccl, NcclLibrary, NcclSettings};
 use crate::policy::action::Action;
+use crate::policy::facts::{Facts, nccl_stacks};
 use crate::policy::observation::Observation;
 use crate::rootfs::{Files, User};
+use crate::stack::Stack;
 use crate::target::{CacheState, Fabric, Pin};
 
-/// The same site with one thing changed. Each is built when a check first asks for it.
+/// The same image with one thing changed. Each is built when a check first asks for it.
 #[derive(Default)]
 pub struct Variants {
-    caches: [OnceCell<MountedImage>; 3],
+    caches: [OnceCell<Rc<MountedImage>>; 3],
     as_root: OnceCell<MountedImage>,
 }
 
@@ -36,28 +38,78 @@ pub struct Context<'a> {
     pub described: &'a Launch,
     /// Before any script has run.
     pub direct: &'a Launch,
-    pub stacks: &'a [Stack],
-    /// Why a stack may be missing from them.
+    /// One for each stack. The first is that of a plain program.
+    pub all_facts: &'a [Facts],
+    /// Why more of them may use NCCL.
     pub doubts: &'a [Doubt],
     /// For doubts that may hide a fault, and that do not bear on those which were found.
     pub aside: Doubts,
-    pub current: usize,
-    /// Whether the check has looked at the stack, so that its answer is about that stack alone.
-    pub asked: Rc<Cell<bool>>,
+    /// The place in `all_facts` of the stack that is judged. `None` when the image is judged as a whole.
+    pub current: Option<usize>,
 }
 
 impl<'a> Context<'a> {
-    pub fn for_stack(&self, current: usize) -> Self {
-        Self { current, asked: Rc::default(), ..self.clone() }
+    pub fn for_stack(&self, current: Option<usize>) -> Self {
+        Self { current, ..self.clone() }
     }
 
-    pub fn stack(&self) -> Option<&'a Stack> {
-        self.asked.set(true);
-        self.stacks.get(self.current)
+    /// A context for each time that a check of this scope is asked. There is at least one.
+    pub fn each_in(&self, scope: Scope) -> impl Iterator<Item = Self> {
+        let is_asked = |at: &usize| match scope {
+            Scope::Image => false,
+            Scope::NcclStack => self.all_facts[*at].nccl.guess().is_some(),
+            Scope::Stack => true,
+        };
+        let mut places: Vec<_> = (0..self.all_facts.len()).filter(is_asked).map(Some).collect();
+        places.resize(places.len().max(1), None);
+        places.into_iter().map(|current| self.for_stack(current))
     }
 
-    pub fn stack_if_asked(&self) -> Option<&'a Stack> {
-        self.stacks.get(self.current).filter(|_| self.asked.get())
+    pub fn facts(&self) -> Option<&'a Facts> {
+        self.all_facts.get(self.current?)
+    }
+
+    /// The one that is judged, or else a plain program.
+    pub fn stack(&self) -> &'a Stack {
+        &self.all_facts[self.current.unwrap_or(0)].stack
+    }
+
+    pub fn nccl(&self) -> Option<&'a Nccl> {
+        self.facts()?.nccl.guess().as_ref()
+    }
+
+    pub fn nccl_stacks(&self) -> impl Iterator<Item = &'a Nccl> + Clone + use<'a> {
+        nccl_stacks(self.all_facts)
+    }
+
+    /// The stack's NCCL and its library, if it gets as far as running that.
+    pub fn running(&self) -> Option<(&'a Nccl, &'a NcclLibrary)> {
+        let nccl = self.nccl().filter(|nccl| nccl.root.is_ok())?;
+        Some((nccl, nccl.library.as_ref()?))
+    }
+
+    /// With NCCL and its plugin, if the stack uses them.
+    pub fn process(&self) -> Process {
+        self.nccl().map_or_else(|| &self.stack().start.process, Nccl::running).clone()
+    }
+
+    pub fn settings(&self) -> NcclSettings {
+        self.nccl().map_or_else(|| NcclSettings::read(self.files(), self.env(), None), |nccl| nccl.settings.clone())
+    }
+
+    /// The copies of a component that this stack runs with: those it has loaded, or else the one that it would get.
+    pub fn live(&self, component: &Component) -> Vec<ComponentFile> {
+        let nccl = self.nccl();
+        let loaded = self.files().doubts.answer(|| nccl.map(|nccl| nccl.loaded(&component.name)).unwrap_or_default());
+        if !loaded.guess().is_empty() || component.collectives.is_some() && nccl.is_some() {
+            return loaded.into_value();
+        }
+        // What the image does not have cannot load, however unsure the search is.
+        if self.mounted.inventory.of(&component.name).next().is_none() {
+            return Vec::new();
+        }
+        loaded.rely();
+        Vec::from_iter(self.stack().would_get(component, || self.process()))
     }
 
     /// Judges things one by one, so that a doubt about one does not touch the others.
@@ -74,12 +126,6 @@ impl<'a> Context<'a> {
         things.into_iter().filter_map(one).collect()
     }
 
-    /// The stack and its NCCL, if it gets as far as running that.
-    pub fn running(&self) -> Option<(&'a Stack, &'a NcclLibrary)> {
-        let stack = self.stack().filter(|stack| stack.root.is_ok())?;
-        Some((stack, stack.nccl.as_ref()?))
-    }
-
     pub fn files(&self) -> &'a Files {
         self.mounted.files()
     }
@@ -92,21 +138,8 @@ impl<'a> Context<'a> {
         self.mounted.scenario.place.fabric.as_ref()
     }
 
-    pub fn plain_process(&self) -> Process {
-        Process::start(&self.mounted.loader, None, self.env()).process
-    }
-
-    /// The stack's process, or a plain program's in an image with no stack.
-    pub fn process(&self) -> Process {
-        self.stack().map_or_else(|| self.plain_process(), |stack| stack.running().clone())
-    }
-
-    pub fn settings(&self) -> NcclSettings {
-        self.stack().map_or_else(|| NcclSettings::read(self.files(), self.env(), None), |stack| stack.settings.clone())
-    }
-
-    pub fn with_cache(&self, cache: CacheState) -> &'a MountedImage {
-        self.variants.caches[cache as usize].get_or_init(|| self.mounted.with_cache(cache))
+    pub fn with_cache(&self, cache: CacheState) -> &'a Rc<MountedImage> {
+        self.variants.caches[cache as usize].get_or_init(|| Rc::new(self.mounted.with_cache(cache)))
     }
 
     pub fn mounted_as_root(&self) -> &'a MountedImage {
@@ -117,7 +150,7 @@ impl<'a> Context<'a> {
 
     /// `NCCL_NET=efa  (ENV)`
     pub fn quote(&self, name: &str, setting: &Setting) -> String {
-        let source = setting.line.as_ref().map_or_else(|| self.launch.source(name).to_owned(), |line| line.place());
+        let source = setting.line.as_ref().map_or_else(|| self.launch.source(name), |line| line.place());
         format!("{name}={}  ({source})", shortened(&setting.value, 160))
     }
 
@@ -126,33 +159,6 @@ impl<'a> Context<'a> {
             || format!("{name} is not set"),
             |value| self.quote(name, &Setting { value: value.clone(), line: None }),
         )
-    }
-
-    /// The copies of a component that this stack runs with: those it has loaded, or else the one that it would get.
-    pub fn live(&self, component: &Component) -> Vec<ComponentFile> {
-        let stack = self.stack();
-        let loaded =
-            self.files().doubts.answer(|| stack.map(|stack| stack.loaded(&component.name)).unwrap_or_default());
-        if !loaded.guess().is_empty() || component.collectives.is_some() && stack.is_some() {
-            return loaded.into_value();
-        }
-        // What the image does not have cannot load, however unsure the search is.
-        if self.mounted.inventory.of(&component.name).next().is_none() {
-            return Vec::new();
-        }
-        loaded.rely();
-        let python = stack.and_then(|stack| stack.python.as_ref());
-        let in_wheel = python
-            .into_iter()
-            .flat_map(|python| &python.libraries)
-            .filter(|library| Component::may_be(path::file_name(library)));
-        let in_wheel = in_wheel
-            .filter_map(|library| self.files().real_path(library))
-            .find_map(|real| self.mounted.inventory.of(&component.name).find(|installed| installed.path == real));
-        let by_name = || {
-            ComponentFile::of(self.files(), self.process().open(component.library.as_ref()?, 0, Mode::Lazy).found()?)
-        };
-        in_wheel.cloned().or_else(by_name).into_iter().collect()
     }
 }
 

@@ -7,15 +7,14 @@ use super::context::Context;
 use super::verdict::Verdict;
 use crate::base::path;
 use crate::inventory::ComponentFile;
-use crate::loader::Mode;
-use crate::nccl::{Plugin, Stack, companion};
+use crate::nccl::{Nccl, Plugin, companion};
 use crate::policy::action::{Action, Fix};
 use crate::policy::evidence::{describe_fault, how_found, installed_in};
 use crate::policy::hint::FixHint;
 use crate::policy::observation::Observation;
 use crate::policy::severity::Severity;
 use crate::target::Fabric;
-use crate::transport::{LIBFABRIC, PROVIDER_LIST, allows, has_provider};
+use crate::transport::{LIBFABRIC, PROVIDER_LIST, allows, failed_runtime, has_provider};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
@@ -32,14 +31,14 @@ pub enum Libfabric {
 
 impl Libfabric {
     pub fn verdict(self, context: &Context) -> Verdict {
-        let Some((fabric, (stack, _))) = context.fabric().and_then(|fabric| Some((fabric, context.running()?))) else {
+        let Some((fabric, (nccl, _))) = context.fabric().and_then(|fabric| Some((fabric, context.running()?))) else {
             return Verdict::NotApplicable;
         };
-        let plugin = stack.net.selected().filter(|plugin| plugin.serves(fabric) == Some(true));
+        let plugin = nccl.net.selected().filter(|plugin| plugin.serves(fabric) == Some(true));
         let libfabric = || Some((plugin?, plugin?.dependency(LIBFABRIC)?, fabric.libfabric_provider.as_deref()?));
         Verdict::faults(match self {
             Self::Own => libfabric().map(|(plugin, loaded, _)| shadowed(context, plugin, &loaded, fabric)),
-            Self::HasCuda => libfabric().map(|(plugin, loaded, _)| without_cuda(context, stack, plugin, &loaded)),
+            Self::HasCuda => libfabric().map(|(plugin, loaded, _)| without_cuda(context, nccl, plugin, &loaded)),
             Self::HasProvider => libfabric().map(|(plugin, loaded, name)| {
                 let observation = Observation::new(
                     name,
@@ -57,10 +56,10 @@ impl Libfabric {
                     .line(loaded_as(context, plugin, &loaded))
                     .hint(FixHint::Prefer(others.collect()))
                     .at_most(Severity::Warning, fabric.verbs_providers.is_empty());
-                (!has_provider(plugin, &loaded, &stack.settings, name)).then_some(observation)
+                (!has_provider(&plugin.load.process, &loaded, &nccl.settings, name)).then_some(observation)
             }),
             Self::ProviderAllowed => libfabric().map(|(_, loaded, name)| {
-                let setting = stack.settings.setting(PROVIDER_LIST).filter(|_| !allows(&stack.settings, name))?;
+                let setting = nccl.settings.setting(PROVIDER_LIST).filter(|_| !allows(&nccl.settings, name))?;
                 let observation = Observation::new(
                     PROVIDER_LIST,
                     format!("{PROVIDER_LIST} leaves out {name}, so the plugin cannot use {}", fabric.title),
@@ -85,7 +84,7 @@ fn loaded_as(context: &Context, plugin: &Plugin, loaded: &ComponentFile) -> Stri
 }
 
 fn shadowed(context: &Context, plugin: &Plugin, loaded: &ComponentFile, fabric: &Fabric) -> Option<Observation> {
-    let own = companion(context, plugin.installed.as_ref()?)
+    let own = companion(context.mounted, plugin.installed.as_ref()?)
         .filter(|own| own.has_feature(fabric.libfabric_provider.as_deref().unwrap_or_default()))?;
     let is_distributions = plugin
         .load
@@ -101,20 +100,17 @@ fn shadowed(context: &Context, plugin: &Plugin, loaded: &ComponentFile, fabric: 
         .then(|| observation.lines([installed_in(context.mounted, own)]).hint(FixHint::Prefer(vec![own.path.clone()])))
 }
 
-fn without_cuda(context: &Context, stack: &Stack, plugin: &Plugin, loaded: &ComponentFile) -> Option<Observation> {
+fn without_cuda(context: &Context, nccl: &Nccl, plugin: &Plugin, loaded: &ComponentFile) -> Option<Observation> {
     // RCCL has no use for it, and older releases lack the string that shows it.
-    stack.nccl.as_ref().filter(|nccl| nccl.installed.component.name == "nccl" && loaded.shows_features())?;
+    nccl.library.as_ref().filter(|library| library.installed.component.name == "nccl" && loaded.shows_features())?;
     let observation = |message: String| {
         Observation::new(LIBFABRIC, message).at(&loaded.path).line(loaded_as(context, plugin, loaded))
     };
     if !loaded.has_feature("cuda") {
         return Some(observation(format!("{loaded} was built without CUDA support, so GPUDirect RDMA is off")));
     }
-    let name = loaded.opens()?;
-    let process = &plugin.load.process;
-    let load =
-        Some(process.open(name, process.objects.iter().position(|object| object.path == loaded.path)?, Mode::Local))
-            .filter(|load| !load.is_ok())?;
+    let load = failed_runtime(&plugin.load.process, loaded)?;
+    let name = &load.request.name;
     Some(
         observation(format!("{loaded} cannot open {name}, so its CUDA support is off"))
             .lines(describe_fault(context.mounted, &load))

@@ -7,18 +7,20 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::context::Context;
+use super::scope::Scope;
 use super::verdict::Verdict;
 use crate::base::path;
 use crate::base::text::{counted, listed};
-use crate::inventory::{Component, ComponentFile};
-use crate::loader::{Fault, LIBRARY_PATH, Load, PRELOAD, Process, conf_entries};
+use crate::inventory::ComponentFile;
+use crate::loader::{Fault, LIBRARY_PATH, Load, PRELOAD, conf_entries};
 use crate::mount::Origin;
-use crate::nccl::Stack;
+use crate::nccl::{Nccl, nccl_wheel};
 use crate::policy::action::{Action, Fix};
 use crate::policy::evidence::{Evidence, describe_fault, how_found, installed_in, trace};
 use crate::policy::hint::FixHint;
 use crate::policy::observation::Observation;
 use crate::policy::severity::Severity;
+use crate::python::{Replaced, replaced_libraries};
 use crate::rootfs::User;
 use crate::target::PLATFORMS;
 
@@ -42,13 +44,22 @@ pub enum Loading {
 }
 
 impl Loading {
+    pub fn scope(self) -> Scope {
+        match self {
+            Self::Libraries | Self::Symbols | Self::Preloads | Self::WheelNccl | Self::WheelCudaLibraries => {
+                Scope::NcclStack
+            }
+            Self::PathArchitecture | Self::SymlinksSurvive => Scope::Image,
+        }
+    }
+
     pub fn verdict(self, context: &Context) -> Verdict {
         Verdict::faults(match self {
-            Self::Libraries => context.stack().map(|stack| missing_libraries(context, stack)),
-            Self::Symbols => context.stack().map(|stack| unresolved(context, stack)),
+            Self::Libraries => context.nccl().map(|nccl| missing_libraries(context, nccl)),
+            Self::Symbols => context.nccl().map(|nccl| unresolved(context, nccl)),
             Self::Preloads => Some(lost_preloads(context)),
-            Self::WheelNccl => context.stack().map(|stack| Vec::from_iter(shadowed_nccl(context, stack))),
-            Self::WheelCudaLibraries => context.stack().map(|stack| shadowed_cuda_libraries(context, stack)),
+            Self::WheelNccl => context.nccl().map(|nccl| Vec::from_iter(shadowed_nccl(context, nccl))),
+            Self::WheelCudaLibraries => context.nccl().map(|nccl| shadowed_cuda_libraries(context, nccl)),
             Self::PathArchitecture => Some(wrong_architecture(context)),
             Self::SymlinksSurvive => Some(hidden_symlinks(context)),
         })
@@ -59,14 +70,14 @@ fn name_of(load: &Load) -> &str {
     path::file_name(&load.request.name)
 }
 
-fn each_module(context: &Context, stack: &Stack, judge: impl Fn(&Load) -> Option<Observation>) -> Vec<Observation> {
-    context.each(&stack.modules, |module| {
-        stack.root.rely();
+fn each_module(context: &Context, nccl: &Nccl, judge: impl Fn(&Load) -> Option<Observation>) -> Vec<Observation> {
+    context.each(&nccl.modules, |module| {
+        nccl.root.rely();
         judge(module)
     })
 }
 
-fn missing_libraries(context: &Context, stack: &Stack) -> Vec<Observation> {
+fn missing_libraries(context: &Context, nccl: &Nccl) -> Vec<Observation> {
     let missing = |load: &Load| {
         // What the user may not read is not missing, and has a rule of its own.
         let requests: Vec<_> = load
@@ -95,9 +106,9 @@ fn missing_libraries(context: &Context, stack: &Stack) -> Vec<Observation> {
         )
     };
     // An extension module hurts only those who import it. Several that lack one library are one cause.
-    let mut found = context.each([&stack.root], |root| missing(root));
-    let of_second = context.each([&stack.second_nccl], |second| missing(second.as_ref()?));
-    for observation in each_module(context, stack, missing).into_iter().chain(of_second) {
+    let mut found = context.each([&nccl.root], |root| missing(root));
+    let of_second = context.each([&nccl.second_nccl], |second| missing(second.as_ref()?));
+    for observation in each_module(context, nccl, missing).into_iter().chain(of_second) {
         if found.iter().all(|known| known.key != observation.key) {
             found.push(observation.at_most(Severity::Warning, true));
         }
@@ -105,25 +116,25 @@ fn missing_libraries(context: &Context, stack: &Stack) -> Vec<Observation> {
     found
 }
 
-fn unresolved(context: &Context, stack: &Stack) -> Vec<Observation> {
+fn unresolved(context: &Context, nccl: &Nccl) -> Vec<Observation> {
     let about_nccl = |object: &str, names: &[String]| {
-        let (nccl, names): (_, Vec<_>) =
-            (&stack.nccl.as_ref()?.installed, names.iter().filter(|name| name.starts_with("nccl")).collect());
+        let (library, names): (_, Vec<_>) =
+            (&nccl.library.as_ref()?.installed, names.iter().filter(|name| name.starts_with("nccl")).collect());
         let observation = Observation::new(
             path::file_name(object),
-            format!("{} needs a newer NCCL than the {} that loads", path::file_name(object), nccl.version.as_ref()?),
+            format!("{} needs a newer NCCL than the {} that loads", path::file_name(object), library.version.as_ref()?),
         );
         let better = context
             .mounted
             .inventory
-            .of(&nccl.component.name)
+            .of(&library.component.name)
             .filter(|other| names.iter().all(|name| other.elf.exports(name)))
             .map(|other| other.path.clone());
-        let request = &stack.root.process.objects[stack.nccl.as_ref()?.object].request;
+        let request = &nccl.root.process.objects[nccl.library.as_ref()?.object].request;
         let observation = observation
             .at(object)
             .line(format!("{object} needs {}", listed(&names, 3)))
-            .line(format!("{nccl} is {}", how_found(context.mounted, request, &nccl.path)));
+            .line(format!("{library} is {}", how_found(context.mounted, request, &library.path)));
         (!names.is_empty()).then(|| observation.hint(FixHint::Prefer(better.collect())))
     };
     let in_load = |load: &Load| {
@@ -132,35 +143,33 @@ fn unresolved(context: &Context, stack: &Stack) -> Vec<Observation> {
         })
     };
     let in_root = || {
-        let (Fault::Symbols { object, .. } | Fault::Version { object, .. }) = stack.root.faults.first()? else {
+        let (Fault::Symbols { object, .. } | Fault::Version { object, .. }) = nccl.root.faults.first()? else {
             return None;
         };
         let observation = Observation::new(
             path::file_name(object),
-            format!("{} does not load: a symbol is undefined", name_of(&stack.root)),
+            format!("{} does not load: a symbol is undefined", name_of(&nccl.root)),
         )
         .at(object);
         Some(
             observation
-                .lines(describe_fault(context.mounted, &stack.root))
-                .hint(FixHint::Open(stack.root.request.name.clone())),
+                .lines(describe_fault(context.mounted, &nccl.root))
+                .hint(FixHint::Open(nccl.root.request.name.clone())),
         )
     };
-    [context.each([&stack.root], |root| in_load(root).or_else(in_root)), each_module(context, stack, in_load)].concat()
+    [context.each([&nccl.root], |root| in_load(root).or_else(in_root)), each_module(context, nccl, in_load)].concat()
 }
 
 fn lost_preloads(context: &Context) -> Vec<Observation> {
     // What else the process loads has no bearing on it.
-    let program = context.stack().and_then(|stack| stack.python.as_ref()?.interpreter.as_deref());
-    let process =
-        context.files().doubts.answer(|| Process::start(&context.mounted.loader, program, context.env()).process);
+    let start = &context.stack().start;
     if context.env().read(PRELOAD, &context.files().doubts).is_none_or(str::is_empty)
         && !context.files().exists("/etc/ld.so.preload")
     {
         return Vec::new();
     }
-    let lost =
-        process.lost_preloads.iter().filter(|request| !context.mounted.is_host_path(&request.name)).map(|request| {
+    let lost = start.process.lost_preloads.iter().filter(|request| !context.mounted.is_host_path(&request.name)).map(
+        |request| {
             let by_variable =
                 context.env().get(PRELOAD).is_some_and(|list| list.split([' ', ':']).any(|name| name == request.name));
             let source =
@@ -175,18 +184,19 @@ fn lost_preloads(context: &Context) -> Vec<Observation> {
             observation.hint(FixHint::Ready(Vec::from_iter(
                 by_variable.then(|| Fix::new([Action::remove_entries(PRELOAD, std::slice::from_ref(&request.name))])),
             )))
-        });
+        },
+    );
     lost.collect()
 }
 
-fn shadowed_nccl(context: &Context, stack: &Stack) -> Option<Observation> {
-    let nccl = stack.nccl.as_ref()?;
+fn shadowed_nccl(context: &Context, nccl: &Nccl) -> Option<Observation> {
+    let library = nccl.library.as_ref()?;
     let files = context.files();
-    let loaded = &nccl.installed;
-    let (real, elf) = files.elf(stack.python.as_ref()?.nccl_wheel()?)?;
+    let loaded = &library.installed;
+    let (real, elf) = files.elf(nccl_wheel(nccl.stack.python.as_ref()?)?)?;
     let wheel = ComponentFile::at(files, &real, &elf).filter(|wheel| wheel.component.name == loaded.component.name)?;
     let is_pinned = context.pins.iter().any(|pin| pin.component == loaded.component.name && loaded.is(&pin.range));
-    let request = &stack.root.process.objects[nccl.object].request;
+    let request = &nccl.root.process.objects[library.object].request;
     if is_pinned || loaded.version.as_ref()? == wheel.version.as_ref()? || request.denied().is_some() {
         return None;
     }
@@ -205,36 +215,20 @@ fn shadowed_nccl(context: &Context, stack: &Stack) -> Option<Observation> {
     Some(observation.hint(FixHint::Prefer(vec![wheel.path])))
 }
 
-fn shadowed_cuda_libraries(context: &Context, stack: &Stack) -> Vec<Observation> {
-    let mut found: Vec<Observation> = Vec::new();
-    let Some(python) = &stack.python else { return found };
-    for object in stack.objects() {
-        let Some(component) = Component::of(&object.path, &object.elf)
-            .filter(|it| it.wheel_must_win && found.iter().all(|known| known.key != it.name))
-        else {
-            continue;
-        };
-        let wheel = object
-            .elf
-            .soname
-            .as_ref()
-            .and_then(|soname| context.files().elf(python.library(soname)?))
-            .filter(|(real, _)| *real != object.path);
-        let Some((real, elf)) = wheel else { continue };
-        let lacking = elf.exports.iter().filter(|export| object.elf.exports_with(export.hash).next().is_none()).count();
-        if lacking > 0 {
-            let message = format!(
-                "another {} loads in place of the wheel's, and lacks {} of it",
-                component.title(),
-                counted(lacking, "symbol")
-            );
-            let observation = Observation::new(&component.name, message)
-                .at(&object.path)
-                .line(format!("the process gets {}", how_found(context.mounted, &object.request, &object.path)));
-            found.push(observation.line(format!("the wheel has {real}")).hint(FixHint::Prefer(vec![real])));
-        }
-    }
-    found
+fn shadowed_cuda_libraries(context: &Context, nccl: &Nccl) -> Vec<Observation> {
+    let describe = |Replaced { component, loaded, wheels_file, lacking_symbols }| {
+        let message = format!(
+            "another {} loads in place of the wheel's, and lacks {} of it",
+            component.title(),
+            counted(lacking_symbols, "symbol")
+        );
+        Observation::new(&component.name, message)
+            .at(&loaded.path)
+            .line(format!("the process gets {}", how_found(context.mounted, &loaded.request, &loaded.path)))
+            .line(format!("the wheel has {wheels_file}"))
+            .hint(FixHint::Prefer(vec![wheels_file]))
+    };
+    nccl.stack.python.iter().flat_map(|python| replaced_libraries(python, nccl.running())).map(describe).collect()
 }
 
 /// Stock images list the folders of both architectures, and that is fine.

@@ -10,6 +10,7 @@ mod loading;
 mod net_plugin;
 mod plugin;
 mod pod;
+mod question;
 mod scope;
 mod setting;
 mod starting;
@@ -28,26 +29,17 @@ pub use advisory::Advisory;
 pub use context::{Context, Variants};
 pub use host::HostContext;
 pub use pod::{PodContext, as_meant};
-pub use scope::Subject;
+pub use question::Case;
+pub use scope::{Scope, Subject};
 pub use verdict::Verdict;
 
-use crate::base::doubt::Answer;
 use crate::base::pattern::Glob;
 use crate::inventory::Component;
 use crate::nccl::PluginKind;
 use crate::target::Targets;
+use question::Question;
 
 const NESTING_LIMIT: usize = 16;
-
-/// One check that fails for sure decides it, whatever is in doubt about the others.
-fn all_of(context: &Context, checks: &[Check], turned: fn(Verdict) -> Verdict) -> Verdict {
-    let doubts = &context.files().doubts;
-    let mut answers: Vec<_> = checks.iter().map(|check| doubts.answer(|| turned(check.verdict(context)))).collect();
-    if answers.iter().any(|answer| matches!(answer.guess(), Verdict::Fail(_)) && answer.doubts.is_empty()) {
-        answers.retain(|answer| answer.doubts.is_empty());
-    }
-    Verdict::all(answers.into_iter().map(Answer::into_value))
-}
 
 /// A question about a rule's subject. It passes, fails, does not apply, or cannot be decided.
 #[derive(Debug, Deserialize, JsonSchema)]
@@ -70,6 +62,8 @@ pub enum Check {
     Component(versions::ComponentIs),
     /// The stack's name matches this glob.
     Stack(Glob),
+    /// As `stack`, but a rule with this check is run for every Python environment and for `system`, whether or not they use NCCL.
+    Environment(Glob),
     /// What NCCL selects.
     Outcome(setting::OutcomeIs),
     // The analyses behind the built-in rules.
@@ -102,65 +96,49 @@ pub enum Check {
 type Invalid = (Option<Range<usize>>, String);
 
 impl Check {
-    pub fn verdict(&self, context: &Context) -> Verdict {
+    /// The one place that says what each check is about, and what answers it.
+    fn question(&self) -> Question<'_> {
+        use Scope::{Image, NcclStack, Stack};
         match self {
-            Self::Target(check) => {
-                check.verdict(&context.mounted.scenario.place, Some(&context.mounted.view.machine.architecture))
+            Self::All(checks) => Question::All(checks),
+            Self::Any(checks) => Question::Any(checks),
+            Self::Not(check) => Question::Not(check),
+            Self::Target(check) => Question::Target(check),
+            Self::Env(check) => Question::of(Image, |context| check.on_env(context)),
+            Self::Variable(check) => Question::of(NcclStack, |context| check.on_variable(context)),
+            Self::Label(check) => Question::of(Image, |context| check.on_label(context)),
+            Self::EnvPath(check) => Question::of(Image, |context| check.verdict(context)),
+            Self::File(check) => Question::of(Image, |context| check.verdict(context)),
+            Self::LdConf(check) => Question::of(Image, |context| check.verdict(context)),
+            Self::Library(check) => Question::of(NcclStack, |context| check.verdict(context)),
+            Self::Symbol(check) => Question::of(check.scope(), |context| check.verdict(context)),
+            Self::Component(check) => Question::of(check.scope(), |context| check.verdict(context)),
+            Self::Stack(glob) => Question::of(NcclStack, |context| setting::stack_is(context, "stack", glob)),
+            Self::Environment(glob) => Question::of(Stack, |context| setting::stack_is(context, "environment", glob)),
+            Self::Outcome(check) => Question::of(NcclStack, |context| check.verdict(context)),
+            Self::NetPlugin(check) => Question::of(NcclStack, |context| check.verdict(context)),
+            Self::Plugin(check) => Question::of(NcclStack, |context| check.verdict(context)),
+            Self::NamedPlugin(kind) => {
+                Question::of(NcclStack, |context| Verdict::faults(plugin::named_and_lost(context, *kind)))
             }
-            Self::Env(check) => check.on_env(context),
-            Self::Variable(check) => check.on_variable(context),
-            Self::Label(check) => check.on_label(context),
-            Self::EnvPath(check) => check.verdict(context),
-            Self::File(check) => check.verdict(context),
-            Self::LdConf(check) => check.verdict(context),
-            Self::Library(check) => check.verdict(context),
-            Self::Symbol(check) => check.verdict(context),
-            Self::Component(check) => check.verdict(context),
-            Self::Stack(glob) => setting::stack_is(context, glob),
-            Self::Outcome(check) => check.verdict(context),
-            Self::NetPlugin(check) => check.verdict(context),
-            Self::Plugin(check) => check.verdict(context),
-            Self::NamedPlugin(kind) => Verdict::faults(plugin::named_and_lost(context, *kind)),
-            Self::Libfabric(check) => check.verdict(context),
-            Self::Verbs(check) => check.verdict(context),
-            Self::SingleBuild(component) => Verdict::faults(verbs::mixed_builds(context, component.get_ref())),
-            Self::Loading(check) => check.verdict(context),
-            Self::Versions(check) => check.verdict(context),
-            Self::Variables(check) => check.verdict(context),
-            Self::Ucc(check) => check.verdict(context),
-            Self::Driver(check) => check.verdict(context),
-            Self::Starting(check) => check.verdict(context),
-            Self::All(checks) => all_of(context, checks, |verdict| verdict),
-            Self::Any(checks) => all_of(context, checks, Verdict::negated).negated(),
-            _ => self.combined(&|inner| inner.verdict(context)),
-        }
-    }
-
-    /// For `all`, `any` and `not`, whatever the subject.
-    fn combined(&self, verdict: &dyn Fn(&Self) -> Verdict) -> Verdict {
-        match self {
-            Self::All(checks) => Verdict::all(checks.iter().map(verdict)),
-            Self::Any(checks) => Verdict::all(checks.iter().map(|check| verdict(check).negated())).negated(),
-            Self::Not(check) => verdict(check).negated(),
-            _ => Verdict::NotApplicable,
-        }
-    }
-
-    fn subjects(&self) -> &'static [Subject] {
-        match self {
-            Self::All(_) | Self::Any(_) | Self::Not(_) => &[Subject::Image, Subject::Pod, Subject::Host],
-            Self::Target(_) => &[Subject::Image, Subject::Pod],
-            Self::Host(_) | Self::HostFile(_) => &[Subject::Host],
-            Self::PodEnv(_) | Self::PodResource(_) | Self::Pod(_) => &[Subject::Pod],
-            _ => &[Subject::Image],
-        }
-    }
-
-    fn children(&self) -> &[Self] {
-        match self {
-            Self::All(checks) | Self::Any(checks) => checks,
-            Self::Not(check) => std::slice::from_ref(check),
-            _ => &[],
+            Self::Libfabric(check) => Question::of(NcclStack, |context| check.verdict(context)),
+            Self::Verbs(check) => Question::of(NcclStack, |context| check.verdict(context)),
+            Self::SingleBuild(name) => {
+                Question::of(NcclStack, |context| Verdict::faults(verbs::mixed_builds(context, name.get_ref())))
+            }
+            Self::Loading(check) => Question::of(check.scope(), |context| check.verdict(context)),
+            Self::Versions(check) => Question::of(NcclStack, |context| check.verdict(context)),
+            Self::Variables(check) => Question::of(NcclStack, |context| check.verdict(context)),
+            Self::Ucc(check) => Question::of(Image, |context| check.verdict(context)),
+            Self::Driver(check) => Question::of(check.scope(), |context| check.verdict(context)),
+            Self::Starting(check) => Question::of(check.scope(), |context| check.verdict(context)),
+            Self::PodEnv(check) => Question::of_pod(|pod| check.on_list(&pod.container.invocation.env, "the pod")),
+            Self::PodResource(glob) => Question::of_pod(|pod| pod.asks_for(glob)),
+            Self::Pod(check) => Question::of_pod(|pod| check.verdict(pod)),
+            Self::Host(check) => Question::of_host(|host| host.analyse(*check)),
+            Self::HostFile(file) => Question::of_host(|host| host.has_file(file)),
+            // `policy::waiver` answers it, once every image has been judged.
+            Self::Waivers {} => Question::of(Image, |_| Verdict::NotApplicable),
         }
     }
 

@@ -12,7 +12,7 @@ use crate::base::pattern::Glob;
 use crate::base::text::listed;
 use crate::inventory::{Component, ComponentFile};
 use crate::loader::{LdCache, Load, conf_entries};
-use crate::nccl::{NET_NAME, NcclLibrary, Outcome, Plugin, PluginKind, PluginRejection, Stack, plugins_for};
+use crate::nccl::{NET_NAME, Nccl, NcclLibrary, Outcome, Plugin, PluginKind, PluginRejection, plugins_for};
 use crate::policy::evidence::{Evidence, describe_fault, how_found, installed_in, trace};
 use crate::policy::hint::FixHint;
 use crate::policy::observation::Observation;
@@ -42,17 +42,17 @@ pub enum NetPlugin {
 
 impl NetPlugin {
     pub fn verdict(self, context: &Context) -> Verdict {
-        let Some((stack, nccl)) = context.running() else { return Verdict::NotApplicable };
+        let Some((nccl, library)) = context.running() else { return Verdict::NotApplicable };
         let fabric = context.fabric();
-        let case = Case {
+        let case = PluginSearch {
             context,
-            stack,
             nccl,
+            library,
             fabric,
             required: fabric.filter(|fabric| !fabric.built_in),
             available: context.files().doubts.answer(|| plugins_for(context.mounted, fabric)),
         };
-        if let Some((plugin, fabric)) = stack
+        if let Some((plugin, fabric)) = nccl
             .net
             .selected()
             .zip(case.required)
@@ -71,19 +71,19 @@ impl NetPlugin {
     }
 }
 
-struct Case<'a> {
+struct PluginSearch<'a> {
     context: &'a Context<'a>,
-    stack: &'a Stack,
-    nccl: &'a NcclLibrary,
+    nccl: &'a Nccl,
+    library: &'a NcclLibrary,
     fabric: Option<&'a Fabric>,
     /// The fabric, if NCCL cannot drive it without a plugin.
     required: Option<&'a Fabric>,
     available: Answer<Vec<&'a ComponentFile>>,
 }
 
-impl Case<'_> {
+impl PluginSearch<'_> {
     fn loss(&self) -> Option<(NetPlugin, Observation)> {
-        let net = &self.stack.net;
+        let net = &self.nccl.net;
         let is_foreign = |installed: Option<&ComponentFile>| {
             self.fabric.zip(installed).is_some_and(|(fabric, it)| !fabric.plugins.contains(&it.component.name))
         };
@@ -108,7 +108,7 @@ impl Case<'_> {
                 _ => Some((NetPlugin::Loads, self.broken(load, installed.as_ref()))),
             };
         }
-        let named = self.stack.settings.values.contains_key(NET.variable());
+        let named = self.nccl.settings.values.contains_key(NET.variable());
         let is_asked_for = |plugin: &&ComponentFile| {
             self.context
                 .mounted
@@ -142,12 +142,12 @@ impl Case<'_> {
 
     /// `on EFA, NCCL will fall back to TCP sockets`
     fn observation(&self, cause: &str) -> Observation {
-        let title = self.nccl.installed.component.title();
-        let fails = self.stack.net.outcome() == Outcome::Fails;
+        let title = self.library.installed.component.title();
+        let fails = self.nccl.net.outcome() == Outcome::Fails;
         let effect = match self.required {
             _ if fails => "will refuse to start",
             Some(_) => "will fall back to TCP sockets",
-            None if self.stack.net.selected().is_some() => "may fall back to TCP sockets",
+            None if self.nccl.net.selected().is_some() => "may fall back to TCP sockets",
             None => "will run without its net plugin",
         };
         let place = self.fabric.map(|fabric| format!("on {}, ", fabric.title)).unwrap_or_default();
@@ -158,28 +158,28 @@ impl Case<'_> {
         let found = load.found().map(|found| how_found(self.context.mounted, &load.request, &found.path));
         format!(
             "{} asks for {}, and gets {}",
-            self.nccl.installed,
+            self.library.installed,
             load.request.name,
             found.unwrap_or_else(|| "a file that does not load".into())
         )
     }
 
     fn variable(&self) -> Option<Evidence> {
-        Some(Evidence::line(self.context.quote(NET.variable(), self.stack.settings.values.get(NET.variable())?)))
+        Some(Evidence::line(self.context.quote(NET.variable(), self.nccl.settings.values.get(NET.variable())?)))
     }
 
     fn search(&self) -> Vec<Evidence> {
-        let failures = &self.stack.net.failures;
-        let nccl = &self.nccl.installed;
+        let failures = &self.nccl.net.failures;
+        let library = &self.library.installed;
         let Some(last) = failures.last() else {
             return self
                 .variable()
                 .into_iter()
-                .chain([Evidence::line(format!("with that value, {nccl} opens no plugin"))])
+                .chain([Evidence::line(format!("with that value, {library} opens no plugin"))])
                 .collect();
         };
         let names = failures.iter().map(|load| load.request.name.as_str()).collect::<Vec<_>>().join(", then ");
-        let asks = Evidence::line(format!("{nccl} asks for {names}, and the loader does not find it"));
+        let asks = Evidence::line(format!("{library} asks for {names}, and the loader does not find it"));
         self.variable().into_iter().chain([asks]).chain(trace(&last.request)).collect()
     }
 
@@ -189,16 +189,16 @@ impl Case<'_> {
         let files = self.context.files();
         let Some(plugin) = self.available.guess().first() else { return Vec::new() };
         let asked: Vec<&str> = self
-            .stack
+            .nccl
             .net
             .failures
             .iter()
-            .chain(self.stack.net.opened.iter().map(|plugin| &plugin.load))
+            .chain(self.nccl.net.opened.iter().map(|plugin| &plugin.load))
             .map(|load| load.request.name.as_str())
             .collect();
         let folder = path::parent(&plugin.path);
         let names: Vec<String> =
-            files.list(folder).into_iter().filter(|name| name.starts_with(&self.nccl.prefix(NET))).collect();
+            files.list(folder).into_iter().filter(|name| name.starts_with(&self.library.prefix(NET))).collect();
         let conf =
             conf_entries(files).into_iter().find(|entry| files.real_path(&entry.folder).as_deref() == Some(folder));
         let key = mounted
@@ -206,7 +206,9 @@ impl Case<'_> {
             .cache
             .entries
             .iter()
-            .find(|entry| entry.key.contains("ccl") && files.real_path(&entry.path).as_ref() == Some(&plugin.path))
+            .find(|entry| {
+                Component::may_be_plugin(&entry.key) && files.real_path(&entry.path).as_ref() == Some(&plugin.path)
+            })
             .map(|entry| &entry.key);
         let shipped = || LdCache::of(&mounted.view.files);
         let cause = match (conf, key) {
@@ -214,7 +216,7 @@ impl Case<'_> {
             _ if !names.is_empty() && !names.iter().any(|name| asked.contains(&name.as_str())) => {
                 Some(format!("there it is named {}", listed(names, 3)))
             }
-            _ if self.stack.net.plugin().is_some() => None,
+            _ if self.nccl.net.plugin().is_some() => None,
             (_, Some(key)) if !asked.contains(&key.as_str()) => {
                 Some(format!("ldconfig lists it only under its SONAME, {key}"))
             }
@@ -251,7 +253,7 @@ impl Case<'_> {
             .iter()
             .find(|it| families.contains(&it.component.name) && it.elf.machine != mounted.view.machine.elf_machine);
         let observation = self.observation(&format!(": the image has no {}", families.join(" or ")));
-        let observation = match self.stack.net.plugin() {
+        let observation = match self.nccl.net.plugin() {
             Some(other) => observation.line(self.opens(&other.load)).line(format!("that is {}", other.title())),
             None => observation.lines(self.search()),
         };
@@ -340,8 +342,8 @@ impl Case<'_> {
                     "of {}N it has {}, and {} accepts {}",
                     NET.symbol(),
                     span(&plugin.offered),
-                    self.nccl.installed,
-                    span(&self.nccl.accepts(NET))
+                    self.library.installed,
+                    span(&self.library.accepts(NET))
                 );
                 Some((
                     NetPlugin::Compatible,
@@ -353,10 +355,10 @@ impl Case<'_> {
                     .lines(describe_fault(self.context.mounted, load));
                 Some((NetPlugin::Starts, observation.hint(FixHint::BareName { name: load.request.name.clone() })))
             }
-            PluginRejection::NotAskedFor if self.required.is_some() && self.stack.net.has_builtin => {
+            PluginRejection::NotAskedFor if self.required.is_some() && self.nccl.net.has_builtin => {
                 let observation = about(&format!(": {NET_NAME} passes over the plugin"))
-                    .line(self.context.quote(NET_NAME, self.stack.settings.values.get(NET_NAME)?));
-                Some((NetPlugin::Selected, observation.hint(net_name_cure(self.context, self.stack))))
+                    .line(self.context.quote(NET_NAME, self.nccl.settings.values.get(NET_NAME)?));
+                Some((NetPlugin::Selected, observation.hint(net_name_cure(self.context, self.nccl))))
             }
             // These have ids of their own: `variable-fatal` and `nccl-net-unavailable`.
             PluginRejection::NotAskedFor | PluginRejection::Settings(_) => None,

@@ -9,7 +9,7 @@ use crate::base::path;
 use crate::base::text::listed;
 use crate::inventory::ComponentFile;
 use crate::loader::{LIBRARY_PATH, Load};
-use crate::nccl::{NET_NAME, NcclLibrary, PluginKind, PluginRejection, Stack, lacks_aws_support};
+use crate::nccl::{NET_NAME, Nccl, PluginKind, PluginRejection, lacks_aws_support};
 use crate::policy::action::{Action, Fix};
 use crate::policy::evidence::{describe_fault, how_found, installed_in};
 use crate::policy::hint::FixHint;
@@ -33,30 +33,30 @@ pub enum PluginCheck {
 
 impl PluginCheck {
     pub fn verdict(self, context: &Context) -> Verdict {
-        let Some((stack, nccl)) = context.running() else { return Verdict::NotApplicable };
-        let serving = stack
+        let Some((nccl, _)) = context.running() else { return Verdict::NotApplicable };
+        let serving = nccl
             .net
             .selected()
             .filter(|plugin| context.fabric().is_none_or(|fabric| plugin.serves(fabric) == Some(true)));
         let plugin = serving.and_then(|plugin| plugin.installed.as_ref()).filter(|installed| !installed.is_from_host());
         Verdict::faults(match self {
-            Self::NetNameMatches => Some(Vec::from_iter(net_unavailable(context, stack))),
+            Self::NetNameMatches => Some(Vec::from_iter(net_unavailable(context, nccl))),
             Self::KnowsInstance => plugin.map(|plugin| too_old_for_instance(context, plugin)),
-            Self::FloorsHold => plugin.map(|plugin| below_floors(context, stack, plugin)),
+            Self::FloorsHold => plugin.map(|plugin| below_floors(context, nccl, plugin)),
             Self::BuiltForAws => plugin.map(|plugin| Vec::from_iter(without_aws(context, plugin))),
-            Self::OneBuild => plugin.map(|plugin| mixed_builds(context, stack, nccl, plugin)),
+            Self::OneBuild => plugin.map(|plugin| mixed_builds(context, nccl, plugin)),
         })
     }
 }
 
-fn net_unavailable(context: &Context, stack: &Stack) -> Option<Observation> {
-    let setting = stack.settings.setting(NET_NAME).filter(|_| stack.net.selected().is_none())?;
-    stack.outcome.rely();
-    if stack.net.has_builtin {
+fn net_unavailable(context: &Context, nccl: &Nccl) -> Option<Observation> {
+    let setting = nccl.settings.setting(NET_NAME).filter(|_| nccl.net.selected().is_none())?;
+    nccl.outcome.rely();
+    if nccl.net.has_builtin {
         return None;
     }
     let passed_over =
-        stack.net.opened.iter().find(|plugin| matches!(plugin.rejection, Some(PluginRejection::NotAskedFor)));
+        nccl.net.opened.iter().find(|plugin| matches!(plugin.rejection, Some(PluginRejection::NotAskedFor)));
     let offered = match passed_over {
         Some(plugin) => format!(
             "{} answers to {}",
@@ -76,18 +76,18 @@ fn net_unavailable(context: &Context, stack: &Stack) -> Option<Observation> {
         Observation::new(NET_NAME, message)
             .line(context.quote(NET_NAME, setting))
             .line(offered)
-            .hint(net_name_cure(context, stack)),
+            .hint(net_name_cure(context, nccl)),
     )
 }
 
 /// Naming the plugin keeps what the setting was for: an error in place of a silent fallback.
-pub fn net_name_cure(context: &Context, stack: &Stack) -> FixHint {
+pub fn net_name_cure(context: &Context, nccl: &Nccl) -> FixHint {
     let fabric = context.fabric();
-    let plugin = stack.net.plugin().filter(|plugin| fabric.is_none_or(|fabric| plugin.serves(fabric) == Some(true)));
+    let plugin = nccl.net.plugin().filter(|plugin| fabric.is_none_or(|fabric| plugin.serves(fabric) == Some(true)));
     let name = plugin.and_then(|plugin| plugin.names.iter().find(|name| !name.contains('*')));
     // Where the fabric's plugin is lost, that is what needs mending. Unsetting the name would only hide it.
     let may_unset = plugin.is_some() || fabric.is_none_or(|fabric| fabric.built_in);
-    let setting = stack.settings.values.get(NET_NAME).filter(|_| may_unset);
+    let setting = nccl.settings.values.get(NET_NAME).filter(|_| may_unset);
     let unset = setting.map(|setting| Fix { is_unsafe: true, ..Fix::new([setting.change(NET_NAME, None)]) });
     FixHint::Ready(name.map(|name| Fix::new([Action::set(NET_NAME, name)])).into_iter().chain(unset).collect())
 }
@@ -115,14 +115,14 @@ fn too_old_for_instance(context: &Context, plugin: &ComponentFile) -> Vec<Observ
         .collect()
 }
 
-fn below_floors(context: &Context, stack: &Stack, plugin: &ComponentFile) -> Vec<Observation> {
+fn below_floors(context: &Context, nccl: &Nccl, plugin: &ComponentFile) -> Vec<Observation> {
     let floors = plugin
         .component
         .floors
         .iter()
         .filter(|floor| plugin.is(&floor.releases) && !(floor.aws_only && lacks_aws_support(plugin)));
     let unmet = floors.filter_map(|floor| {
-        let loaded = stack
+        let loaded = nccl
             .loaded(&floor.needs.component)
             .into_iter()
             .find(|it| it.version.is_some() && !it.is(&floor.needs.range))?;
@@ -146,16 +146,9 @@ fn without_aws(context: &Context, plugin: &ComponentFile) -> Option<Observation>
     lacks_aws_support(plugin).then(|| observation.at(&plugin.path).lines([installed_in(context.mounted, plugin)]))
 }
 
-fn open_kind(stack: &Stack, nccl: &NcclLibrary, kind: PluginKind) -> Vec<Load> {
-    nccl.names(kind, stack.settings.get(kind.variable()))
-        .iter()
-        .flat_map(|names| nccl.open(stack.running(), kind, names))
-        .collect()
-}
-
-fn mixed_builds(context: &Context, stack: &Stack, nccl: &NcclLibrary, plugin: &ComponentFile) -> Vec<Observation> {
+fn mixed_builds(context: &Context, nccl: &Nccl, plugin: &ComponentFile) -> Vec<Observation> {
     let mixed = |kind: PluginKind| {
-        let load = open_kind(stack, nccl, kind).into_iter().find(Load::is_ok)?;
+        let load = nccl.open_plugins(kind).into_iter().find(Load::is_ok)?;
         let other = ComponentFile::of(context.files(), load.found()?)
             .filter(|other| other.component.name == plugin.component.name)?;
         let differs = other
@@ -179,10 +172,10 @@ fn mixed_builds(context: &Context, stack: &Stack, nccl: &NcclLibrary, plugin: &C
 }
 
 pub fn named_and_lost(context: &Context, kind: PluginKind) -> Option<Option<Observation>> {
-    let (stack, nccl) = context.running()?;
+    let (nccl, library) = context.running()?;
     let setting =
-        stack.settings.setting(kind.variable()).filter(|setting| !setting.value.eq_ignore_ascii_case("none"))?;
-    let loads = open_kind(stack, nccl, kind);
+        nccl.settings.setting(kind.variable()).filter(|setting| !setting.value.eq_ignore_ascii_case("none"))?;
+    let loads = nccl.open_plugins(kind);
     let Some(failed) = loads
         .iter()
         .find(|load| load.request.decisive().is_some())
@@ -191,13 +184,13 @@ pub fn named_and_lost(context: &Context, kind: PluginKind) -> Option<Option<Obse
     else {
         return Some(None);
     };
-    let accepted = nccl.accepts(kind);
+    let accepted = library.accepts(kind);
     let has_kind = |load: &Load| {
         load.found().is_some_and(|found| {
             kind.offered_by(&found.elf).iter().any(|abi| accepted.is_empty() || accepted.contains(abi))
         })
     };
-    let falls_back = nccl.falls_back_to_net(kind) && stack.net.plugin().is_some_and(|plugin| has_kind(&plugin.load));
+    let falls_back = library.falls_back_to_net(kind) && nccl.net.plugin().is_some_and(|plugin| has_kind(&plugin.load));
     let mut observation = Observation::new(
         kind.word(),
         format!("the {} plugin that {} names does not open", kind.word(), kind.variable()),

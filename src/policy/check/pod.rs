@@ -3,7 +3,6 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::Check;
 use super::variables::unexpanded_name;
 use super::verdict::Verdict;
 use crate::base::pattern::Glob;
@@ -40,28 +39,21 @@ pub enum Pod {
     SpansNodes,
 }
 
-impl PodContext<'_> {
-    pub fn verdict(&self, check: &Check) -> Verdict {
-        let container = self.container;
-        let env = &container.invocation.env;
-        match check {
-            Check::Target(check) => {
-                check.verdict(&self.destination.node, self.image.map(|(architecture, _)| architecture))
+impl Pod {
+    pub fn verdict(self, context: &PodContext) -> Verdict {
+        let Container { placement, invocation, .. } = context.container;
+        match self {
+            Self::Privileged => Verdict::holds(placement.is_privileged, Observation::default()),
+            Self::SpansNodes => Verdict::holds(placement.span == Span::Many, Observation::default()),
+            Self::FabricDevice => context.fabric_device(),
+            Self::VariablesExpanded => {
+                Verdict::all(invocation.env.iter().filter_map(|(name, value)| context.unexpanded(name, value)))
             }
-            Check::PodEnv(check) => check.on_list(env, "the pod"),
-            Check::PodResource(glob) => self.asks_for(glob),
-            Check::Pod(Pod::Privileged) => Verdict::holds(container.placement.is_privileged, Observation::default()),
-            Check::Pod(Pod::SpansNodes) => {
-                Verdict::holds(container.placement.span == Span::Many, Observation::default())
-            }
-            Check::Pod(Pod::FabricDevice) => self.fabric_device(),
-            Check::Pod(Pod::VariablesExpanded) => {
-                Verdict::all(env.iter().filter_map(|(name, value)| self.unexpanded(name, value)))
-            }
-            _ => check.combined(&|inner| self.verdict(inner)),
         }
     }
+}
 
+impl PodContext<'_> {
     fn fabric_device(&self) -> Verdict {
         let placement = &self.container.placement;
         let runs_job = placement.has_gpus && !self.container.is_helper;
@@ -79,7 +71,7 @@ impl PodContext<'_> {
         Verdict::Fail(vec![observation.line(span).at_most(Severity::Note, stays)])
     }
 
-    fn asks_for(&self, glob: &Glob) -> Verdict {
+    pub fn asks_for(&self, glob: &Glob) -> Verdict {
         let found = self.container.resources.iter().find(|name| glob.matches(name));
         let fact = found.map_or_else(|| format!("it does not ask for {glob}"), |name| format!("it asks for {name}"));
         Verdict::holds(found.is_some(), Observation::fact(glob.as_str(), fact))

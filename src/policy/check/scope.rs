@@ -19,3 +19,14 @@ impl Subject {
         ["image", "pod", "host"][self as usize]
     }
 }
+
+/// How often a check on an image is asked. A rule has the widest scope of its checks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Scope {
+    /// Once.
+    Image,
+    /// For each stack that uses NCCL, or once if none does.
+    NcclStack,
+    /// For each stack.
+    Stack,
+}

@@ -221,9 +221,10 @@ impl PathList {
     }
 }
 
-pub fn stack_is(context: &Context, glob: &Glob) -> Verdict {
-    let name = context.stack().map_or(NONE, |stack| &stack.name);
-    Verdict::holds(glob.matches(name), Observation::fact("stack", format!("the stack is {name}")))
+/// `what` is the check's key.
+pub fn stack_is(context: &Context, what: &str, glob: &Glob) -> Verdict {
+    let name = context.facts().map_or(NONE, |facts| &facts.stack.name);
+    Verdict::holds(glob.matches(name), Observation::fact(what, format!("the {what} is {name}")))
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
@@ -236,13 +237,13 @@ pub enum OutcomeIs {
 
 impl OutcomeIs {
     pub fn verdict(self, context: &Context) -> Verdict {
-        let Some(stack) = context.stack() else { return Verdict::NotApplicable };
+        let Some(nccl) = context.nccl() else { return Verdict::NotApplicable };
         // Whether a built-in transport can work has no bearing on whether a plugin is selected.
-        let outcome = if self == Self::Plugin { stack.net.outcome() } else { *stack.outcome };
+        let outcome = if self == Self::Plugin { nccl.net.outcome() } else { *nccl.outcome };
         let (actual, fact) = match outcome {
             Outcome::Plugin => (
                 Self::Plugin,
-                format!("NCCL selects {}", stack.net.selected().map_or("a plugin", |plugin| &plugin.path)),
+                format!("NCCL selects {}", nccl.net.selected().map_or("a plugin", |plugin| &plugin.path)),
             ),
             Outcome::Builtin => (Self::Builtin, "NCCL selects a built-in transport".to_owned()),
             Outcome::Fails => (Self::Fails, "NCCL does not start".to_owned()),

@@ -4,21 +4,18 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::context::Context;
+use super::scope::Scope;
 use super::verdict::Verdict;
 use crate::base::path;
-use crate::base::pattern::Glob;
 use crate::base::text::listed;
-use crate::launch::{Launch, VARIABLES};
-use crate::loader::{CACHE_FILE, Environment, Fault, Load, Process, Via};
-use crate::mount::MountedImage;
-use crate::nccl::{Observed, Stack};
+use crate::loader::CACHE_FILE;
+use crate::nccl::{CacheDifference, Denial, Nccl, Observed, Surprise, cache_difference};
 use crate::policy::action::{Action, Fix};
 use crate::policy::evidence::{Evidence, installed_in};
 use crate::policy::hint::FixHint;
 use crate::policy::observation::Observation;
 use crate::policy::severity::Severity;
-use crate::rootfs::{Miss, User};
-use crate::target::{CacheState, PLATFORMS, Starter};
+use crate::target::{CacheState, Starter};
 
 #[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
@@ -38,6 +35,15 @@ pub enum Starting {
 }
 
 impl Starting {
+    pub fn scope(self) -> Scope {
+        match self {
+            Self::Readable | Self::Decidable => Scope::NcclStack,
+            Self::CacheIsFresh | Self::CacheOrderIsImmaterial | Self::SettingsSurviveSsh | Self::AsPredicted => {
+                Scope::Image
+            }
+        }
+    }
+
     pub fn verdict(self, context: &Context) -> Verdict {
         match self {
             Self::AsPredicted => Verdict::faults(Some(differs_from_process(context))),
@@ -46,24 +52,24 @@ impl Starting {
             Self::CacheOrderIsImmaterial => {
                 Verdict::faults((context.mounted.scenario.cache == CacheState::Rebuilt).then(|| order_matters(context)))
             }
-            Self::Readable => Verdict::faults(context.stack().map(|stack| unreadable(context, stack))),
+            Self::Readable => Verdict::faults(context.nccl().map(|nccl| unreadable(context, nccl))),
             Self::SettingsSurviveSsh => {
                 Verdict::faults(context.files().exists("/usr/sbin/sshd").then(|| lost_over_ssh(context)))
             }
-            Self::Decidable if context.stacks.is_empty() && context.doubts.is_empty() => {
+            Self::Decidable if context.nccl_stacks().next().is_none() && context.doubts.is_empty() => {
                 let libraries = context.mounted.inventory.installed.iter();
                 match libraries.filter(|it| it.component.collectives.is_some()).min_by_key(|it| it.path.len()) {
-                    Some(nccl) => {
+                    Some(library) => {
                         let message =
                             "the image has NCCL, and neither a plain program nor a Python environment finds it";
-                        Verdict::Unknown(Observation::new("", message).lines([installed_in(context.mounted, nccl)]))
+                        Verdict::Unknown(Observation::new("", message).lines([installed_in(context.mounted, library)]))
                     }
                     None => Verdict::Pass(Vec::new()),
                 }
             }
             Self::Decidable => {
                 let of_stack =
-                    context.stack().into_iter().flat_map(|stack| stack.nccl.doubts.iter().chain(&stack.outcome.doubts));
+                    context.nccl().into_iter().flat_map(|nccl| nccl.library.doubts.iter().chain(&nccl.outcome.doubts));
                 let doubts: Vec<_> = of_stack.chain(context.doubts).cloned().collect();
                 if doubts.is_empty() {
                     Verdict::Pass(Vec::new())
@@ -75,47 +81,16 @@ impl Starting {
     }
 }
 
-/// The first library that a stack gets another file for, because the two caches differ on it: its name, the file here
-/// and the file there. The driver has checks of its own.
-fn difference(context: &Context, other: &MountedImage) -> Option<(String, Option<String>, Option<String>)> {
-    if context.mounted.loader.cache.entries == other.loader.cache.entries && other.loader.cache_doubts.is_empty() {
-        return None;
-    }
-    let here = context.stacks;
-    let there = &other.stacks(context.env())[..];
-    let found = |mounted: &MountedImage, name: &str| {
-        Process::start(&mounted.loader, None, &Environment::default()).process.locate(name)
-    };
-    let loaded = |stacks: &[Stack], stack: &str, name: &str| {
-        Some(
-            stacks
-                .iter()
-                .find(|it| it.name == stack)?
-                .searched()
-                .find(|object| object.request.name == name)?
-                .path
-                .clone(),
-        )
-    };
-    let objects =
-        here.iter().chain(there).flat_map(|stack| stack.searched().map(move |object| (&stack.name, &object.request)));
-    let mut by_cache = objects.filter(|(_, request)| {
-        request.decisive().is_some_and(|step| step.via == Via::Cache)
-            && !Glob::any(&PLATFORMS.driver.names, &request.name)
-    });
-    by_cache.find_map(|(stack, request)| {
-        let name = &request.name;
-        let was = loaded(here, stack, name);
-        let is = loaded(there, stack, name);
-        (was != is && found(context.mounted, name) != found(other, name)).then(|| (name.clone(), was, is))
-    })
+fn difference(context: &Context, other: CacheState) -> Option<CacheDifference> {
+    let here: Vec<&Nccl> = context.nccl_stacks().collect();
+    cache_difference(&here, context.mounted, context.with_cache(other), context.env())
 }
 
 fn stale_cache(context: &Context) -> Option<Observation> {
     let is_shipped = context.mounted.scenario.cache == CacheState::Shipped;
     let runtime = &context.mounted.scenario.place.runtime.name;
-    let (name, here, there) =
-        difference(context, context.with_cache(if is_shipped { CacheState::Rebuilt } else { CacheState::Shipped }))?;
+    let other = if is_shipped { CacheState::Rebuilt } else { CacheState::Shipped };
+    let CacheDifference { name, here, there } = difference(context, other)?;
     let (shipped, rebuilt) = if is_shipped { (here, there) } else { (there, here) };
     let listed_now = |file: &String| {
         context
@@ -157,7 +132,7 @@ fn stale_cache(context: &Context) -> Option<Observation> {
 }
 
 fn order_matters(context: &Context) -> Option<Observation> {
-    let (name, here, there) = difference(context, context.with_cache(CacheState::DriverFirst))?;
+    let CacheDifference { name, here, there } = difference(context, CacheState::DriverFirst)?;
     let rows = [("here", here), ("driver first", there)]
         .map(|(label, file)| Evidence::row(label, file.unwrap_or_else(|| "not loaded".into())));
     Some(
@@ -169,23 +144,8 @@ fn order_matters(context: &Context) -> Option<Observation> {
 fn differs_from_process(context: &Context) -> Option<Observation> {
     let running = context.mounted.scenario.invocation.running.as_ref()?;
     let pid = running.pid?;
-    let observed = Observed::of(context.mounted, context.stacks, &running.mapped);
-    let stack = observed.stack.filter(|stack| stack.outcome.doubts.is_empty())?;
-    let mapped = observed.nccl.first()?;
-    let nccl = stack.nccl.as_ref().map(|it| &it.installed.path);
-    let plugin = stack.net.selected().map(|it| &it.path);
-    let (what, predicted, found) = if observed.nccl.iter().all(|it| Some(&it.path) != nccl) {
-        ("NCCL", nccl, Some(&mapped.path))
-    } else {
-        // One that NCCL opens and passes over may stay mapped.
-        let is_foreseen = |file: &String| stack.net.opened.iter().any(|opened| opened.path == *file);
-        let stranger = observed.plugins.iter().map(|(file, _)| file).find(|file| !is_foreseen(file));
-        (stranger.is_some() || plugin.is_some_and(|file| !running.mapped.contains(file))).then_some((
-            "net plugin",
-            plugin,
-            stranger,
-        ))?
-    };
+    let observed = Observed::of(context.mounted, context.nccl_stacks(), &running.mapped);
+    let Surprise { what, predicted, found } = observed.surprise(&running.mapped)?;
     let rows = [("predicted", predicted), ("mapped", found)]
         .map(|(label, file)| Evidence::row(label, file.map_or("none", String::as_str)));
     Some(
@@ -197,61 +157,28 @@ fn differs_from_process(context: &Context) -> Option<Observation> {
     )
 }
 
-fn denial(stack: &Stack) -> Option<(String, String)> {
-    let failed = |load: &Load| {
-        load.faults
-            .iter()
-            .find_map(|fault| if let Fault::Unloadable(request) = fault { Some(request.clone()) } else { None })
-    };
-    let requests = stack
-        .objects()
-        .map(|object| object.request.clone())
-        .chain([&*stack.root].into_iter().chain(&stack.net.failures).filter_map(failed));
-    requests.into_iter().find_map(|request| request.denied().map(|(file, at)| (file.to_owned(), at.to_owned())))
-}
-
-fn unreadable(context: &Context, stack: &Stack) -> Option<Observation> {
-    let files = context.files();
+fn unreadable(context: &Context, nccl: &Nccl) -> Option<Observation> {
     let uid = context.files().user.uid;
-    let stranger = files.with_user(User::stranger());
-    let only_root = || {
-        stack.objects().find_map(|object| {
-            if let Err(Miss::Denied(at)) = stranger.open(&object.opened) {
-                Some((object.opened.clone(), at))
-            } else {
-                None
-            }
-        })
+    let Denial { file, closed, is_harmless } = match uid {
+        // What enroot unpacks belongs to whoever unpacks it.
+        0 => nccl.denied_to_others().filter(|_| context.mounted.scenario.place.runtime.starter != Starter::Enroot)?,
+        _ => nccl.denied_to_user(|| context.mounted_as_root())?,
     };
-    // What enroot unpacks belongs to whoever unpacks it.
-    let is_users_own = context.mounted.scenario.place.runtime.starter == Starter::Enroot;
-    let (file, at) = if uid == 0 { only_root().filter(|_| !is_users_own)? } else { denial(stack)? };
-    let mut harmless = uid == 0;
-    if uid != 0 {
-        // A closed folder on a search path does no harm if root finds nothing in it either.
-        let as_root = context.mounted_as_root().replay(stack, context.env())?;
-        let paths = |stack: &Stack| stack.objects().map(|object| object.path.clone()).collect::<Vec<_>>();
-        (paths(&as_root) != paths(stack)).then_some(())?;
-        harmless = as_root.outcome.guess() == stack.outcome.guess()
-            && as_root.nccl.as_ref().map(|nccl| nccl.installed.version.clone())
-                == stack.nccl.as_ref().map(|nccl| nccl.installed.version.clone());
-    }
-    let owner = files.tree.stat(&at)?.owner;
-    let message = if uid == 0 {
-        format!("only root can load this stack: {at} is closed to others")
-    } else {
-        format!("user {uid} cannot read {at}, which the stack needs")
+    let owner = context.files().tree.stat(&closed)?.owner;
+    let (message, milder) = match uid {
+        0 => (format!("only root can load this stack: {closed} is closed to others"), Severity::Note),
+        _ => (format!("user {uid} cannot read {closed}, which the stack needs"), Severity::Warning),
     };
-    let observation = Observation::new(&at, message)
-        .at(&at)
+    let observation = Observation::new(&closed, message)
+        .at(&closed)
         .line(format!("it has mode {:04o} and owner {}:{}; the loader opens {file}", owner.mode, owner.uid, owner.gid));
-    Some(observation.at_most(if uid == 0 { Severity::Note } else { Severity::Warning }, harmless))
+    Some(observation.at_most(milder, is_harmless))
 }
 
 fn lost_over_ssh(context: &Context) -> Option<Observation> {
-    let stack = context.stacks.first().filter(|_| context.mounted.scenario.invocation.ranks.is_none())?;
+    let nccl = context.nccl_stacks().next().filter(|_| context.mounted.scenario.invocation.ranks.is_none())?;
     let sessions = context.described.over_ssh(context.mounted);
-    let lost: Vec<Vec<&String>> = sessions.iter().map(|session| lost_in(context, stack, session)).collect();
+    let lost: Vec<Vec<&String>> = sessions.iter().map(|session| nccl.lost_in(context.described, session)).collect();
     let (session, names) = sessions.iter().zip(&lost).find(|(_, names)| !names.is_empty())?;
     let doubts = &context.files().doubts;
     if lost.iter().any(Vec::is_empty) {
@@ -262,29 +189,4 @@ fn lost_over_ssh(context: &Context) -> Option<Observation> {
     }
     let observation = Observation::new("ssh", format!("ranks that mpirun starts over ssh lose {}", listed(names, 4)));
     Some(observation.line("the image has sshd, whose sessions do not get ENV"))
-}
-
-fn lost_in<'a>(context: &Context<'a>, stack: &Stack, session: &Launch) -> Vec<&'a String> {
-    let survives = |name: &str, value: &str| {
-        session.env.get(name).is_some_and(|there| there == value)
-            || stack.settings.lines.iter().any(|line| line.name == name && line.value == value)
-    };
-    let loads = |stack: &Stack| {
-        let nccl = stack.nccl.guess().as_ref().map(|it| it.installed.path.clone());
-        (*stack.outcome.guess(), nccl, stack.net.guess().selected().map(|it| it.path.clone()))
-    };
-    let needs_path = || {
-        let mounted =
-            session.changes.as_ref().map_or_else(|| context.mounted.clone(), |changes| context.mounted.after(changes));
-        mounted
-            .files()
-            .doubts
-            .during(|| mounted.replay(stack, &session.env))
-            .0
-            .is_none_or(|there| loads(&there) != loads(stack))
-    };
-    let is_lost = |(name, value): &(&String, &String)| {
-        !survives(name, value) && !Glob::any(&VARIABLES.foreign, name) && (!name.starts_with("LD_") || needs_path())
-    };
-    context.described.relevant().filter(is_lost).map(|(name, _)| name).collect()
 }

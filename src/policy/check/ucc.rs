@@ -5,19 +5,14 @@ use serde::Deserialize;
 
 use super::context::Context;
 use super::verdict::Verdict;
-use crate::base::path;
 use crate::launch::Setting;
-use crate::nccl::Stack;
+use crate::nccl::Nccl;
 use crate::policy::action::{Action, Fix};
 use crate::policy::evidence::describe_fault;
 use crate::policy::hint::FixHint;
 use crate::policy::observation::Observation;
 use crate::policy::severity::Severity;
-use crate::transport::{MPI_PREFIX, Ucc, list_allows, tune_wants};
-
-const ENABLE: &str = "OMPI_MCA_coll_ucc_enable";
-/// The first is the list that counts. It inherits from the second.
-const LISTS: [&str; 2] = ["UCC_CL_BASIC_TLS", "UCC_TLS"];
+use crate::transport::{ENABLE_UCC, Exclusion, Ucc, Wish, mpi_uses_ucc, uses_mpi};
 
 #[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
@@ -32,14 +27,6 @@ pub enum UccCheck {
     ConfigParses,
 }
 
-/// A transport that a setting asks for.
-struct Wish {
-    transport: String,
-    /// The setting, quoted.
-    evidence: String,
-    for_mpi_only: bool,
-}
-
 impl UccCheck {
     pub fn verdict(self, context: &Context) -> Verdict {
         let Some(ucc) = context
@@ -47,11 +34,11 @@ impl UccCheck {
             .inventory
             .of("ucc")
             .next()
-            .and_then(|_| Ucc::find(context.mounted, &context.plain_process(), context.env()))
+            .and_then(|_| Ucc::find(context.mounted, &context.stack().start.process, context.env()))
         else {
             return Verdict::NotApplicable;
         };
-        let wishes = wishes(context, &ucc);
+        let wishes = ucc.wishes();
         Verdict::faults(Some(match self {
             Self::ConfigParses => Vec::from_iter(unparsable(&ucc)),
             _ if ucc.fault.is_some() => return Verdict::NotApplicable,
@@ -62,61 +49,9 @@ impl UccCheck {
     }
 }
 
-fn wishes(context: &Context, ucc: &Ucc) -> Vec<Wish> {
-    let mut wishes: Vec<Wish> = Vec::new();
-    for name in ucc.names() {
-        let bare = name.trim_start_matches(MPI_PREFIX);
-        let Some((_, setting)) = ucc.setting(name, "") else { continue };
-        let tuned = bare
-            .strip_prefix("UCC_TL_")
-            .and_then(|rest| rest.strip_suffix("_TUNE"))
-            .filter(|_| tune_wants(&setting.value));
-        let is_list = LISTS.contains(&bare) && setting.value != "all" && !setting.value.starts_with('^');
-        for transport in tuned
-            .map(str::to_lowercase)
-            .into_iter()
-            .chain(setting.value.split(',').filter(|item| is_list && !item.is_empty()).map(str::to_owned))
-        {
-            if wishes.iter().all(|known| known.transport != transport) {
-                wishes.push(Wish { transport, evidence: context.quote(name, &setting), for_mpi_only: bare != name });
-            }
-        }
-    }
-    wishes
-}
-
-fn is_enabled_in_mpi(context: &Context) -> bool {
-    let is_on = |value: &str| ["1", "true", "yes"].contains(&value.trim());
-    let prefixes =
-        context.mounted.inventory.of("openmpi").map(|mpi| path::join(path::parent(path::parent(&mpi.path)), "etc"));
-    let mut files = prefixes
-        .chain(["/etc/openmpi".to_owned()])
-        .filter_map(|folder| context.files().text(&path::join(&folder, "openmpi-mca-params.conf")));
-    let in_file = |text: String| {
-        text.lines()
-            .filter_map(|line| line.split_once('='))
-            .any(|(name, value)| name.trim() == "coll_ucc_enable" && is_on(value))
-    };
-    context.env().read(ENABLE, &context.files().doubts).map_or_else(|| files.any(in_file), is_on)
-}
-
 fn excluded(context: &Context, ucc: &Ucc, wish: &Wish) -> Option<Observation> {
     let transport = &wish.transport;
-    let excluding = |prefix: &str| {
-        LISTS.iter().find_map(|list| ucc.setting(list, prefix)).filter(|(_, list)| !list_allows(&list.value, transport))
-    };
-    let for_all = excluding("").filter(|_| !wish.for_mpi_only);
-    let mpi_only = for_all.is_none();
-    let (name, list) = excluding(MPI_PREFIX).or(for_all)?;
-    let allowing = match list
-        .value
-        .strip_prefix('^')
-        .map(|names| names.split(',').filter(|name| name != transport).collect::<Vec<_>>())
-    {
-        Some(rest) if rest.is_empty() => "all".to_owned(),
-        Some(rest) => format!("^{}", rest.join(",")),
-        None => format!("{},{transport}", list.value),
-    };
+    let Exclusion { variable: name, list, under_mpi_only: mpi_only, allowing } = ucc.exclusion(wish)?;
     // The file comes first: mpirun starts remote ranks over ssh, which drops ENV.
     let fixes =
         [list.change(&name, Some(&allowing)), Setting { line: None, ..list.clone() }.change(&name, Some(&allowing))]
@@ -128,21 +63,23 @@ fn excluded(context: &Context, ucc: &Ucc, wish: &Wish) -> Option<Observation> {
             if mpi_only { " under Open MPI" } else { "" }
         ),
     );
-    let observation =
-        observation.line(wish.evidence.clone()).line(context.quote(&name, &list)).hint(FixHint::Ready(fixes.into()));
+    let observation = observation
+        .line(context.quote(&wish.variable, &wish.setting))
+        .line(context.quote(&name, &list))
+        .hint(FixHint::Ready(fixes.into()));
     Some(
         list.line
             .iter()
             .fold(observation, |observation, line| observation.at(&line.file))
-            .at_most(Severity::Warning, mpi_only && !is_enabled_in_mpi(context)),
+            .at_most(Severity::Warning, mpi_only && !mpi_uses_ucc(context.mounted, context.env())),
     )
 }
 
 fn unloadable(context: &Context, ucc: &Ucc, wish: &Wish) -> Option<Observation> {
     let load = if ucc.load.is_ok() { ucc.open_transport(&wish.transport)? } else { ucc.load.clone() };
     // A framework may have loaded what the module lacks, such as its wheel's NCCL.
-    let loads_in = |stack: &Stack| {
-        Ucc::find(context.mounted, &stack.process, context.env())
+    let loads_in = |nccl: &Nccl| {
+        Ucc::find(context.mounted, &nccl.process, context.env())
             .and_then(|ucc| ucc.open_transport(&wish.transport))
             .is_some_and(|load| load.is_ok())
     };
@@ -152,23 +89,26 @@ fn unloadable(context: &Context, ucc: &Ucc, wish: &Wish) -> Option<Observation> 
     );
     let observation = observation
         .at(&load.request.name)
-        .line(wish.evidence.clone())
+        .line(context.quote(&wish.variable, &wish.setting))
         .lines(describe_fault(context.mounted, &load))
         .hint(FixHint::Open(load.request.name.clone()));
     (!load.is_ok()).then(|| {
-        observation.at_most(Severity::Note, context.stacks.iter().filter(|stack| stack.python.is_some()).any(loads_in))
+        observation
+            .at_most(Severity::Note, context.nccl_stacks().filter(|nccl| nccl.stack.python.is_some()).any(loads_in))
     })
 }
 
 fn not_enabled(context: &Context, wishes: &[Wish]) -> Option<Observation> {
-    let uses_mpi = context.mounted.inventory.of("openmpi").next().is_some()
-        || context.env().keys().any(|name| name.starts_with(MPI_PREFIX));
-    let wish = wishes.iter().find(|wish| uses_mpi || wish.for_mpi_only).filter(|_| !is_enabled_in_mpi(context))?;
-    let fix = Fix::new([Action::set(ENABLE, "1"), Action::set("OMPI_MCA_coll_ucc_priority", "100")]);
+    let has_mpi = uses_mpi(context.mounted, context.env());
+    let wish = wishes
+        .iter()
+        .find(|wish| has_mpi || wish.for_mpi_only)
+        .filter(|_| !mpi_uses_ucc(context.mounted, context.env()))?;
+    let fix = Fix::new([Action::set(ENABLE_UCC, "1"), Action::set("OMPI_MCA_coll_ucc_priority", "100")]);
     Some(
         Observation::new("ucc", "UCC is tuned, and Open MPI does not use it")
-            .line(wish.evidence.clone())
-            .line(context.quote_env(ENABLE))
+            .line(context.quote(&wish.variable, &wish.setting))
+            .line(context.quote_env(ENABLE_UCC))
             .hint(FixHint::Ready(vec![fix])),
     )
 }

@@ -7,11 +7,10 @@ use super::context::Context;
 use super::verdict::Verdict;
 use crate::base::pattern::Glob;
 use crate::base::text::{UNKNOWN, nearest};
-use crate::base::version::Range;
 use crate::inventory::ComponentFile;
 use crate::launch::{Setting, VARIABLES, is_relevant};
 use crate::loader::Names;
-use crate::nccl::{Effect, NcclSettings, Stack, ValueType};
+use crate::nccl::{Effect, Nccl, NcclSettings, ValueType, is_foreign, known_names, reader_of};
 use crate::policy::action::{Action, Fix};
 use crate::policy::hint::FixHint;
 use crate::policy::observation::Observation;
@@ -49,7 +48,7 @@ impl Variables {
         Verdict::faults(match self {
             Self::SpeltRight => Some(each(misspelt)),
             Self::Read => Some(each(not_read)),
-            Self::NotFatal => context.stack().map(|stack| fatal(context, stack)),
+            Self::NotFatal => context.nccl().map(|nccl| fatal(context, nccl)),
             Self::ReadAsWritten => {
                 Some(each(misread_value).into_iter().chain(misread_lines(&context.settings())).collect())
             }
@@ -62,24 +61,16 @@ fn is_plain(name: &str) -> bool {
     name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
 }
 
-/// The component that reads it, its type, and in which releases.
-fn known(name: &str) -> Option<(&'static str, ValueType, &'static Range)> {
-    VARIABLES
-        .read
-        .iter()
-        .find_map(|(component, names)| names.get(name).map(|(kind, releases)| (component.as_str(), *kind, releases)))
-}
-
 /// Whether a library in the image holds the name. That covers releases newer than our lists, and frameworks' own
 /// variables.
 fn is_in_a_binary<'a>(context: &Context<'a>, name: &str) -> bool {
     let installed = context.mounted.inventory.installed.iter().map(|installed| (&installed.path, &installed.elf));
     let in_stack =
-        |stack: &'a Stack| stack.net.guess().plugin().map_or(stack.process.guess(), |plugin| &plugin.load.process);
+        |nccl: &'a Nccl| nccl.net.guess().plugin().map_or(nccl.process.guess(), |plugin| &plugin.load.process);
     let loaded =
-        context.stacks.iter().flat_map(|stack| &in_stack(stack).objects).map(|object| (&object.path, &object.elf));
+        context.nccl_stacks().flat_map(|nccl| &in_stack(nccl).objects).map(|object| (&object.path, &object.elf));
     let found = context.files().doubts.answer(|| {
-        let mut searched = installed.chain(loaded).filter_map(|(file, elf)| context.files().searched(file, elf));
+        let mut searched = installed.chain(loaded).filter_map(|(file, elf)| context.files().searched(file, elf, name));
         searched.any(|elf| elf.markers.iter().any(|marker| marker == name))
     });
     *found.guess() || *found
@@ -93,20 +84,20 @@ fn misspelt(context: &Context, name: &str, setting: &Setting) -> Option<Observat
     if !looks_like_ours
         || !is_plain(name)
         || name.len() > 100
-        || known(name).is_some()
-        || Glob::any(&VARIABLES.foreign, name)
+        || reader_of(name).is_some()
+        || is_foreign(name)
         || is_in_a_binary(context, name)
     {
         return None;
     }
-    let names = || VARIABLES.read.values().flat_map(|names| names.keys()).map(String::as_str);
-    let (near, edits) = nearest(&upper, names())?;
+    let (near, edits) = nearest(&upper, known_names())?;
     // A word that was left out or moved is a near miss too, as in NCCL_IFNAME.
     let has_its_words = |known: &&str| {
         let is_as_long = known.split('_').count().checked_sub(upper.split('_').count()).is_some_and(|more| more <= 1);
         is_as_long && upper.split('_').all(|word| known.split('_').any(|its| its == word))
     };
-    let reworded = || names().filter(has_its_words).min_by_key(|known| known.len()).filter(|_| upper.contains("NCCL_"));
+    let reworded =
+        || known_names().filter(has_its_words).min_by_key(|known| known.len()).filter(|_| upper.contains("NCCL_"));
     let Some(near) = Some(near).filter(|_| edits <= 1 + usize::from(name.len() > 12)).or_else(reworded) else {
         let observation =
             Observation::new(name, format!("no NCCL library in the image reads {name}")).at_most(Severity::Note, true);
@@ -121,19 +112,22 @@ fn misspelt(context: &Context, name: &str, setting: &Setting) -> Option<Observat
 
 /// Quiet as long as one stack reads it: images hold several releases.
 fn not_read(context: &Context, name: &str, _: &Setting) -> Option<Observation> {
-    let (component, _, releases) = known(name).filter(|_| !Glob::any(&VARIABLES.foreign, name))?;
+    let (component, _, releases) = reader_of(name).filter(|_| !is_foreign(name))?;
     let reads = |copy: &ComponentFile| {
         copy.version.is_none() || copy.is(releases) || copy.elf.markers.iter().any(|marker| marker == name)
     };
     // Then it does not matter which copy loads.
     if context.mounted.inventory.installed.iter().filter(|copy| copy.component.name == component).all(reads)
-        && context.stacks.iter().all(|stack| {
-            stack.nccl.guess().iter().all(|nccl| nccl.installed.component.name != component || reads(&nccl.installed))
+        && context.nccl_stacks().all(|nccl| {
+            nccl.library
+                .guess()
+                .iter()
+                .all(|library| library.installed.component.name != component || reads(&library.installed))
         })
     {
         return None;
     }
-    let copies: Vec<ComponentFile> = context.stacks.iter().flat_map(|stack| stack.loaded(component)).collect();
+    let copies: Vec<ComponentFile> = context.nccl_stacks().flat_map(|nccl| nccl.loaded(component)).collect();
     let first = copies.first().filter(|_| !copies.iter().any(reads))?;
     Some(
         Observation::new(name, format!("{first} does not read {name}"))
@@ -142,13 +136,13 @@ fn not_read(context: &Context, name: &str, _: &Setting) -> Option<Observation> {
     )
 }
 
-fn fatal(context: &Context, stack: &Stack) -> Vec<Observation> {
-    let observations = stack.net.fatal_settings().filter_map(|fatal| {
+fn fatal(context: &Context, nccl: &Nccl) -> Vec<Observation> {
+    let observations = nccl.net.fatal_settings().filter_map(|fatal| {
         let name = &fatal.name;
-        let setting = stack.settings.values.get(&fatal.name)?;
+        let setting = nccl.settings.values.get(&fatal.name)?;
         let effect = match fatal.effect {
             Effect::Abort => "kills the process",
-            Effect::Init if stack.net.has_builtin => "does not start, and NCCL goes on without it",
+            Effect::Init if nccl.net.has_builtin => "does not start, and NCCL goes on without it",
             Effect::Init => "does not start",
         };
         let observation = Observation::new(
@@ -171,10 +165,9 @@ fn fatal(context: &Context, stack: &Stack) -> Vec<Observation> {
 
 fn misread_value(context: &Context, name: &str, setting: &Setting) -> Option<Observation> {
     let value = setting.value.as_str();
-    let nccl_type = known(name).filter(|(component, ..)| *component == "nccl").map(|(_, kind, _)| kind);
-    let is_fatal =
-        context.stack().is_some_and(|stack| stack.net.guess().fatal_settings().any(|fatal| fatal.name == name));
-    if !is_relevant(name) || is_fatal || value.contains(UNKNOWN) || Glob::any(&VARIABLES.foreign, name) {
+    let nccl_type = reader_of(name).filter(|(component, ..)| *component == "nccl").map(|(_, kind, _)| kind);
+    let is_fatal = context.nccl().is_some_and(|nccl| nccl.net.guess().fatal_settings().any(|fatal| fatal.name == name));
+    if !is_relevant(name) || is_fatal || value.contains(UNKNOWN) || is_foreign(name) {
         return None;
     }
     let bare = value.split(" #").next().unwrap_or(value).trim_ascii();

@@ -1,7 +1,5 @@
 //! Checks on libibverbs and its providers, and on builds that are mixed in one process.
 
-use std::collections::BTreeMap;
-
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -10,7 +8,7 @@ use super::verdict::Verdict;
 use crate::base::path;
 use crate::inventory::ComponentFile;
 use crate::loader::Fault;
-use crate::nccl::{VerbsFault, verbs_fault, with_verbs};
+use crate::nccl::{VerbsFault, builds_of, verbs_fault};
 use crate::policy::action::{Action, Fix};
 use crate::policy::evidence::{Evidence, describe_fault};
 use crate::policy::hint::FixHint;
@@ -88,24 +86,12 @@ fn describe_verbs(context: &Context, fabric: &Fabric, fault: VerbsFault) -> (Ver
 }
 
 pub fn mixed_builds(context: &Context, component: &str) -> Option<Option<Observation>> {
-    let (stack, _) = context.running()?;
-    let process =
-        context.fabric().and_then(|fabric| with_verbs(stack, fabric)?.ok()).unwrap_or_else(|| stack.running().clone());
-    let loaded = ComponentFile::among(context.files(), process.objects.iter().map(|object| &**object), component);
-    // Versions tell builds apart where all have one. Otherwise folders do.
-    let by_version = loaded.iter().all(|it| it.version.is_some());
-    let build = |it: &ComponentFile| {
-        it.version
-            .as_ref()
-            .filter(|_| by_version)
-            .map_or_else(|| path::parent(&it.path).to_owned(), ToString::to_string)
-    };
-    let builds: BTreeMap<String, &ComponentFile> = loaded.iter().rev().map(|it| (build(it), it)).collect();
-    let first = loaded.first().filter(|_| builds.len() > 1);
-    let lines = builds.values().map(|it| Evidence::line(format!("{it}: {}", context.files().with_origin(&it.path))));
-    Some(first.map(|first| {
+    let (nccl, _) = context.running()?;
+    let describe = |(first, builds): (ComponentFile, Vec<ComponentFile>)| {
+        let lines = builds.iter().map(|it| Evidence::line(format!("{it}: {}", context.files().with_origin(&it.path))));
         Observation::new(component, format!("one process loads {} builds of {}", builds.len(), first.component.title()))
             .at(&first.path)
             .lines(lines)
-    }))
+    };
+    Some(builds_of(nccl, context.fabric(), component).filter(|(_, builds)| builds.len() > 1).map(describe))
 }

@@ -1,23 +1,23 @@
 //! Checks on versions: pins, advisories, hardware floors, and wheels that do not fit together.
 
-use std::collections::BTreeMap;
-
 use schemars::JsonSchema;
 use serde::Deserialize;
 use toml::Spanned;
 
 use super::context::Context;
+use super::question::Case;
+use super::scope::Scope;
 use super::verdict::Verdict;
 use crate::base::path;
-use crate::base::pattern::Glob;
 use crate::base::text::listed;
 use crate::base::version::{Range, Version};
-use crate::inventory::{Component, Package, PythonEnv};
-use crate::nccl::{NcclLibrary, Stack};
+use crate::inventory::{Component, Package};
+use crate::nccl::{Nccl, NcclLibrary};
 use crate::policy::evidence::{Evidence, how_found, installed_in};
 use crate::policy::hint::FixHint;
 use crate::policy::observation::Observation;
 use crate::policy::severity::Severity;
+use crate::python::Collision;
 use crate::target::Pin;
 
 /// A component's version as a stack has it, from a file that loads or from a package with no library.
@@ -30,7 +30,7 @@ struct Copy {
 fn live(context: &Context, component: &Component) -> Vec<Copy> {
     let mut copies: Vec<Copy> = Vec::new();
     for installed in context.live(component) {
-        let find = || context.stack().and_then(|stack| stack.objects().find(|object| object.path == installed.path));
+        let find = || context.nccl().and_then(|nccl| nccl.objects().find(|object| object.path == installed.path));
         let (object, _) = context.files().doubts.during(find);
         let loaded = object.map(|object| {
             Evidence::line(format!("{installed} is {}", how_found(context.mounted, &object.request, &installed.path)))
@@ -44,7 +44,7 @@ fn live(context: &Context, component: &Component) -> Vec<Copy> {
         }
     }
     if copies.is_empty() && component.collectives.is_none() {
-        let package = context.stack().and_then(|stack| stack.python.as_ref()?.package(component));
+        let package = context.facts().and_then(|facts| facts.stack.python.as_ref()?.package(component));
         copies.extend(package.map(of_package));
     }
     copies
@@ -91,10 +91,14 @@ pub struct ComponentIs {
 }
 
 impl ComponentIs {
+    pub fn scope(&self) -> Scope {
+        if self.version.is_some() || self.loaded.is_some() { Scope::NcclStack } else { Scope::Image }
+    }
+
     pub fn verdict(&self, context: &Context) -> Verdict {
         let Ok(component) = Component::named(self.name.get_ref()) else { return Verdict::NotApplicable };
         let name = &component.name;
-        let is_loaded = || context.stack().is_some_and(|stack| !stack.loaded(name).is_empty());
+        let is_loaded = || context.nccl().is_some_and(|nccl| !nccl.loaded(name).is_empty());
         let mut copies =
             if self.version.is_some() || self.loaded.is_some() { live(context, component) } else { Vec::new() };
         if self.loaded.is_some() && !is_loaded() {
@@ -156,9 +160,12 @@ impl Versions {
                     .map(|gpu| context.each(&gpu.needs, |pin| too_old(context, pin, &gpu.name))),
             ),
             Self::WheelsApart => Verdict::faults(
-                context.stack().and_then(|stack| stack.python.as_ref()).map(|python| collisions(context, python)),
+                context
+                    .facts()
+                    .filter(|it| it.stack.python.is_some())
+                    .map(|it| it.collisions().iter().map(describe_collision)),
             ),
-            Self::SameCuda => Verdict::faults(context.stack().map(|stack| other_cuda(context, stack))),
+            Self::SameCuda => Verdict::faults(context.nccl().map(|nccl| other_cuda(context, nccl))),
         }
     }
 }
@@ -169,7 +176,8 @@ fn pinned(context: &Context, pin: &Pin) -> Verdict {
     let mut copies = live(context, component);
     if copies.is_empty() {
         // It is enough that some stack has it.
-        if (0..context.stacks.len()).any(|at| !live(&context.for_stack(at), component).is_empty()) {
+        if context.each_in(Scope::NcclStack).any(|other| other.nccl().is_some() && !live(&other, component).is_empty())
+        {
             return Verdict::NotApplicable;
         }
         copies = present(context, component);
@@ -227,7 +235,7 @@ fn advisories(context: &Context, component: &Component) -> Option<Observation> {
     known.peek()?;
     // With no stack to load them, what the image has is all there is to go by.
     let copies = Some(live(context, component))
-        .filter(|copies| !copies.is_empty() || !context.stacks.is_empty())
+        .filter(|copies| !copies.is_empty() || context.nccl_stacks().next().is_some())
         .unwrap_or_else(|| present(context, component));
     let copy = copies.into_iter().find(|copy| copy.version.is_some())?;
     let version = copy.version.as_ref()?;
@@ -236,7 +244,8 @@ fn advisories(context: &Context, component: &Component) -> Option<Observation> {
     let mut applying = Vec::new();
     let mut unsure = Vec::new();
     for advisory in known.filter(|advisory| advisory.versions.contains(version)) {
-        let applies = || advisory.when.as_ref().is_none_or(|when| matches!(when.verdict(context), Verdict::Pass(_)));
+        let applies =
+            || advisory.when.as_ref().is_none_or(|when| matches!(when.verdict(Case::Image(context)), Verdict::Pass(_)));
         match context.files().doubts.during(applies) {
             (true, doubts) if doubts.is_empty() => applying.push(advisory),
             (true, doubts) => unsure.push((advisory, doubts)),
@@ -263,55 +272,27 @@ fn advisories(context: &Context, component: &Component) -> Option<Observation> {
     )
 }
 
-fn collisions(context: &Context, python: &PythonEnv) -> Vec<Observation> {
-    let mut owners = BTreeMap::<String, Vec<&Package>>::new();
-    for package in python.packages.iter().filter(|package| Glob::any(PythonEnv::library_wheels(), &package.name)) {
-        let record = context.files().text(&path::join(&package.info, "RECORD")).unwrap_or_default();
-        for file in record
-            .lines()
-            .filter_map(|line| line.split(',').next())
-            .filter(|file| path::file_name(file).contains(".so"))
-        {
-            owners.entry(path::join(path::parent(&package.info), file)).or_default().push(package);
-        }
-    }
-    let mut shared = BTreeMap::<Vec<&str>, Vec<&str>>::new();
-    for (file, packages) in
-        owners.iter().filter(|(_, packages)| packages.iter().any(|other| other.info != packages[0].info))
-    {
-        shared
-            .entry(
-                packages.iter().map(|package| path::file_name(&package.info).trim_end_matches(".dist-info")).collect(),
-            )
-            .or_default()
-            .push(file);
-    }
-    let collision = |(wheels, files): (Vec<&str>, Vec<&str>)| {
-        let on_disk =
-            context.files().elf(files[0]).and_then(|(real, elf)| Component::of(&real, &elf)?.version_in(&elf));
-        let observation = Observation::new(
-            path::file_name(files[0]),
-            format!("{} install the same files, and the last one won", wheels.join(" and ")),
-        )
-        .at(files[0]);
-        observation
-            .line(listed(files.iter().copied(), 1))
-            .lines(on_disk.map(|version| Evidence::line(format!("the file that is there is {version}"))))
-    };
-    shared.into_iter().map(collision).collect()
+fn describe_collision(Collision { wheels, files, on_disk }: &Collision) -> Observation {
+    let message = format!("{} install the same files, and the last one won", wheels.join(" and "));
+    Observation::new(path::file_name(&files[0]), message)
+        .at(&files[0])
+        .line(listed(files, 1))
+        .lines(on_disk.iter().map(|version| Evidence::line(format!("the file that is there is {version}"))))
 }
 
-fn other_cuda(context: &Context, stack: &Stack) -> Option<Observation> {
-    let nccl = &stack.nccl.as_ref()?.installed;
-    let own = NcclLibrary::cuda(&nccl.elf)?;
-    let framework = stack.framework_cuda()?;
+fn other_cuda(context: &Context, nccl: &Nccl) -> Option<Observation> {
+    let library = &nccl.library.as_ref()?.installed;
+    let own = NcclLibrary::cuda(&library.elf)?;
+    let framework = nccl.framework_cuda()?;
     let message = format!(
-        "{nccl} is built for CUDA {}, and {} for CUDA {}",
+        "{library} is built for CUDA {}, and {} for CUDA {}",
         own.major(),
-        path::file_name(&stack.root.request.name),
+        path::file_name(&nccl.root.request.name),
         framework.major()
     );
     (own.major() != framework.major()).then(|| {
-        Observation::new(&nccl.component.name, message).at(&nccl.path).lines([installed_in(context.mounted, nccl)])
+        Observation::new(&library.component.name, message)
+            .at(&library.path)
+            .lines([installed_in(context.mounted, library)])
     })
 }

@@ -3,6 +3,7 @@
 use crate::base::path;
 use crate::inventory::Component;
 use crate::loader::{Environment, Fault, LIBRARY_PATH, Load, Mode, PRELOAD, Process};
+use crate::nccl::Nccl;
 use crate::policy::action::{Action, Fix};
 use crate::policy::check::Context;
 
@@ -13,13 +14,9 @@ const OWN_CONF: &str = "/etc/ld.so.conf.d/000-imglint.conf";
 
 /// The same kind of process under another environment, before NCCL opens a plugin.
 fn process_under(context: &Context, env: &Environment) -> Process {
-    let replayed =
-        context.stack().and_then(|stack| context.mounted.replay(stack, env)).filter(|stack| stack.root.is_ok());
-    let program = context.stack().and_then(|stack| stack.python.as_ref()?.interpreter.as_deref());
-    replayed.map_or_else(
-        || Process::start(&context.mounted.loader, program, env).process,
-        |stack| stack.process.into_value(),
-    )
+    let stack = context.stack().restarted(context.mounted, env);
+    let nccl = context.nccl().and_then(|_| Nccl::of(&stack)).filter(|nccl| nccl.root.is_ok());
+    nccl.map_or_else(|| stack.start.process.clone(), |nccl| nccl.process.into_value())
 }
 
 /// How `name` loads with the folders of these copies at the front of the search path.
@@ -164,12 +161,12 @@ pub fn preferring(context: &Context, file: &str) -> Vec<Fix> {
         ways.push(removal.into_iter().chain([Action::prepend(PRELOAD, &[alias.unwrap_or(&real).clone()])]).collect());
     }
     let wins = |fix: &Fix| {
-        let replayed = context.stack().and_then(|stack| context.mounted.replay(stack, &fix.applied_to(context.env())));
-        replayed.is_none_or(|stack| {
+        let replayed = context.nccl().and_then(|nccl| nccl.replayed(context.mounted, &fix.applied_to(context.env())));
+        replayed.is_none_or(|nccl| {
             if is_collectives {
-                stack.nccl.as_ref().is_some_and(|nccl| nccl.installed.path == real)
+                nccl.library.as_ref().is_some_and(|library| library.installed.path == real)
             } else {
-                stack.objects().any(|object| object.path == real)
+                nccl.objects().any(|object| object.path == real)
             }
         })
     };

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use super::library::{folders, in_conf, linked, load_with, moved, needed_copies, on_path, under_own_names};
 use crate::base::path;
 use crate::inventory::ComponentFile;
-use crate::nccl::{NcclLibrary, Plugin, PluginKind, PluginRejection, Stack, companion, plugins_for};
+use crate::nccl::{Nccl, NcclLibrary, Plugin, PluginKind, PluginRejection, companion, plugins_for};
 use crate::policy::action::{Action, Fix};
 use crate::policy::check::Context;
 
@@ -15,37 +15,37 @@ const FIXES_BY_VARIABLES: usize = 4;
 
 /// Each fix of variables costs a simulation, so only `most` are worked out.
 pub fn plugin_fixes(context: &Context, most: usize) -> Vec<Fix> {
-    let Some((stack, nccl)) = context.running() else { return Vec::new() };
-    let accepted = nccl.accepts(NET);
+    let Some((nccl, library)) = context.running() else { return Vec::new() };
+    let accepted = library.accepts(NET);
     let mut plugins = plugins_for(context.mounted, context.fabric());
     plugins.retain(|plugin| NET.offered_by(&plugin.elf).iter().any(|abi| accepted.contains(abi)));
     // Within a release the default name comes first: it needs no variable.
-    let default_name = format!("{}.so", nccl.prefix(NET));
+    let default_name = format!("{}.so", library.prefix(NET));
     plugins.sort_by_key(|plugin| (Reverse(plugin.version.clone()), path::file_name(&plugin.path) != default_name));
     let ways: Vec<_> = plugins
         .into_iter()
         .take(PLUGINS_TRIED)
-        .filter_map(|plugin| PluginWays::new(context, stack, nccl, plugin))
+        .filter_map(|plugin| PluginWays::new(context, nccl, library, plugin))
         .collect();
     let by_variables =
-        ways.iter().flat_map(PluginWays::by_variables).filter(|fix| opens_the_plugin(context, stack, fix));
+        ways.iter().flat_map(PluginWays::by_variables).filter(|fix| opens_the_plugin(context, nccl, fix));
     by_variables.take(FIXES_BY_VARIABLES).chain(ways.iter().flat_map(PluginWays::by_files)).take(most).collect()
 }
 
-fn opens_the_plugin(context: &Context, stack: &Stack, fix: &Fix) -> bool {
-    let replayed = context.mounted.replay(stack, &fix.applied_to(context.env()));
+fn opens_the_plugin(context: &Context, nccl: &Nccl, fix: &Fix) -> bool {
+    let replayed = nccl.replayed(context.mounted, &fix.applied_to(context.env()));
     let serves = |plugin: &Plugin| {
         context.fabric().is_none_or(|fabric| plugin.serves(fabric) == Some(true))
             && !matches!(plugin.rejection, Some(PluginRejection::NoCommonAbi))
     };
-    replayed.is_some_and(|stack| stack.net.plugin().is_some_and(serves))
+    replayed.is_some_and(|nccl| nccl.net.plugin().is_some_and(serves))
 }
 
 /// The ways to have NCCL open one plugin file.
 struct PluginWays<'a> {
     context: &'a Context<'a>,
-    stack: &'a Stack,
-    nccl: &'a NcclLibrary,
+    nccl: &'a Nccl,
+    library: &'a NcclLibrary,
     plugin: &'a ComponentFile,
     /// The libraries that it needs and would not get.
     copies: Vec<String>,
@@ -53,10 +53,10 @@ struct PluginWays<'a> {
 }
 
 impl<'a> PluginWays<'a> {
-    fn new(context: &'a Context, stack: &'a Stack, nccl: &'a NcclLibrary, plugin: &'a ComponentFile) -> Option<Self> {
+    fn new(context: &'a Context, nccl: &'a Nccl, library: &'a NcclLibrary, plugin: &'a ComponentFile) -> Option<Self> {
         let mut copies = needed_copies(context, &plugin.path, Vec::new())?;
         // It may load with the distribution's libfabric, and still should get its own.
-        if let Some(own) = companion(context, plugin) {
+        if let Some(own) = companion(context.mounted, plugin) {
             let load = load_with(context, &plugin.path, &copies);
             let alias = context
                 .mounted
@@ -69,7 +69,7 @@ impl<'a> PluginWays<'a> {
             }
         }
         let moves = moved(context, &[&copies[..], std::slice::from_ref(&plugin.path)].concat());
-        Some(Self { context, stack, nccl, plugin, copies, moves })
+        Some(Self { context, nccl, library, plugin, copies, moves })
     }
 
     fn fix(&self, actions: Vec<Action>) -> Fix {
@@ -97,8 +97,8 @@ impl<'a> PluginWays<'a> {
     /// A baked-in name switches off other fabrics' plugins, so the default name comes before a suffix.
     fn by_variables(&self) -> Vec<Fix> {
         let variable = NET.variable();
-        let prefix = self.nccl.prefix(NET);
-        let is_set = self.stack.settings.values.get(variable);
+        let prefix = self.library.prefix(NET);
+        let is_set = self.nccl.settings.values.get(variable);
         let folder = path::parent(&self.plugin.path);
         let beside = self
             .context
@@ -123,7 +123,7 @@ impl<'a> PluginWays<'a> {
 
     /// For when a script or another fabric rules the variables out: give the plugin the name that NCCL asks for now.
     fn by_files(&self) -> Vec<Fix> {
-        let asked = self.nccl.names(NET, self.stack.settings.get(NET.variable())).concat();
+        let asked = self.library.names(NET, self.nccl.settings.get(NET.variable())).concat();
         let Some(name) =
             asked.iter().rfind(|name| !name.is_empty() && !name.contains('/')).filter(|_| !self.plugin.is_from_host())
         else {
@@ -143,7 +143,7 @@ impl<'a> PluginWays<'a> {
             .collect();
         ways.push(linked([(name.clone(), file.clone())].into_iter().chain(under_own_names(&self.copies))));
         // With no variable at all: the cache has keys only for SONAMEs, and a default folder needs none.
-        let default_folder = self.stack.process.libc.default_folders.first();
+        let default_folder = self.nccl.process.libc.default_folders.first();
         ways.push(in_conf(self.context, &all_folders));
         ways.extend(
             default_folder

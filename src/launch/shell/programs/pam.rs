@@ -1,6 +1,7 @@
 //! The variables that `pam_env` gives a session of su, sudo or sshd (Linux-PAM's `modules/pam_env`).
 
 use crate::base::path;
+use crate::launch::set_by::SetBy;
 use crate::launch::shell::step::Step;
 use crate::launch::shell::text::{is_known, unknown};
 use crate::launch::shell::variables::Variable;
@@ -61,7 +62,7 @@ impl Step<'_, '_> {
 
     fn offer(&mut self, file: &str, name: &str, value: &str, keeps_set: bool) {
         if !keeps_set || self.state.variables.guess(name).is_none() {
-            let variable = Variable::exported(value, Some(file.into()));
+            let variable = Variable::exported(value, Some(SetBy::PamFile(file.into())));
             self.state.variables.put(name, variable);
         }
     }
@@ -110,8 +111,7 @@ impl Step<'_, '_> {
             rest.split_once('{').and_then(|(before, it)| Some((before, it.split_once('}')?)))
         {
             let variable = self.variable(name);
-            let is_pams =
-                variable.source.0.as_deref().is_some_and(|source| source.starts_with('/') && !source.contains(':'));
+            let is_pams = matches!(variable.source.0, Some(SetBy::PamFile(_)));
             value += before.trim_end_matches(['$', '@']);
             value += &match before.chars().last() {
                 Some('@') if name == "HOME" => self.state.process.user.home.clone().unwrap_or_default(),

@@ -7,7 +7,6 @@ mod system;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::Check;
 use super::verdict::Verdict;
 use crate::base::pattern::Regex;
 use crate::base::text::shortened;
@@ -80,15 +79,7 @@ impl Found {
 }
 
 impl HostContext<'_> {
-    pub fn verdict(&self, check: &Check) -> Verdict {
-        match check {
-            Check::Host(check) => self.analyse(*check),
-            Check::HostFile(file) => self.has_file(file),
-            _ => check.combined(&|inner| self.verdict(inner)),
-        }
-    }
-
-    fn analyse(&self, check: Host) -> Verdict {
+    pub fn analyse(&self, check: Host) -> Verdict {
         let node = self.node;
         let mut found = Found::default();
         let (question, analysis): (&str, fn(&Node, &mut Found)) = match check {
@@ -110,7 +101,7 @@ impl HostContext<'_> {
         found.verdict(question)
     }
 
-    fn has_file(&self, HostFile { path, matches }: &HostFile) -> Verdict {
+    pub fn has_file(&self, HostFile { path, matches }: &HostFile) -> Verdict {
         let read = if matches.is_some() { self.probe.text(path) } else { self.probe.real(path) };
         let fact = |text: String| Observation::fact(path, text).at(path);
         match (read, matches) {
