@@ -2,7 +2,6 @@
 
 use std::sync::{Arc, LazyLock};
 
-use futures_util::StreamExt;
 use serde::Deserialize;
 use serde_json::Value;
 

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use anyhow::{Context, Error};
+use anyhow::Error;
 
 use super::text::printable;
 

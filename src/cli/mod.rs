@@ -18,6 +18,7 @@ mod serve;
 mod verbosity;
 mod why;
 
+use std::ffi::OsString;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
@@ -124,8 +125,18 @@ impl Common {
     }
 }
 
+/// Any option before a command would make clap take the command for an image. `-v` and `-q` belong to every command.
+fn with_command_first(mut words: Vec<OsString>) -> Vec<OsString> {
+    let is_verbosity = |word: &&OsString| ["-q", "--quiet", "-v", "-vv", "--verbose"].iter().any(|flag| word == flag);
+    let at = 1 + words.iter().skip(1).take_while(is_verbosity).count();
+    if words.get(at).and_then(|word| word.to_str()).is_some_and(Command::has_subcommand) {
+        words[1..=at].rotate_right(1);
+    }
+    words
+}
+
 pub fn run() -> ExitCode {
-    let cli = Cli::parse();
+    let cli = Cli::parse_from(with_command_first(std::env::args_os().collect()));
     let command = cli.command.unwrap_or(Command::Lint(cli.lint));
     if !matches!(command, Command::Serve(_)) {
         cli.verbosity.show_on_stderr();

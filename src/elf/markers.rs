@@ -1,7 +1,6 @@
 //! Finds the marker strings and words of `rules/markers.toml` in a stream.
 
 use std::collections::BTreeSet;
-use std::io::Read;
 
 use super::needles::{NEEDLES, SEARCHER};
 

@@ -10,7 +10,6 @@ mod stream;
 mod summary;
 mod window;
 
-pub use linkage::summarise;
 pub use markers::MORE_MARKERS;
 pub use needles::{NEEDLES, NEEDLES_SOURCE};
 pub use script::{is_shell, is_shell_script};

@@ -1,7 +1,5 @@
 //! Telling a shell script by its first line.
 
-use std::io::{BufRead, Read};
-
 use super::needles::NEEDLES;
 use crate::base::path;
 

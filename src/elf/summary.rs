@@ -1,6 +1,5 @@
 //! What is kept of a program or a library.
 
-use std::io::Read;
 use std::ops::Range;
 use std::sync::Arc;
 

@@ -13,7 +13,6 @@ mod variables;
 pub use programs::is_mpi;
 pub use route::Route;
 pub use setting::{ConfigLine, Setting, Settings};
-pub use shell::command;
 pub use start::Launch;
 pub use stored_env::{APPTAINER_ENV, ENROOT_START, read_apptainer, read_enroot};
 pub use variables::{VARIABLES, is_relevant};

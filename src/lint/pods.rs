@@ -1,6 +1,6 @@
 //! Linting the workloads of manifests, and placing each finding at its line.
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
 use super::container::{lint_container, lint_without_image};
 use super::linter::Linter;

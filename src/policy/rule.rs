@@ -73,6 +73,8 @@ impl Rule {
             for context in context.each_in(scope) {
                 let (verdict, doubts) = collector.during(|| self.verdict(Case::Image(&context)));
                 let stack = context.current;
+                let place = context.facts().map_or("the image", |facts| &facts.stack.name);
+                tracing::trace!("rule {} in {place}: {}", self.id(), verdict.word());
                 let (observations, is_undecided) = match verdict {
                     Verdict::Fail(observations) => (observations, false),
                     Verdict::Unknown(observation) => (vec![observation], true),

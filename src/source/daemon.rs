@@ -1,7 +1,5 @@
 //! Images of a container engine, streamed from `docker save` or `podman save`. Contexts, rootless sockets and ssh come free.
 
-use std::io::Read;
-
 use anyhow::{Context, Result};
 use tracing::info;
 

@@ -2,6 +2,7 @@
 
 mod cache;
 mod ci_formats;
+mod doc_examples;
 mod downloads;
 mod faults;
 mod fix;
@@ -9,6 +10,7 @@ mod fix_output;
 mod fuzz_seeds;
 mod gate_load;
 mod hosts;
+mod imports;
 mod install;
 mod layers;
 mod limits;
@@ -26,6 +28,7 @@ mod public_api;
 mod publish;
 mod real_cluster;
 mod real_loader;
+mod real_nccl;
 mod real_tools;
 mod registry;
 mod reports;
@@ -43,3 +46,4 @@ mod support;
 mod timeouts;
 mod trust;
 mod unjudged;
+mod verbose;

@@ -233,3 +233,21 @@ fn the_schemas_accept_our_files_and_refuse_an_unknown_key() {
     assert!(is_valid("config", &read("testdata/formats-v1/imglint.toml")));
     assert!(!is_valid("rules", &rule("{ env = { name = 'A', equal = 'b' } }")) && !is_valid("config", "target = []"));
 }
+
+#[test]
+fn a_rule_that_names_environments_is_run_for_those_without_nccl_too() {
+    let rule = |key: &str| {
+        format!(
+            "[[rule]]\nid = 'house'\nseverity = 'error'\nsummary = 'No zlib'\nwhen.{key} = '/opt/*'\nrequire.library.name = 'libz.so.1'\n"
+        )
+    };
+    let sandbox = Sandbox::new();
+    let image = base().package(SITE, "numpy", "2.0", &[]);
+    let name = sandbox.add(&image);
+    let [environment, stack] = ["environment", "stack"].map(|key| sandbox.write(&format!("{key}.toml"), rule(key)));
+    assert_eq!(sandbox.lint(&name, &["--rules", &environment]).finding("house")["stacks"], serde_json::json!([VENV]));
+    sandbox.run(&[&name, "--rules", &environment]).exits(1).says(&["  in /opt/venv"]);
+    sandbox.lint(&name, &["--rules", &stack]).exits(0);
+    let healthy = sandbox.add(&image.lib(&format!("{LIB}/libz.so.1"), Lib::new("libz.so.1")));
+    sandbox.lint(&healthy, &["--rules", &environment]).exits(0);
+}

@@ -1,4 +1,4 @@
-//! Files that are generated, and the shape of the code. `UPDATE=1 cargo test` rewrites the generated files.
+//! Files that are generated. `UPDATE=1 cargo test` rewrites them.
 
 use std::fs;
 use std::path::Path;
@@ -26,7 +26,10 @@ pub fn assert_current(file: &str, content: impl AsRef<[u8]>) {
 }
 
 #[test]
-fn the_sample_image_is_what_its_code_builds() {
+fn the_sample_images_are_what_their_code_builds() {
+    let shadowed = cuda_base().nccl("2.21.5").verbs().nccl_wheel(SITE, "2.29.7");
+    let shadowed = shadowed.torch(SITE, torch().runpath(WHEEL_RPATH)).on_path(&[LIB]);
+    assert_current("testdata/shadowed-nccl.tar", shadowed.old_docker_archive("shadowed-nccl:latest", <[u8]>::to_vec));
     assert_current(SAMPLE, efa_fault().old_docker_archive("efa-fault:latest", <[u8]>::to_vec));
 }
 
@@ -43,26 +46,4 @@ fn the_rule_manual_and_the_schemas_are_current() {
 fn the_readme_shows_the_samples_real_report() {
     let report = Run::of(Sandbox::new().command(&[SAMPLE]).current_dir(in_project(""))).exits(1).stdout;
     assert!(fs::read_to_string(in_project("README.md")).unwrap().contains(&report), "{report}");
-}
-
-#[test]
-fn imports_run_one_way() {
-    let library = fs::read_to_string(in_project("src/lib.rs")).unwrap();
-    let order: Vec<&str> = library.lines().filter_map(|line| line.strip_prefix("mod ")?.strip_suffix(';')).collect();
-    let sources = Image::empty().step("").tree(Path::new(&in_project("src"))).layers.remove(0).1;
-    let mut checked = 0;
-    for file in &sources {
-        let Some(own) = order.iter().position(|module| file.path.split(['/', '.']).next() == Some(module)) else {
-            continue;
-        };
-        for used in String::from_utf8_lossy(&file.data)
-            .split("crate::")
-            .skip(1)
-            .filter_map(|rest| rest.split([':', ';']).next())
-        {
-            assert!(order[..=own].contains(&used), "src/{} uses {used}, which comes after it in src/lib.rs", file.path);
-            checked += 1;
-        }
-    }
-    assert!(checked > 100);
 }

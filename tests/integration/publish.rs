@@ -129,6 +129,20 @@ fn an_index_that_is_damaged_newer_or_poorer_costs_a_read_and_changes_no_result()
     }
 }
 
+#[test]
+fn an_index_whose_writer_searched_for_less_costs_only_the_layers_that_are_asked_about() {
+    for (unsearched, layers) in [("\"stub version of\"", 0), ("\"tx_min_credits\"", 1), ("\"s-rdmav\"", 1)] {
+        let (sandbox, registry) = published(&efa_fault());
+        registry.tamper(|text| text.replacen(unsearched, "\"other\"", 1));
+        let (run, layers_read) = registry.lint(&[]);
+        assert_eq!(
+            (run.verdict(), layers_read),
+            (sandbox.lint("oci:images:v1", &[]).verdict(), layers),
+            "{unsearched}"
+        );
+    }
+}
+
 /// The sample is what version 1 wrote for [`efa_fault`], and must never be changed.
 #[test]
 fn version_one_of_the_published_form_still_opens() {

@@ -295,3 +295,35 @@ fn a_plugins_name_is_read_from_its_table() {
         assert_eq!([outcome("quantum"), outcome("other")], ["plugin", "fails"]);
     }
 }
+
+#[tokio::test]
+async fn another_client_and_imglint_read_what_each_other_pushed() {
+    use oci_client::client::{Client, ClientConfig, ClientProtocol, Config, ImageLayer};
+    use oci_client::secrets::RegistryAuth::Anonymous;
+
+    if lacks(&["docker-registry"]) {
+        return;
+    }
+    let sandbox = Sandbox::new();
+    let registry = Registry::start(&sandbox.path("registry"), "");
+    let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+    let client = Client::new(ClientConfig { protocol: ClientProtocol::Http, ..ClientConfig::default() });
+    let [theirs, ours] = ["base", "fixed"].map(|name| format!("{}/{name}:v1", registry.host));
+
+    let image = needs_a_layer();
+    let tars = image.tars();
+    let layers: Vec<_> = tars.iter().map(|tar| ImageLayer::oci_v1_gzip(image::gzip(tar), None)).collect();
+    let config = Config::oci_v1(image.config_for(&tars), None);
+    client.push(&theirs.parse().unwrap(), &layers, config, &Anonymous, None).await.unwrap();
+    let digest = client.fetch_manifest_digest(&theirs.parse().unwrap(), &Anonymous).await.unwrap();
+    let run = sandbox.lint(&theirs, &[]);
+    assert_eq!((run.verdict(), &run.image()["digest"]), (image.lint(&[]).verdict(), &digest.into()));
+
+    sandbox.run(&["fix", &theirs, "--output", &ours]).exits(0);
+    let pulled = client.pull(&ours.parse().unwrap(), &Anonymous, vec![&layers[0].media_type]).await.unwrap();
+    assert_eq!(pulled.layers.len(), layers.len() + 1);
+    assert!(layers.iter().all(|layer| pulled.layers.iter().any(|other| other.data == layer.data)));
+    let config: Value = serde_json::from_slice(&pulled.config.data).unwrap();
+    assert_eq!(config["rootfs"]["diff_ids"].as_array().unwrap().len(), pulled.layers.len());
+    assert_eq!(sandbox.lint(&ours, &[]).exits(0).image()["digest"], pulled.digest.unwrap());
+}

@@ -41,7 +41,6 @@ mod variables;
 
 use std::rc::Rc;
 
-pub use builtins::command;
 pub use text::USERS_COMMAND;
 
 use super::set_by::SetBy;

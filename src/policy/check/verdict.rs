@@ -24,6 +24,15 @@ impl Verdict {
         }
     }
 
+    pub fn word(&self) -> &'static str {
+        match self {
+            Self::Pass(_) => "passes",
+            Self::Fail(_) => "fails",
+            Self::NotApplicable => "does not apply",
+            Self::Unknown(_) => "cannot be decided",
+        }
+    }
+
     pub fn negated(self) -> Self {
         match self {
             Self::Pass(observations) if observations.is_empty() => Self::Fail(vec![Observation::default()]),

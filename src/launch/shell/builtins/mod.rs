@@ -7,7 +7,6 @@ mod print;
 mod read;
 mod settings;
 
-pub use lookup::command;
 pub use print::{echo, printf};
 pub use settings::option_named;
 
