@@ -67,8 +67,7 @@ pub struct Explain {
 impl Explain {
     pub fn run(self) -> Result<Exit> {
         let policy = policy::Rules::load(&self.policy.sources())?.policy;
-        let rule =
-            policy.rule(&self.rule).map_err(|unknown| helped(format!("{unknown}"), "`imglint rules` lists them"))?;
+        let rule = policy.rule(&self.rule).map_err(|unknown| helped(unknown, "`imglint rules` lists them"))?;
         print(&explanation(rule)).map(|()| Exit::Clean)
     }
 }

@@ -5,7 +5,7 @@ use crate::image::{Config, Digest, Image};
 use crate::source::Source;
 
 pub enum Input {
-    Layers(Source),
+    Layers(Box<Source>),
     Root(Box<RootImage>),
 }
 

@@ -36,7 +36,9 @@ impl Reader {
         let passing =
             |claimed: Option<&_>, reader: &mut (dyn io::Read + Send)| self.layers.indexer.passing(claimed, reader);
         let supported = |platform: &Platform| Machine::of(platform).is_some();
-        Source::open(location, &OpenOptions { platform, supported, settings, passing: &passing }).map(Input::Layers)
+        Source::open(location, &OpenOptions { platform, supported, settings, passing: &passing })
+            .map(Box::new)
+            .map(Input::Layers)
     }
 
     /// `work` may run more than once, and must have no effect but its result.

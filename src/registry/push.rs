@@ -2,7 +2,7 @@
 
 use std::io::Read;
 
-use anyhow::{Error, Result};
+use anyhow::Result;
 use reqwest::header::{CONTENT_LENGTH, CONTENT_TYPE};
 use reqwest::{Method, RequestBuilder, StatusCode};
 
@@ -49,9 +49,7 @@ impl Repository {
             })?;
             match origin.successful(response) {
                 // A login or a redirect came between, and the upload may not have outlived that.
-                Err(cause) if sendings > 1 => {
-                    Err(Failure::passing(Explained::of(Error::from(cause).as_ref()).into_error()))
-                }
+                Err(cause) if sendings > 1 => Err(Failure::passing(Explained::of(cause.as_ref()).into_error())),
                 result => Ok(result.map(drop)?),
             }
         })

@@ -53,7 +53,7 @@ fn settled(response: Response) -> Result<Response, Failure> {
     let cause = refusal(response);
     if exhausted || wait.is_some_and(|wait| wait > LONGEST_WAIT) {
         return Err(helped(
-            format!("{cause}"),
+            cause.to_string(),
             "the registry's rate limit is used up; log in, use a mirror or run again later",
         )
         .into());

@@ -50,9 +50,8 @@ impl Targets {
 
     /// A fact that is named beats one that is implied. Two at the same remove must agree.
     pub fn place(&self, names: &[String]) -> Result<Place> {
-        let get = |name: &str| {
-            self.get(name).map_err(|unknown| helped(format!("{unknown}"), "`imglint rules --targets` lists them"))
-        };
+        let get =
+            |name: &str| self.get(name).map_err(|unknown| helped(unknown, "`imglint rules --targets` lists them"));
         let mut chosen: Vec<(usize, &Target)> = names.iter().map(|name| Ok((0, get(name)?))).collect::<Result<_>>()?;
         let mut next = 0;
         while let Some(&(remove, target)) = chosen.get(next) {

@@ -24,7 +24,10 @@ fn man_shows_a_page_for_each_command() {
     }
     let sandbox = Sandbox::new();
     sandbox.run(&["man", "--output", "man/man1"]).exits(0);
-    let page = |name: &str| tool("man", &["-M", sandbox.path("man").to_str().unwrap(), "-P", "cat", name]);
+    let page = |name: &str| {
+        let justified = tool("man", &["-M", sandbox.path("man").to_str().unwrap(), "-P", "cat", name]);
+        justified.split_whitespace().collect::<Vec<_>>().join(" ")
+    };
     assert!(["--target", "imglint-host(1)", "Exit codes"].iter().all(|part| page("imglint").contains(part)));
     assert!(page("imglint-fix").contains("--dry-run"));
     assert_eq!(sandbox.run(&["man"]).stdout, std::fs::read_to_string(sandbox.path("man/man1/imglint.1")).unwrap());

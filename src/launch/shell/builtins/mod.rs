@@ -138,6 +138,10 @@ fn leave(step: &mut Step, name: &str, arguments: &[String]) -> Status {
     let status = match arguments.first() {
         None => step.state.status,
         Some(code) if !is_known(code) => Status::Unknown,
+        // Outside bash, anything but a plain number is a fatal error.
+        Some(code) if !step.state.is_bash() && code.trim().parse::<u32>().is_err() => {
+            return step.leave(Flow::Exit, Status::Code(2));
+        }
         Some(code) => code.trim().parse::<i64>().map_or(Status::Failed, |code| Status::Code(code as u8)),
     };
     match name {
