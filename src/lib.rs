@@ -18,6 +18,8 @@ mod image;
 
 mod elf;
 
+mod excerpt;
+
 mod target;
 
 mod rootfs;

@@ -9,8 +9,10 @@ use crate::base::path;
 use crate::loader::{Environment, Load, Mode, Process};
 use crate::mount::MountedImage;
 use crate::nccl::load_in;
+use crate::python::{Module, normalised};
+use crate::stack::DEFAULT_PATH;
 
-const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+const MODULES_SHOWN: usize = 3;
 
 /// The program that a name or a path stands for, unless it is a library's.
 fn program(mounted: &MountedImage, env: &Environment, name: &str) -> Option<String> {
@@ -54,8 +56,38 @@ impl Run {
             None => self.nccl_stacks().map(|nccl| asking(&nccl.stack.name, &|| load_in(nccl, name))).collect(),
         };
         if searches.iter().all(|(_, load)| load.guess().found().is_none()) {
+            let of_package = self.package_loads(name);
+            if !of_package.is_empty() {
+                return Ok(of_package);
+            }
             refuse_package(mounted, name)?;
         }
         Ok(searches)
+    }
+
+    /// For each environment that has the package, the modules that fail, or else the first that loads.
+    fn package_loads(&self, name: &str) -> Vec<(String, Answer<Load>)> {
+        let doubts = &self.mounted.files().doubts;
+        let mut loads = Vec::new();
+        for facts in &self.facts {
+            let folders: Vec<String> = facts.packages().sites.iter().map(|site| path::join(site, name)).collect();
+            let is_its = |it: &&Module| {
+                it.package == normalised(name) || folders.iter().any(|folder| path::is_within(&it.path, folder))
+            };
+            let imports = facts.imports();
+            let mut shown: Vec<&Module> =
+                imports.failing().map(|(module, ..)| module).filter(is_its).take(MODULES_SHOWN).collect();
+            if shown.is_empty() {
+                shown.extend(imports.modules.iter().filter(is_its).min_by_key(|module| module.failure.is_some()));
+            }
+            for (module, load) in shown.into_iter().filter_map(|module| Some((module, module.load.as_ref()?))) {
+                let answer = doubts.answer(|| {
+                    doubts.raise_all(&module.doubts);
+                    load.clone()
+                });
+                loads.push((facts.stack.name.clone(), answer));
+            }
+        }
+        loads
     }
 }

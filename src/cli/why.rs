@@ -12,7 +12,7 @@ use crate::report;
 pub struct Why {
     /// The image to look into
     image: String,
-    /// A name such as libnccl-net.so, a path, a program, or a component such as nccl
+    /// A name such as libnccl-net.so, a path, a program, a Python package, or a component such as nccl
     pub library: String,
     /// The answer's form
     #[arg(long, value_enum, default_value_t)]

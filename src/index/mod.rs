@@ -58,6 +58,7 @@ pub enum EntryKind {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Content {
     pub bytes: Option<Arc<[u8]>>,
+    pub excerpt: Option<Arc<str>>,
     pub summary: Summary,
 }
 
@@ -73,7 +74,8 @@ impl LayerIndex {
     fn weight(&self) -> usize {
         let content = |content: &Content| {
             let elf = if let Summary::Known(Binary::Elf(elf)) = &content.summary { elf.weight() } else { 0 };
-            elf + content.bytes.as_ref().map_or(0, |bytes| bytes.len())
+            elf + content.excerpt.as_ref().map_or(0, |text| text.len())
+                + content.bytes.as_ref().map_or(0, |bytes| bytes.len())
         };
         let entry = |entry: &Entry| match &entry.kind {
             EntryKind::File { content: Some(kept), .. } => content(kept),

@@ -95,6 +95,8 @@ enum Kind {
         base64: Option<String>,
         #[serde(skip_serializing_if = "Option::is_none")]
         holds: Option<Holds>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        excerpt: Option<Arc<str>>,
     },
     Symlink(String),
     Hardlink(String),
@@ -195,6 +197,7 @@ impl Record {
                     .and_then(|content| content.bytes.as_ref())
                     .map(|bytes| BASE64_STANDARD.encode(bytes)),
                 holds: content.as_ref().and_then(|content| Holds::of(&content.summary)),
+                excerpt: content.as_ref().and_then(|content| content.excerpt.clone()),
             },
             EntryKind::Symlink(target) => Kind::Symlink(target.clone()),
             EntryKind::Hardlink(target) => Kind::Hardlink(target.clone()),
@@ -210,11 +213,11 @@ impl Record {
                 let xattrs = xattrs.into_iter().map(|(name, value)| Ok((name, BASE64_STANDARD.decode(value)?)));
                 EntryKind::Folder(FolderExtras { mtime, xattrs: xattrs.collect::<Result<_>>()? })
             }
-            Kind::File { size, base64: None, holds: None } => EntryKind::File { size, content: None },
-            Kind::File { size, base64, holds } => {
+            Kind::File { size, base64: None, holds: None, excerpt: None } => EntryKind::File { size, content: None },
+            Kind::File { size, base64, holds, excerpt } => {
                 let bytes = base64.map(|text| BASE64_STANDARD.decode(text)).transpose()?.map(Arc::from);
                 let summary = holds.map_or(Ok(Summary::Known(Binary::NotElf)), |holds| holds.into_summary(lacks))?;
-                EntryKind::File { size, content: Some(Box::new(Content { bytes, summary })) }
+                EntryKind::File { size, content: Some(Box::new(Content { bytes, excerpt, summary })) }
             }
             Kind::Symlink(target) => EntryKind::Symlink(target),
             Kind::Hardlink(target) => EntryKind::Hardlink(path::clean(&target)),

@@ -16,6 +16,7 @@ use crate::base::compression::decompress;
 use crate::base::explained::helped;
 use crate::base::path;
 use crate::elf::{Binary, Summariser, Summary, is_shell_script};
+use crate::excerpt::Excerpt;
 use crate::image::Hasher;
 use crate::rootfs::{CONTENT_LIMIT, FolderExtras};
 
@@ -102,6 +103,7 @@ fn index(mut tar: TarStream<impl BufRead>, wanted: Wanted, room: usize) -> Resul
                 if let Some(Content { summary: Summary::Known(Binary::Elf(elf)), .. }) = &content {
                     metadata += elf.weight();
                 }
+                metadata += content.iter().flat_map(|it| &it.excerpt).map(|text| text.len()).sum::<usize>();
                 EntryKind::File { size: member.size, content: content.map(Box::new) }
             }
         };
@@ -142,17 +144,19 @@ fn content(
     summariser: &mut Summariser,
 ) -> io::Result<Option<Content>> {
     if member.sparse {
-        return Ok(Some(Content { bytes: None, summary: Summary::Sparse }));
+        return Ok(Some(Content { bytes: None, excerpt: None, summary: Summary::Sparse }));
     }
     let ranges = wanted.ranges.get(&member.path).map_or(&[][..], Vec::as_slice);
-    if keep {
-        let mut bytes = Vec::new();
+    let kind = Excerpt::for_file(&member.path).filter(|_| member.size <= CONTENT_LIMIT);
+    if keep || kind.is_some() {
+        let mut bytes = Vec::with_capacity(member.size as usize);
         data.read_to_end(&mut bytes)?;
         let summary = summariser.summarise(&mut bytes.as_slice(), member.size, ranges)?;
-        return Ok(Some(Content { bytes: Some(Arc::from(bytes)), summary }));
+        let excerpt = kind.map(|kind| kind.cut(&bytes).into());
+        return Ok(Some(Content { bytes: keep.then(|| Arc::from(bytes)), excerpt, summary }));
     }
     Ok(match summariser.summarise(data, member.size, ranges)? {
         Summary::Known(Binary::NotElf) => None,
-        summary => Some(Content { bytes: None, summary }),
+        summary => Some(Content { bytes: None, excerpt: None, summary }),
     })
 }

@@ -9,6 +9,7 @@ use anyhow::{Result, ensure};
 use crate::base::path;
 use crate::base::text::shortened;
 use crate::elf::{Binary, Reading, Summary};
+use crate::excerpt::Excerpt;
 use crate::index::{Entry, EntryKind, LayerIndex, Wanted, check_entry_count};
 use crate::rootfs::{CONTENT_LIMIT, FolderExtras, Kind, Ownership, Stat, Tree, Unread};
 
@@ -240,6 +241,17 @@ impl Tree for Merged {
             }
             _ => Err(self.miss(layer, file, |wanted| wanted.contents.extend([entry.path.clone()]))),
         }
+    }
+
+    fn excerpt(&self, file: &str, kind: Excerpt) -> Result<Arc<str>, Unread> {
+        let (_, entry) = self.file(file)?;
+        // A hard link may have been stored under a name of another kind, and an older index has no excerpts.
+        if let EntryKind::File { content: Some(content), .. } = &entry.kind
+            && let Some(excerpt) = content.excerpt.as_ref().filter(|_| Excerpt::for_file(&entry.path) == Some(kind))
+        {
+            return Ok(Arc::clone(excerpt));
+        }
+        self.read(file).map(|bytes| kind.cut(&bytes).into())
     }
 
     fn binary(&self, file: &str, reading: Reading) -> Result<Binary, Unread> {

@@ -16,6 +16,9 @@ use crate::rootfs::{Files, Kind};
 pub struct PythonEnv {
     /// Its prefix. Where a prefix has several versions of Python, all but the first have that added.
     pub name: String,
+    pub prefix: String,
+    /// The folder of its packages below `lib`, such as `python3.12`.
+    pub version: String,
     pub interpreter: Option<String>,
     /// The package folders on `sys.path`, in order.
     pub sites: Vec<String>,
@@ -39,6 +42,8 @@ impl PythonEnv {
                 files.doubts.during(|| (layout.sys_path(files, &layouts), layout.interpreter(files)));
             let mut python = Self {
                 name: layout.name.clone(),
+                prefix: layout.prefix.clone(),
+                version: layout.version.clone(),
                 interpreter,
                 sites,
                 packages: Vec::new(),

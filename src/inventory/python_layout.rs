@@ -19,9 +19,9 @@ const SYSTEM_PREFIXES: [&str; 2] = ["/usr/local", "/usr"];
 /// One version of Python in one prefix.
 pub struct Layout {
     pub name: String,
-    prefix: String,
+    pub prefix: String,
     /// Such as `python3.12`.
-    version: String,
+    pub version: String,
     own_sites: Vec<String>,
 }
 

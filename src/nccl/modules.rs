@@ -7,6 +7,7 @@ use crate::base::doubt::{Answer, Doubt, Unjudged};
 use crate::base::path;
 use crate::inventory::{Component, PythonEnv};
 use crate::loader::{Fault, Load, Process};
+use crate::python::variant_of;
 use crate::stack::open_with_wheels;
 
 const MODULE_LIMIT: usize = 1000;
@@ -54,5 +55,10 @@ pub fn modules(python: &PythonEnv, root: &Process) -> Imported {
             imported.loads.push(answer);
         }
     }
+    // Of a module's builds for several CUDA or torch releases, one is enough.
+    let build = |load: &Load| variant_of(&load.request.name);
+    let loading: HashSet<String> =
+        imported.loads.iter().map(Answer::guess).filter(|it| it.is_ok()).map(build).collect();
+    imported.loads.retain(|load| load.guess().is_ok() || !loading.contains(&build(load.guess())));
     imported
 }

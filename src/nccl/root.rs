@@ -54,7 +54,7 @@ fn python_root(python: &PythonEnv, started: &Load, env: &Environment) -> Option<
             NcclLibrary::is_needed_by(&elf) || NcclLibrary::linked_into(&as_root, &real, &elf).is_some()
         })
     }) {
-        return Some(import_torch(python, &sys_path, process, &torch));
+        return Some(import_torch(python, &sys_path, process, path::parent(path::parent(&torch)), &torch));
     }
     if let Some(first) = python
         .communicating

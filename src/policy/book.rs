@@ -9,7 +9,7 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use super::action::{Action, Fix};
-use super::check::{Advisory, Case, Check, Subject, Verdict};
+use super::check::{Advisory, Case, Check, Subject, Verdict, validate_pin};
 use super::finding::Finding;
 use super::hint::FixHint;
 use super::observation::Observation;
@@ -26,11 +26,12 @@ macro_rules! built_in {
     };
 }
 
-const BUILT_IN: [(&str, &str); 12] = built_in!(
+const BUILT_IN: [(&str, &str); 13] = built_in!(
     "targets",
     "book/plugins",
     "book/fabrics",
     "book/loading",
+    "book/python",
     "book/versions",
     "book/variables",
     "book/ucc",
@@ -190,6 +191,7 @@ impl Policy {
                 return Err(at(&rule.id, format!("the fix's {name:?} is no variable name")));
             }
             rule.place = (!is_built_in).then(|| file.place(&rule.id.span()));
+            rule.set = file.name.strip_prefix("rules/book/").filter(|_| is_built_in).map(|it| it.replace(".toml", ""));
             rules.push(Arc::new(rule));
         }
         self.rules.extend(rules);
@@ -208,7 +210,7 @@ impl Policy {
         self.rules.iter().filter(|rule| !self.disabled.iter().any(|id| id == rule.id()))
     }
 
-    /// Runs the rules of a subject other than `image`. `ask` answers their checks. Worst first.
+    /// Runs the rules of a subject other than `image`. Worst first.
     pub fn findings(&self, case: Case) -> Vec<Finding> {
         let mut findings: Vec<Finding> =
             self.enabled().filter(|rule| rule.subject == case.subject()).flat_map(|rule| rule.run_once(case)).collect();
@@ -218,9 +220,7 @@ impl Policy {
 
     /// They replace earlier pins of their components.
     pub fn pin(&mut self, pins: Vec<Pin>) -> Result<()> {
-        pins.iter().try_for_each(|pin| {
-            Component::named(&pin.component).map(drop).map_err(|unknown| anyhow!("in the pin {pin}: {unknown}"))
-        })?;
+        pins.iter().try_for_each(|pin| validate_pin(pin).map_err(|fault| anyhow!("in the pin {pin}: {fault}")))?;
         self.pins.retain(|old| pins.iter().all(|new| new.component != old.component));
         self.pins.extend(pins);
         Ok(())

@@ -10,10 +10,10 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use super::book::{CONFIG_FILE, Policy, parse_versioned};
+use super::check::validate_pin;
 use super::severity::{FailOn, Severity};
 use super::waiver::{Waiver, Waivers};
 use crate::base::toml_file::TomlFile;
-use crate::inventory::Component;
 use crate::target::Pin;
 
 /// imglint's config file. Paths in it are relative to the file.
@@ -33,7 +33,7 @@ pub struct ConfigFile {
     rules: Vec<PathBuf>,
     pub fail_on: Option<FailOn>,
     pub fail_on_unknown: bool,
-    /// By rule id.
+    /// By rule id, or by the name of a set of built-in rules, such as `python`.
     #[schemars(with = "BTreeMap<String, Level>")]
     severity: BTreeMap<Spanned<String>, Level>,
     waiver: Vec<Waiver>,
@@ -76,19 +76,25 @@ impl ConfigFile {
 
     /// Sets its pins and severities on `policy`, and returns its waivers.
     pub fn apply(&mut self, policy: &mut Policy) -> Result<Waivers> {
-        self.pins.iter().try_for_each(|pin| {
-            Component::named(&pin.get_ref().component).map(drop).map_err(|unknown| self.error(pin, &unknown))
-        })?;
+        self.pins
+            .iter()
+            .try_for_each(|pin| validate_pin(pin.get_ref()).map_err(|unknown| self.error(pin, &unknown)))?;
         self.file.iter().for_each(|file| policy.fingerprint = file.hash_onto(policy.fingerprint));
         policy.pin(self.pins.iter().map(|pin| pin.get_ref().clone()).collect())?;
-        for id in self.severity.keys().chain(self.waiver.iter().map(|waiver| &waiver.rule)) {
+        let is_set = |name: &str| policy.rules.iter().any(|rule| rule.set.as_deref() == Some(name));
+        for id in self
+            .severity
+            .keys()
+            .filter(|name| !is_set(name.get_ref()))
+            .chain(self.waiver.iter().map(|waiver| &waiver.rule))
+        {
             policy.rule(id.get_ref()).map_err(|unknown| self.error(id, &unknown))?;
         }
         if let Some(waiver) = self.waiver.iter().find(|waiver| waiver.reason.trim().is_empty()) {
             return Err(self.error(&waiver.rule, "a waiver needs a reason"));
         }
         for rule in policy.rules.iter_mut().filter_map(Arc::get_mut) {
-            rule.severity = match self.severity.get(rule.id()) {
+            rule.severity = match self.severity.get(rule.id()).or_else(|| self.severity.get(rule.set.as_deref()?)) {
                 None => continue,
                 Some(Level::Off) => {
                     policy.disabled.push(rule.id().to_owned());

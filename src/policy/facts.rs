@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use crate::base::doubt::Answer;
 use crate::nccl::Nccl;
-use crate::python::{Collision, collisions};
+use crate::python::{Collision, Imports, Packages, Requirements, collisions};
 use crate::stack::Stack;
 
 pub struct Facts {
@@ -14,19 +14,46 @@ pub struct Facts {
     pub nccl: Answer<Option<Nccl>>,
     // The others are worked out when a rule first asks.
     collisions: OnceCell<Answer<Vec<Collision>>>,
+    packages: OnceCell<Answer<Packages>>,
+    requirements: OnceCell<Answer<Requirements>>,
+    imports: OnceCell<Answer<Imports>>,
 }
 
 impl Facts {
     pub fn of(stack: Rc<Stack>) -> Self {
-        Self { nccl: stack.files().doubts.answer(|| Nccl::of(&stack)), stack, collisions: OnceCell::new() }
+        Self {
+            nccl: stack.files().doubts.answer(|| Nccl::of(&stack)),
+            stack,
+            collisions: OnceCell::new(),
+            packages: OnceCell::new(),
+            requirements: OnceCell::new(),
+            imports: OnceCell::new(),
+        }
     }
 
     pub fn collisions(&self) -> &[Collision] {
         self.once(&self.collisions, collisions).as_slice()
     }
 
+    pub fn packages(&self) -> &Packages {
+        self.once(&self.packages, Packages::of)
+    }
+
+    pub fn requirements(&self) -> &Requirements {
+        self.once(&self.requirements, |stack| Requirements::of(stack, self.packages()))
+    }
+
+    pub fn imports(&self) -> &Imports {
+        self.once(&self.imports, |stack| Imports::of(stack, self.packages()))
+    }
+
+    /// For a report, which must not start work that no rule asked for.
+    pub fn imports_so_far(&self) -> Option<&Imports> {
+        self.imports.get().map(Answer::guess)
+    }
+
     /// Raises the fact's doubts each time that it is asked for.
-    fn once<'a, T>(&self, cell: &'a OnceCell<Answer<T>>, model: fn(&Stack) -> T) -> &'a T {
+    fn once<'a, T>(&self, cell: &'a OnceCell<Answer<T>>, model: impl FnOnce(&Stack) -> T) -> &'a T {
         cell.get_or_init(|| self.stack.files().doubts.answer(|| model(&self.stack)))
     }
 }

@@ -42,6 +42,7 @@ pub struct Finding {
     /// Best first, and not yet proved.
     pub fixes: Vec<Fix>,
     pub advice: Option<Advice>,
+    pub remedy: String,
     pub command: Option<String>,
     /// Why it is unknown.
     pub doubts: Vec<Doubt>,
@@ -62,6 +63,7 @@ impl Finding {
             only_under: None,
             fixes: Vec::new(),
             advice: None,
+            remedy: observation.remedy.unwrap_or_else(|| rule.remedy.clone()),
             command: observation.command,
             doubts: Vec::new(),
         }

@@ -17,6 +17,10 @@ pub struct Observation {
     /// For a case that is milder than the rule's usual one.
     pub at_most: Option<Severity>,
     pub hint: FixHint,
+    /// What to do by hand, where the check knows better than the rule.
+    pub remedy: Option<String>,
+    /// The place of the stack that it is about, where that is not the one which was asked about.
+    pub stack: Option<usize>,
     /// For a node: the command that mends it.
     pub command: Option<String>,
     /// For a node: it stands for what could not be read, beside faults that are certain.
@@ -54,6 +58,10 @@ impl Observation {
 
     pub fn command(self, command: impl Into<String>) -> Self {
         Self { command: Some(command.into()), ..self }
+    }
+
+    pub fn remedy(self, remedy: Option<String>) -> Self {
+        Self { remedy, ..self }
     }
 
     pub fn hint(self, hint: FixHint) -> Self {

@@ -49,6 +49,9 @@ pub struct Rule {
     /// `file:line`, for a rule that is not built in.
     #[serde(skip)]
     pub place: Option<String>,
+    /// For a built-in rule, the name of its file in `rules/book/`.
+    #[serde(skip)]
+    pub set: Option<String>,
     /// The config file has set its severity, so a check cannot lower it.
     #[serde(skip)]
     pub severity_is_fixed: bool,
@@ -88,6 +91,7 @@ impl Rule {
                     if !self.fix.is_empty() {
                         observation.hint = FixHint::Ready(vec![Fix::of_rule(self.fix.clone())]);
                     }
+                    let stack = observation.stack.or(stack);
                     hits.push(Hit { unknown: is_undecided || !observation.doubts.is_empty(), observation, stack });
                 }
             }

@@ -14,11 +14,15 @@ impl Difference {
                 (PLAIN, &format!("  {}  target {}", it.platform, it.target)),
             ]);
             it.remarks.iter().for_each(|remark| page.spans(&[(DIM, remark)]));
-            for changes in it.loads.chunk_by(|a, b| a.stack == b.stack).chain(it.settings.chunk_by(|_, _| true)) {
+            let parts = [("stack", &it.loads), ("packages in", &it.packages), ("settings", &it.settings)];
+            let chunks = parts
+                .into_iter()
+                .flat_map(|(title, all)| all.chunk_by(|a, b| a.stack == b.stack).map(move |it| (title, it)));
+            for (title, changes) in chunks {
                 page.gap();
                 page.spans(&[(
                     BOLD,
-                    &changes[0].stack.as_ref().map_or_else(|| "settings".to_owned(), |stack| format!("stack {stack}")),
+                    &changes[0].stack.as_ref().map_or_else(|| title.to_owned(), |stack| format!("{title} {stack}")),
                 )]);
                 let row = |change: &Changed| match (&change.before, &change.after) {
                     (Some(before), Some(after)) => {
@@ -38,7 +42,7 @@ impl Difference {
             page.gap();
             if !it.new_findings.is_empty() || !it.gone_findings.is_empty() {
                 page.spans(&[(BOLD, "findings")]);
-            } else if it.loads.is_empty() && it.settings.is_empty() {
+            } else if it.loads.is_empty() && it.packages.is_empty() && it.settings.is_empty() {
                 page.line("No difference in what loads, in settings or in findings.");
             }
             for (mark, finding) in it

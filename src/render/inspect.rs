@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::coverage::print;
-use super::page::{BOLD, DIM, GOOD, PLAIN, Page};
+use super::page::{BAD, BOLD, DIM, GOOD, PLAIN, Page};
 use super::text::header;
 use crate::base::path;
-use crate::base::text::{listed, shortened};
+use crate::base::text::{counted, listed, shortened};
 use crate::report::{Inspection, Part};
 
 impl Inspection {
@@ -53,6 +53,17 @@ impl Inspection {
                         Some(vec![(DIM, what.to_owned()), (PLAIN, file.as_ref()?.path.clone())])
                     });
                 page.table("  ", &files.collect::<Vec<_>>());
+            }
+            for environment in &inspection.image.environments {
+                page.gap();
+                let python = environment.python.as_deref().unwrap_or("of an unknown version");
+                let summary = format!(": Python {python}, {}", counted(environment.packages.len(), "package"));
+                page.spans(&[(BOLD, &format!("environment {}", environment.name)), (PLAIN, &summary)]);
+                let row = |(name, version): (&String, &String)| {
+                    let fault = environment.unloadable.contains(name).then(|| (BAD, "does not load".to_owned()));
+                    [(PLAIN, name.clone()), (PLAIN, version.clone())].into_iter().chain(fault).collect()
+                };
+                page.table("  ", &environment.packages.iter().map(row).collect::<Vec<_>>());
             }
             page.gap();
             for (name, setting) in &inspection.settings {

@@ -63,8 +63,8 @@ pub fn plan_summary(title: &str, plan: &Plan) -> String {
         page.gap();
         page.heading("remains: ", finding.severity, finding.severity.word(), finding.rule.id(), &finding.message);
         page.line(&format!("  {refusal}"));
-        if !finding.rule.remedy.is_empty() && *refusal != NotFixed::NeedsUnsafe {
-            page.spans(&[(GOOD, "  help: "), (PLAIN, &finding.rule.remedy)]);
+        if !finding.remedy.is_empty() && *refusal != NotFixed::NeedsUnsafe {
+            page.spans(&[(GOOD, "  help: "), (PLAIN, &finding.remedy)]);
         }
     }
     print(&mut page, "not judged", &plan.unjudged);

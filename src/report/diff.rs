@@ -16,6 +16,8 @@ pub struct Difference {
     pub platform: String,
     pub target: String,
     pub loads: Vec<Changed>,
+    /// With the environment as their stack.
+    pub packages: Vec<Changed>,
     pub settings: Vec<Changed>,
     pub new_findings: Vec<Finding>,
     pub gone_findings: Vec<Finding>,
@@ -78,6 +80,24 @@ fn loads(inspection: &Inspection, name: &str) -> [BTreeMap<String, String>; 2] {
     [answers.into_iter().filter_map(|(what, answer)| Some((what.to_owned(), answer?))).collect(), files.collect()]
 }
 
+/// A package whose import broke or was mended counts as changed, whatever its version.
+fn package_changes(before: &Inspection, after: &Inspection) -> Vec<Changed> {
+    let states = |inspection: &Inspection, name: &str| {
+        let mut states = BTreeMap::new();
+        for environment in inspection.image.environments.iter().filter(|it| it.name == name) {
+            states.clone_from(&environment.packages);
+            environment
+                .unloadable
+                .iter()
+                .for_each(|it| states.entry(it.clone()).or_default().push_str(" (does not load)"));
+        }
+        states
+    };
+    let names: BTreeSet<&String> =
+        [before, after].iter().flat_map(|it| &it.image.environments).map(|it| &it.name).collect();
+    names.into_iter().flat_map(|name| changes(Some(name), &states(before, name), &states(after, name))).collect()
+}
+
 fn unjudged(inspection: &Inspection) -> impl Iterator<Item = Unjudged> {
     let image = &inspection.image;
     image.unjudged.iter().map(|entry| entry.doubt.clone().about(format!("in {}, {}", image.reference, entry.what)))
@@ -124,6 +144,7 @@ impl Difference {
             platform: after.image.platform.clone(),
             target,
             loads: stacks.into_iter().flat_map(of_stack).collect(),
+            packages: package_changes(before, after),
             settings: changes(None, &settings(before), &settings(after)),
             new_findings: only_in(after, before),
             gone_findings: only_in(before, after),

@@ -56,7 +56,7 @@ impl Finding {
             launch: finding.only_under,
             evidence: finding.evidence.clone(),
             fix: finding.advice.as_ref().filter(|_| finding.severity > Severity::Note).map(proposal),
-            remedy: finding.rule.remedy.clone(),
+            remedy: finding.remedy.clone(),
             fingerprint: finding.fingerprint(),
             defined_at: finding.rule.place.clone(),
             waiver_reason: None,

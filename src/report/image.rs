@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::environment::Environment;
 use super::finding::Finding;
 use super::process::ProcessReport;
 use super::stack::{Outcome, Stack};
@@ -40,6 +41,8 @@ pub struct ImageReport {
     pub(crate) judged: Judged,
     /// What each kind of process loads.
     pub stacks: Vec<Stack>,
+    #[serde(default)]
+    pub(crate) environments: Vec<Environment>,
     /// Worst first.
     pub findings: Vec<Finding>,
     #[serde(default)]
@@ -78,6 +81,7 @@ impl ImageReport {
             launch: Start::Direct,
             judged: Judged::default(),
             stacks: Vec::new(),
+            environments: Vec::new(),
             findings: Vec::new(),
             unjudged: Vec::new(),
             waived: Vec::new(),
@@ -125,6 +129,7 @@ impl ImageReport {
             launch: assessment.starts.start,
             judged: Judged::of(assessment),
             stacks: run.nccl_stacks().enumerate().map(|(at, nccl)| Stack::new(nccl, columns, at)).collect(),
+            environments: run.facts.iter().filter_map(Environment::of).collect(),
             findings: findings.iter().map(|finding| Finding::in_image(finding, view)).collect(),
             unjudged: assessment.all_unjudged(),
             waived: waived.into_iter().map(Finding::waived).collect(),

@@ -3,6 +3,7 @@
 mod baseline;
 mod diff;
 mod dockerfile;
+mod environment;
 mod finding;
 mod fleet;
 mod host;

@@ -9,6 +9,7 @@ use crate::base::path;
 use crate::base::pattern::Glob;
 use crate::base::text::{UNKNOWN, from_name};
 use crate::elf::{Binary, Elf, OVER_LIMIT, Reading};
+use crate::excerpt::Excerpt;
 
 const LINK_LIMIT: usize = 40;
 const PATH_LIMIT: usize = 4096;
@@ -160,6 +161,11 @@ impl Files {
     /// Byte for byte: a carriage return or a byte-order mark stays, as it does for the file's real reader.
     pub fn text(&self, path: &str) -> Option<String> {
         self.read(path).map(|bytes| from_name(&bytes))
+    }
+
+    pub fn excerpt(&self, path: &str, kind: Excerpt) -> Option<Arc<str>> {
+        let found = self.open(path).ok().filter(|found| found.node.kind == Kind::File)?;
+        self.known(&found.path, self.tree.excerpt(&found.path, kind))
     }
 
     pub fn binary(&self, found: &Found) -> Option<Binary> {

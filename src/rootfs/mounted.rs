@@ -8,6 +8,7 @@ use super::overlay::{Change, Overlay};
 use super::tree::{Stat, Tree, Unread};
 use crate::base::path;
 use crate::elf::{Binary, Reading};
+use crate::excerpt::Excerpt;
 
 pub struct Mounted {
     below: Overlay,
@@ -54,6 +55,10 @@ impl Tree for Mounted {
 
     fn read(&self, file: &str) -> Result<Arc<[u8]>, Unread> {
         self.holder(file).read(file)
+    }
+
+    fn excerpt(&self, file: &str, kind: Excerpt) -> Result<Arc<str>, Unread> {
+        self.holder(file).excerpt(file, kind)
     }
 
     fn binary(&self, file: &str, reading: Reading) -> Result<Binary, Unread> {

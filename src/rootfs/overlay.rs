@@ -9,6 +9,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::tree::{FolderExtras, Kind, Ownership, Stat, Tree, Unread};
 use crate::base::path;
 use crate::elf::{Binary, Reading};
+use crate::excerpt::Excerpt;
 
 #[derive(Clone, Debug)]
 pub enum Change {
@@ -133,6 +134,10 @@ impl Tree for Overlay {
 
     fn read(&self, file: &str) -> Result<Arc<[u8]>, Unread> {
         self.body(file).map_or_else(|| self.below.read(file), |body| Ok(Arc::clone(&body.bytes)))
+    }
+
+    fn excerpt(&self, file: &str, kind: Excerpt) -> Result<Arc<str>, Unread> {
+        self.body(file).map_or_else(|| self.below.excerpt(file, kind), |body| Ok(kind.cut(&body.bytes).into()))
     }
 
     fn binary(&self, file: &str, reading: Reading) -> Result<Binary, Unread> {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::elf::{Binary, Reading};
+use crate::excerpt::Excerpt;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Stat {
@@ -49,6 +50,11 @@ pub trait Tree: Send + Sync {
 
     /// A tree that has already searched its files gives the markers unasked.
     fn binary(&self, file: &str, reading: Reading) -> Result<Binary, Unread>;
+
+    /// Of a file of that kind.
+    fn excerpt(&self, file: &str, kind: Excerpt) -> Result<Arc<str>, Unread> {
+        self.read(file).map(|bytes| kind.cut(&bytes).into())
+    }
 
     /// What `find` has had to leave out so far.
     fn gaps(&self) -> Vec<Unread> {

@@ -8,11 +8,10 @@ use crate::loader::{Fault, Load, Mode, Process};
 
 const WHEEL_LIMIT: usize = 64;
 
-/// Replays `_load_global_deps` from torch's own `__init__.py`, then opens its CUDA library.
-pub fn import_torch(python: &PythonEnv, sys_path: &[&str], started: &Process, root: &str) -> Load {
+/// Replays `_load_global_deps` from torch's own `__init__.py`, then opens `root`. `package` is its folder.
+pub fn import_torch(python: &PythonEnv, sys_path: &[&str], started: &Process, package: &str, root: &str) -> Load {
     let files = &started.loader.files;
     let torch = &DATA.torch;
-    let package = path::parent(path::parent(root));
     let first = path::join(package, &torch.opened_first);
     if !files.exists(&first) {
         return started.open(root, 0, Mode::Local);

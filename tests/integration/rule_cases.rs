@@ -382,6 +382,49 @@ fn driver() -> Vec<Case> {
     ]
 }
 
+fn python() -> Vec<Case> {
+    let venv = || cuda_base().python();
+    let old = || Lib::new("libshared.so.1").exports("old_call");
+    let new = || old().exports("new_call");
+    let beta = || venv().bundling("beta", "new_call", new());
+    let with_module = |file: &str, module| {
+        venv().wheel("fast", "1.0", &[], "from . import _core\n").lib(&format!("{SITE}/fast/{file}"), module)
+    };
+    let needs_gl = || with_module("_core.abi3.so", extension("_core").needs("libGL.so.1"));
+    let gl = |folder: &str| needs_gl().lib(&format!("{folder}/libGL.so.1"), Lib::new("libGL.so.1"));
+    let for_python = |tag: &str| with_module(&format!("_core.cpython-{tag}-x86_64-linux-gnu.so"), extension("_core"));
+    let jax = |jaxlib: &str| venv().wheel("jax", "0.10.2", &["jaxlib>=0.10.1"], "").wheel("jaxlib", jaxlib, &[], "");
+    let user = || venv().wheel("user", "1.0", &["used>=2; sys_platform == 'linux'"], "import used\n");
+    let cpu_jax = || jax("0.10.2").file(&format!("{SITE}/jaxlib/version.py"), "");
+    vec![
+        case("interpreter-broken", "", venv().remove("/usr/bin/python3.12"), venv()),
+        case("module-unloadable", "", needs_gl(), gl(LIB)),
+        case("module-unloadable", "", gl("/opt/gl"), gl("/opt/gl").on_path(&["/opt/gl"])),
+        case("module-unloadable", "", for_python("311"), for_python("312")),
+        case("module-unloadable", "", venv().bundling("beta", "new_call", old()), beta()),
+        case("package-mismatch", "", jax("0.7.2"), jax("0.10.1+cuda13")),
+        case("package-mismatch", "", user(), user().wheel("used", "2.1", &[], "")),
+        case(
+            "framework-cpu-only",
+            "",
+            cpu_jax(),
+            cpu_jax().file(&format!("{SITE}/jax_plugins/xla_cuda13/__init__.py"), ""),
+        ),
+        case(
+            "library-shadowed",
+            "",
+            beta().lib("/opt/old/libshared.so.1", old()).on_path(&["/opt/old"]),
+            beta().lib("/opt/old/libshared.so.1", old()),
+        ),
+        case(
+            "import-order-matters",
+            "",
+            beta().bundling("alpha", "old_call", old()),
+            beta().bundling("alpha", "old_call", new()),
+        ),
+    ]
+}
+
 pub fn all() -> Vec<Case> {
-    [plugins, fabrics, loading, versions, variables, ucc, driver].iter().flat_map(|group| group()).collect()
+    [plugins, fabrics, loading, versions, variables, ucc, driver, python].iter().flat_map(|group| group()).collect()
 }

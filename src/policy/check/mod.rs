@@ -7,9 +7,12 @@ mod driver;
 mod host;
 mod libfabric;
 mod loading;
+mod modules;
 mod net_plugin;
+mod packages;
 mod plugin;
 mod pod;
+mod python;
 mod question;
 mod scope;
 mod setting;
@@ -28,6 +31,7 @@ use serde::Deserialize;
 pub use advisory::Advisory;
 pub use context::{Context, Variants};
 pub use host::HostContext;
+pub use packages::validate_pin;
 pub use pod::{PodContext, as_meant};
 pub use question::Case;
 pub use scope::{Scope, Subject};
@@ -60,6 +64,7 @@ pub enum Check {
     Library(content::Library),
     Symbol(content::Symbols),
     Component(versions::ComponentIs),
+    Package(packages::PackageIs),
     /// The stack's name matches this glob.
     Stack(Glob),
     /// As `stack`, but a rule with this check is run for every Python environment and for `system`, whether or not they use NCCL.
@@ -76,6 +81,7 @@ pub enum Check {
     /// A process holds one build of this component.
     SingleBuild(#[schemars(with = "String")] toml::Spanned<String>),
     Loading(loading::Loading),
+    Python(python::Python),
     Versions(versions::Versions),
     Variables(variables::Variables),
     Ucc(ucc::UccCheck),
@@ -127,6 +133,8 @@ impl Check {
                 Question::of(NcclStack, |context| Verdict::faults(verbs::mixed_builds(context, name.get_ref())))
             }
             Self::Loading(check) => Question::of(check.scope(), |context| check.verdict(context)),
+            Self::Python(check) => Question::of(Stack, |context| check.verdict(context)),
+            Self::Package(check) => Question::of(Stack, |context| check.verdict(context)),
             Self::Versions(check) => Question::of(NcclStack, |context| check.verdict(context)),
             Self::Variables(check) => Question::of(NcclStack, |context| check.verdict(context)),
             Self::Ucc(check) => Question::of(Image, |context| check.verdict(context)),
@@ -160,6 +168,7 @@ impl Check {
                 Err((None, "`all` and `any` need at least one check".into()))
             }
             Self::Target(check) => check.validate(targets),
+            Self::Package(check) => check.validate(),
             Self::EnvPath(check) if check.is_empty() => {
                 Err((None, "`env-path` needs `contains`, `starts-with` or `lacks`".into()))
             }

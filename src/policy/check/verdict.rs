@@ -2,6 +2,7 @@
 
 use crate::policy::observation::Observation;
 
+#[expect(clippy::large_enum_variant, reason = "a verdict lives only until its rule has read it")]
 pub enum Verdict {
     /// With what makes it hold, which `not` reports.
     Pass(Vec<Observation>),

@@ -5,6 +5,7 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use super::context::Context;
+use super::packages::{pinned_package, pins_a_package};
 use super::question::Case;
 use super::scope::Scope;
 use super::verdict::Verdict;
@@ -148,7 +149,12 @@ pub enum Versions {
 impl Versions {
     pub fn verdict(self, context: &Context) -> Verdict {
         match self {
-            Self::PinsHold => Verdict::all(context.pins.iter().map(|pin| pinned(context, pin))),
+            Self::PinsHold => Verdict::all(
+                context
+                    .pins
+                    .iter()
+                    .map(|pin| if pins_a_package(pin) { pinned_package(context, pin) } else { pinned(context, pin) }),
+            ),
             Self::NoAdvisory => Verdict::faults(Some(context.each(Component::all(), |it| advisories(context, it)))),
             Self::SupportGpu => Verdict::faults(
                 context

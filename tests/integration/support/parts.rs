@@ -245,3 +245,39 @@ impl Image {
             .set("Entrypoint", vec!["/entrypoint.sh"])
     }
 }
+
+/// An extension module that `import` knows as `name`.
+pub fn extension(name: &str) -> Lib {
+    Lib::new("").exports(&format!("PyInit_{name}")).imports("PyModuleDef_Init")
+}
+
+impl Image {
+    /// Gives [`VENV`] an interpreter.
+    pub fn python(self) -> Self {
+        self.step("RUN python3 -m venv")
+            .lib("/usr/bin/python3.12", Lib::new("").exports("PyModuleDef_Init"))
+            .link("/opt/venv/bin/python", "/usr/bin/python3.12")
+            .file("/opt/venv/pyvenv.cfg", "home = /usr/bin\ninclude-system-site-packages = false\n")
+            .folder(SITE, 0o755)
+    }
+
+    /// A package in [`VENV`], with the source of its `__init__.py`.
+    pub fn wheel(self, name: &str, version: &str, requires: &[&str], source: &str) -> Self {
+        let requires: String = requires.iter().map(|line| format!("Requires-Dist: {line}\n")).collect();
+        self.step(&format!("RUN pip install {name}"))
+            .package(SITE, name, version, &[&format!("{name}/__init__.py")])
+            .file(
+                &format!("{SITE}/{name}-{version}.dist-info/METADATA"),
+                format!("Name: {name}\nVersion: {version}\n{requires}"),
+            )
+            .file(&format!("{SITE}/{name}/__init__.py"), source)
+    }
+
+    /// A package whose module needs `symbol` of the `libshared.so.1` that it brings.
+    pub fn bundling(self, name: &str, symbol: &str, shared: Lib) -> Self {
+        let module = extension("_core").needs("libshared.so.1").imports(symbol).runpath("$ORIGIN/lib");
+        self.wheel(name, "1.0", &[], "from . import _core\n")
+            .lib(&format!("{SITE}/{name}/_core.abi3.so"), module)
+            .lib(&format!("{SITE}/{name}/lib/libshared.so.1"), shared)
+    }
+}

@@ -1,0 +1,135 @@
+//! Whole Python environments: what is needed and what is optional, requirements, pins, and the reports on them.
+
+use serde_json::json;
+
+use crate::support::*;
+
+fn venv() -> Image {
+    cuda_base().python()
+}
+
+fn with_torch(version: &str) -> Image {
+    let image = venv().wheel("torch", version, &[], "");
+    image
+        .lib(
+            &format!("{SITE}/torch/_C.cpython-312-x86_64-linux-gnu.so"),
+            extension("_C").needs("libc10.so").rpath("$ORIGIN/lib"),
+        )
+        .lib(&format!("{SITE}/torch/lib/libc10.so"), Lib::new("libc10.so").exports("_ZN3c103oldEv"))
+}
+
+fn vision(image: Image, symbol: &str) -> Image {
+    let image = image.wheel("torchvision", "0.28.0", &["torch==2.13.0"], "import torch\n");
+    image.lib(&format!("{SITE}/torchvision/_C.so"), Lib::new("").needs("libc10.so").imports(symbol))
+}
+
+#[test]
+fn an_extension_for_another_torch_is_one_finding_in_the_users_terms() {
+    let broken = vision(with_torch("2.11.0"), "_ZN3c105freshEi");
+    let finding = broken.lint(&[]).has_faults(&["module-unloadable"]).finding("module-unloadable");
+    assert_eq!(finding["remedy"], "pip install torchvision 'torch==2.11.0'");
+    broken.run(&["IMAGE"]).says(&["torchvision 0.28.0", "c10::fresh(int)", "another torch than torch 2.11.0"]);
+    broken.run(&["why", "IMAGE", "torchvision"]).exits(0).says(&["torchvision/_C.so, which does not load"]);
+    // With binaries that fit, the metadata alone is a note.
+    let run = vision(with_torch("2.11.0"), "_ZN3c103oldEv").lint(&[]).has_faults(&[]);
+    assert_eq!(run.finding("package-mismatch")["severity"], "note");
+}
+
+#[test]
+fn builds_for_other_platforms_and_optional_back_ends_are_quiet() {
+    let source = "from . import _core\ntry:\n    from . import _fast\nexcept ImportError:\n    _fast = None\n";
+    let module = |image: Image, name: &str, lib| image.lib(&format!("{SITE}/many/{name}.abi3.so"), lib);
+    let mut image = module(venv().wheel("many", "1.0", &[], source), "_core", extension("_core"));
+    for name in ["_fast", "tbbpool", "kernels_cu118"] {
+        image = module(image, name, extension(name).needs("libabsent.so.1"));
+    }
+    let run = module(image, "kernels_cu130", extension("kernels_cu130")).lint(&["--fail-on-unknown"]).exits(0);
+    assert_eq!(run.findings(), [""; 0]);
+}
+
+#[test]
+fn a_part_that_cudnn_opens_later_can_be_shadowed() {
+    let graph = Lib::new("libcudnn_graph.so.9").exports("old");
+    let image = with_torch("2.11.0")
+        .lib(&format!("{SITE}/torch/lib/libc10.so"), Lib::new("libc10.so").needs("libcudnn.so.9"))
+        .lib(&format!("{SITE}/torch/lib/libcudnn.so.9"), Lib::new("libcudnn.so.9").runpath("$ORIGIN"))
+        .lib(&format!("{SITE}/torch/lib/libcudnn_graph.so.9"), graph.clone().exports("new"))
+        .lib("/usr/local/cuda/lib64/libcudnn_graph.so.9", graph);
+    image.lint(&[]).has_faults(&[]);
+    image
+        .on_path(&["/usr/local/cuda/lib64"])
+        .lint(&[])
+        .exits(1)
+        .has_faults(&["library-shadowed"])
+        .says(&["torch refuses"]);
+}
+
+#[test]
+fn packages_on_pythonpath_belong_to_the_python_on_path() {
+    let image = venv().lib("/app/own.abi3.so", extension("own").needs("libabsent.so.1")).env("PATH", "/opt/venv/bin");
+    image.lint(&[]).has_faults(&[]);
+    image.env("PYTHONPATH", "/app").lint(&[]).has_faults(&["module-unloadable"]);
+}
+
+#[test]
+fn markers_extras_and_condas_depends_are_followed() {
+    let image = venv()
+        .wheel(
+            "app",
+            "1",
+            &["kit[gpu]", "win; os_name == 'nt'", "old; python_version < '3.9'", "docs; extra == 'docs'"],
+            "",
+        )
+        .wheel("kit", "1", &["solver==2.*; extra == 'gpu'", "other; extra == 'cpu'"], "")
+        .file(
+            "/opt/venv/conda-meta/a-1-0.json",
+            r#"{"name":"a","version":"1","depends":["b >=2,<3.0a0","__glibc >=2.17"]}"#,
+        )
+        .file("/opt/venv/conda-meta/b-3.1-0.json", r#"{"name":"b","version":"3.1"}"#);
+    let evidence = json!([
+        { "text": "kit needs solver==2.*, and none is installed" },
+        { "text": "a needs b >=2,<3.0a0, and 3.1 is installed" },
+    ]);
+    assert_eq!(image.lint(&[]).exits(0).finding("package-mismatch")["evidence"], evidence);
+}
+
+#[test]
+fn unreadable_metadata_is_unjudged() {
+    let image = venv().wheel("odd", "1.0", &["((("], "").file(&format!("{SITE}/bad-1.dist-info/METADATA"), b"\xff\x00");
+    image.lint(&[]).exits(0).says(&["bad-1.dist-info/METADATA cannot be read", "a requirement that cannot be read"]);
+    image.lint(&["--fail-on-unknown"]).exits(1);
+}
+
+#[test]
+fn any_package_can_be_pinned_or_asked_for_with_the_meaning_of_pep_440() {
+    let image = with_torch("2.9.0+cpu").wheel("Flash_Attn", "2.8.0rc1", &[], "");
+    for (pin, holds) in
+        [("flash-attn==2.8.*", true), ("flash.attn>=2.8", false), ("torch==2.9", true), ("torch==2.9.0+cu128", false)]
+    {
+        image.lint(&["--pin", pin]).has_faults(if holds { &[] } else { &["version-pin"] });
+    }
+    let sandbox = Sandbox::new();
+    let rule = "[[rule]]\nid = 'house'\nseverity = 'error'\nsummary = 'New'\nrequire.package = { name = 'flash-attn', version = '>=3' }\n";
+    let run = sandbox.lint(&sandbox.add(&image), &["--rules", &sandbox.write("house.toml", rule)]);
+    assert_eq!(run.finding("house")["stacks"], json!([VENV]));
+}
+
+#[test]
+fn one_line_switches_the_python_rules_off() {
+    let sandbox = Sandbox::new();
+    let image = sandbox.add(&vision(with_torch("2.11.0"), "absent"));
+    sandbox.lint(&image, &[]).exits(1);
+    sandbox.write("imglint.toml", "severity.python = 'off'\n");
+    assert_eq!(sandbox.lint(&image, &[]).exits(0).findings(), [""; 0]);
+}
+
+#[test]
+fn inspect_lists_packages_and_diff_shows_those_that_changed_or_broke() {
+    let sandbox = Sandbox::new();
+    let [before, after] = [("2.13.0", "_ZN3c103oldEv"), ("2.11.0", "absent")]
+        .map(|(torch, symbol)| sandbox.add(&vision(with_torch(torch), symbol).wheel("sympy", "1.14", &[], "")));
+    sandbox.run(&["inspect", &after]).says(&["environment /opt/venv: Python 3.12, 3 packages", "sympy"]);
+    let run =
+        sandbox.run(&["diff", &before, &after]).exits(1).says(&["2.13.0 → 2.11.0", "0.28.0 → 0.28.0 (does not load)"]);
+    assert!(!run.stdout.contains("sympy"));
+}
