@@ -256,6 +256,7 @@ impl Image {
     pub fn python(self) -> Self {
         self.step("RUN python3 -m venv")
             .lib("/usr/bin/python3.12", Lib::new("").exports("PyModuleDef_Init"))
+            .lib(&format!("{LIB}/libpython3.12.so.1.0"), Lib::new("libpython3.12.so.1.0"))
             .link("/opt/venv/bin/python", "/usr/bin/python3.12")
             .file("/opt/venv/pyvenv.cfg", "home = /usr/bin\ninclude-system-site-packages = false\n")
             .folder(SITE, 0o755)
