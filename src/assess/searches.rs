@@ -6,11 +6,10 @@ use super::starts::Run;
 use crate::base::doubt::Answer;
 use crate::base::explained::Notes;
 use crate::base::path;
-use crate::loader::{Environment, Load, Mode, Process};
+use crate::loader::{DEFAULT_PATH, Environment, Load, Mode, Process};
 use crate::mount::MountedImage;
 use crate::nccl::load_in;
 use crate::python::{Module, normalised};
-use crate::stack::DEFAULT_PATH;
 
 const MODULES_SHOWN: usize = 3;
 

@@ -23,6 +23,6 @@ pub use ldconfig::{CacheDoubt, ldconfig};
 #[cfg(any(test, fuzzing))]
 pub use libc::Libc;
 pub use process::{Load, Mode, Object, Process};
-pub use search_path::{LIBRARY_PATH, PRELOAD, has_relative_folder};
+pub use search_path::{DEFAULT_PATH, LIBRARY_PATH, PRELOAD, has_relative_folder};
 pub use shared::{Copies, Loader};
 pub use trace::{Fault, Search, Step, Tried, Via};

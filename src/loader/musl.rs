@@ -46,13 +46,7 @@ fn candidates(process: &Process, name: &str, requester: usize) -> Vec<(Via, Stri
             if owner.elf.runpath.is_some() { Via::Runpath(owner.path.clone()) } else { Via::Rpath(owner.path.clone()) };
         // Any other token voids the whole list.
         if !list.replace("${ORIGIN}", "").replace("$ORIGIN", "").contains('$') {
-            lists.push((
-                via,
-                musl_folders(
-                    files,
-                    &list.replace("${ORIGIN}", "$ORIGIN").replace("$ORIGIN", path::parent(&owner.opened)),
-                ),
-            ));
+            lists.push((via, musl_folders(files, &owner.with_origin_expanded(list))));
         }
     }
     lists.push((Via::DefaultFolders, process.libc.default_folders.clone()));

@@ -8,6 +8,7 @@ use super::libc::Libc;
 use super::shared::Loader;
 use super::trace::{Fault, Search};
 use crate::base::doubt::Doubt;
+use crate::base::path;
 use crate::elf::Elf;
 use crate::rootfs::Found;
 
@@ -30,6 +31,13 @@ pub struct Object {
     /// The names that it was asked for by.
     pub(super) names: Vec<String>,
     pub inode: Option<u64>,
+}
+
+impl Object {
+    /// A search path of its own, with its folder in place of `$ORIGIN`.
+    pub fn with_origin_expanded(&self, list: &str) -> String {
+        list.replace("${ORIGIN}", "$ORIGIN").replace("$ORIGIN", path::parent(&self.opened))
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

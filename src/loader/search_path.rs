@@ -5,6 +5,8 @@ use crate::rootfs::Files;
 const LIST_LIMIT: usize = 1000;
 
 pub const LIBRARY_PATH: &str = "LD_LIBRARY_PATH";
+/// The `PATH` of a container whose image sets none.
+pub const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 pub const PRELOAD: &str = "LD_PRELOAD";
 
 /// The folders of one search path.

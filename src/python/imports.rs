@@ -258,14 +258,13 @@ impl Importer<'_> {
 
 /// Decides how much each failure matters.
 fn weigh<'g>(stack: &Stack, packages: &Packages, tried: &mut [(&'g Group, &Entry, Module)]) {
-    let loading = || tried.iter().filter(|(_, _, module)| module.failure.is_none());
-    let builds: HashSet<(String, &str)> =
-        loading().map(|(group, entry, _)| (variant_of(&entry.relative), &*group.name)).collect();
-    let working: HashSet<&str> = loading().map(|(group, ..)| &*group.name).collect();
     let all_builds: Vec<String> = tried.iter().map(|(_, entry, _)| variant_of(&entry.relative)).collect();
+    let loading = tried.iter().zip(&all_builds).filter(|((.., module), _)| module.failure.is_none());
+    let builds: HashSet<(&String, &str)> = loading.map(|((group, ..), build)| (build, &*group.name)).collect();
+    let working: HashSet<&str> = builds.iter().map(|(_, package)| *package).collect();
     let mut counts = HashMap::<&str, usize>::new();
     all_builds.iter().for_each(|build| *counts.entry(build).or_default() += 1);
-    let loading_builds: HashSet<&String> = builds.iter().map(|(build, _)| build).collect();
+    let loading_builds: HashSet<&String> = builds.iter().map(|(build, _)| *build).collect();
     let was_removed = |library: &str, package: &str| {
         let mut recorded =
             packages.owners.iter().filter(|(file, owner)| *owner == package && path::file_name(file) == library);
@@ -276,7 +275,7 @@ fn weigh<'g>(stack: &Stack, packages: &Packages, tried: &mut [(&'g Group, &Entry
         let build = &all_builds[at];
         // nixl-cu12 beside nixl-cu13: only one of the two packages is ever imported.
         let is_for_one_platform = DATA.package_variants.0.is_match(path::parent(&entry.relative));
-        if is_for_one_platform && loading_builds.contains(build) && !builds.contains(&(build.clone(), &group.name)) {
+        if is_for_one_platform && loading_builds.contains(build) && !builds.contains(&(build, &group.name)) {
             return Harm::None;
         }
         match (group.need(stack.files(), entry), cause) {

@@ -10,8 +10,9 @@ use crate::base::path;
 use crate::base::text::UNKNOWN;
 use crate::excerpt::{CondaRecord, Excerpt};
 use crate::inventory::PythonEnv;
+use crate::loader::DEFAULT_PATH;
 use crate::rootfs::Files;
-use crate::stack::{DEFAULT_PATH, Stack};
+use crate::stack::Stack;
 
 /// A package that pip knows.
 pub struct Distribution {

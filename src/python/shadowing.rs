@@ -27,13 +27,8 @@ impl Shadowed {
         search.decisive().filter(|step| step.via == Via::LibraryPath)?;
         let files = &process.loader.files;
         let asking = process.objects.iter().find(|object| object.path == search.requester)?;
-        let origin = path::parent(&asking.opened);
-        let folders = asking
-            .elf
-            .runpath
-            .as_ref()?
-            .split(':')
-            .map(|it| it.replace("${ORIGIN}", origin).replace("$ORIGIN", origin));
+
+        let folders = asking.elf.runpath.as_ref()?.split(':').map(|it| asking.with_origin_expanded(it));
         let mut copies = folders.map(|folder| path::clean(&path::join(&folder, &search.name)));
         let (own, (real, elf)) = copies.find_map(|copy| Some((copy.clone(), files.elf(&copy)?)))?;
         let is_inside = python.sites.iter().chain([&python.prefix]).any(|it| it != "/usr" && path::is_within(&own, it));

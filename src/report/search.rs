@@ -93,13 +93,9 @@ fn why_lost(mounted: &MountedImage, load: &Load, copy: &str) -> String {
     }
     let is_here = |folder: &str| files.real_path(folder).is_some() && files.real_path(folder) == real_folder(copy);
     let requester = load.process.objects.iter().find(|object| object.path == request.requester);
-    let own_paths = requester.into_iter().flat_map(|it| {
-        it.elf
-            .runpath
-            .iter()
-            .chain(&it.elf.rpath)
-            .map(|list| list.replace("${ORIGIN}", "$ORIGIN").replace("$ORIGIN", path::parent(&it.opened)))
-    });
+    let own_paths = requester
+        .into_iter()
+        .flat_map(|it| it.elf.runpath.iter().chain(&it.elf.rpath).map(|list| it.with_origin_expanded(list)));
     let later = [
         (load.process.library_path.split([':', ';']).any(is_here), "LD_LIBRARY_PATH"),
         (own_paths.collect::<Vec<_>>().join(":").split(':').any(is_here), "the requester's own search path"),

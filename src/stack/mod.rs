@@ -4,4 +4,4 @@ mod framework;
 mod process;
 
 pub use framework::{import_torch, open_with_wheels};
-pub use process::{DEFAULT_PATH, SYSTEM, Stack};
+pub use process::{SYSTEM, Stack};

@@ -9,8 +9,6 @@ use crate::loader::{Environment, Load, Mode, Process};
 use crate::mount::MountedImage;
 use crate::rootfs::Files;
 
-/// That of a container whose image sets none.
-pub const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 pub const SYSTEM: &str = "system";
 
 /// A plain program, or a Python environment's interpreter, as the loader starts it.

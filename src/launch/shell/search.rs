@@ -6,9 +6,9 @@ use super::text::{flat, is_known, is_spread};
 use crate::base::path;
 use crate::base::pattern::Glob;
 use crate::launch::programs::PROGRAMS;
+use crate::loader::DEFAULT_PATH;
 use crate::rootfs::Kind;
 
-pub const USUAL_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 /// A script of a known name in one of these is the distribution's own, as Debian's `which` is.
 pub const SYSTEM_FOLDERS: [&str; 4] = ["/bin", "/usr/bin", "/sbin", "/usr/sbin"];
 
@@ -22,7 +22,7 @@ pub enum Program {
 impl Step<'_, '_> {
     pub fn search_path(&mut self) -> Vec<String> {
         self.variable("PATH");
-        let list = self.state.variables.guess("PATH").unwrap_or(USUAL_PATH);
+        let list = self.state.variables.guess("PATH").unwrap_or(DEFAULT_PATH);
         list.split(':').map(|folder| if folder.is_empty() { "." } else { folder }.to_owned()).collect()
     }
 

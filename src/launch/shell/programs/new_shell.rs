@@ -5,13 +5,14 @@ use std::rc::Rc;
 use crate::base::path;
 use crate::launch::shell::builtins::option_named;
 use crate::launch::shell::job::is_users_command;
-use crate::launch::shell::search::{Program, USUAL_PATH};
+use crate::launch::shell::search::Program;
 use crate::launch::shell::state::{Process, State, States, Status, Stream};
 use crate::launch::shell::step::Step;
 use crate::launch::shell::syntax::{Dialect, Parser};
 use crate::launch::shell::text::{flat, is_known, is_spread, unknown};
 use crate::launch::shell::variables::{Value, Variable};
 use crate::launch::shell::{Context, Shell};
+use crate::loader::DEFAULT_PATH;
 
 /// bash exports this symbol, for its loadable builtins.
 const BASH_SYMBOL: &str = "shell_version_string";
@@ -204,7 +205,7 @@ impl Step<'_, '_> {
         variables.put("IFS", Variable::text(" \t\n"));
         variables.put("OPTIND", Variable::text("1"));
         if variables.guess("PATH").is_none() {
-            variables.put("PATH", Variable::text(USUAL_PATH));
+            variables.put("PATH", Variable::text(DEFAULT_PATH));
         }
         if dialect.is_bash() {
             variables.put("SHLVL", Variable::exported(level.saturating_add(1).to_string(), None));

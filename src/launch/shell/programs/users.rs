@@ -7,11 +7,11 @@ use crate::launch::shell::Shell;
 use crate::launch::shell::escapes::backslashed;
 use crate::launch::shell::options::{Options, parse};
 use crate::launch::shell::pattern::Pattern;
-use crate::launch::shell::search::USUAL_PATH;
 use crate::launch::shell::state::{State, States, Status};
 use crate::launch::shell::step::Step;
 use crate::launch::shell::text::{is_known, unknown};
 use crate::launch::shell::variables::{Variable, Variables};
+use crate::loader::DEFAULT_PATH;
 use crate::rootfs::User;
 
 const SU: &str = "lmpPfc:s:u:g:G:w: login=l preserve-environment=p command=c session-command=c shell=s user=u group=g \
@@ -85,7 +85,7 @@ impl Step<'_, '_> {
         if is_login {
             let kept: Vec<&str> = options.values('w').flat_map(|list| list.split(',')).chain(["TERM"]).collect();
             self.state.variables = self.state.variables.only(|name| kept.contains(&name));
-            self.export("PATH", if account.uid == 0 { USUAL_PATH } else { SSH_PATH });
+            self.export("PATH", if account.uid == 0 { DEFAULT_PATH } else { SSH_PATH });
             self.go_home();
         }
         if !preserves {
@@ -187,7 +187,7 @@ impl Step<'_, '_> {
         if options.contains("--reset-env") {
             self.state.variables = self.state.variables.only(|name| name == "TERM");
             self.set_account_variables(&["HOME", "SHELL", "USER", "LOGNAME"]);
-            self.export("PATH", if self.state.process.user.uid == 0 { USUAL_PATH } else { SSH_PATH });
+            self.export("PATH", if self.state.process.user.uid == 0 { DEFAULT_PATH } else { SSH_PATH });
         }
         Some(arguments[start..].to_vec())
     }
@@ -200,7 +200,7 @@ impl Step<'_, '_> {
             config.as_ref()?.iter().find(|(key, _)| key.eq_ignore_ascii_case(name)).map(|(_, value)| value.as_str())
         };
         self.set_account_variables(&["USER", "LOGNAME", "HOME", "SHELL"]);
-        self.export("PATH", if self.state.process.user.uid == 0 { USUAL_PATH } else { SSH_PATH });
+        self.export("PATH", if self.state.process.user.uid == 0 { DEFAULT_PATH } else { SSH_PATH });
         self.go_home();
         if let Some(home) =
             self.state.process.user.home.clone().filter(|_| setting("PermitUserEnvironment") == Some("yes"))
