@@ -2,11 +2,11 @@
 
 use super::library::NcclLibrary;
 use crate::base::path;
-use crate::base::text::UNKNOWN;
+
 use crate::inventory::{Component, DATA, PythonEnv};
 use crate::loader::{Environment, Load, Mode, PRELOAD, Process};
 use crate::rootfs::User;
-use crate::stack::{Stack, import_torch, open_with_wheels};
+use crate::stack::{Stack, import_torch, open_with_wheels, python_path};
 
 /// `None` when the stack has no use for NCCL.
 pub fn open_root(Stack { mounted, python, env, start, .. }: &Stack) -> Option<Load> {
@@ -42,11 +42,7 @@ fn python_root(python: &PythonEnv, started: &Load, env: &Environment) -> Option<
     let files = &started.process.loader.files;
     // What is installed does not depend on who may read it.
     let as_root = files.with_user(User::root());
-    let extra = env
-        .get("PYTHONPATH")
-        .into_iter()
-        .flat_map(|list| list.split(':'))
-        .filter(|folder| folder.starts_with('/') && !folder.contains(UNKNOWN));
+    let extra = python_path(env.get("PYTHONPATH").map(String::as_str));
     let sys_path: Vec<&str> = extra.chain(python.sites.iter().map(String::as_str)).collect();
     let in_sites = |relative: &'static String| python.sites.iter().map(move |site| path::join(site, relative));
     if let Some(torch) = DATA.torch.roots.iter().flat_map(in_sites).find(|root| {

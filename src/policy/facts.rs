@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use crate::base::doubt::Answer;
 use crate::nccl::Nccl;
-use crate::python::{Collision, Imports, Packages, Requirements, collisions};
+use crate::python::{Collision, Imports, InterpreterFault, Packages, Requirements, collisions, interpreter_fault};
 use crate::stack::Stack;
 
 pub struct Facts {
@@ -14,6 +14,7 @@ pub struct Facts {
     pub nccl: Answer<Option<Nccl>>,
     // The others are worked out when a rule first asks.
     collisions: OnceCell<Answer<Vec<Collision>>>,
+    interpreter: OnceCell<Answer<Option<(String, InterpreterFault)>>>,
     packages: OnceCell<Answer<Packages>>,
     requirements: OnceCell<Answer<Requirements>>,
     imports: OnceCell<Answer<Imports>>,
@@ -25,6 +26,7 @@ impl Facts {
             nccl: stack.files().doubts.answer(|| Nccl::of(&stack)),
             stack,
             collisions: OnceCell::new(),
+            interpreter: OnceCell::new(),
             packages: OnceCell::new(),
             requirements: OnceCell::new(),
             imports: OnceCell::new(),
@@ -33,6 +35,10 @@ impl Facts {
 
     pub fn collisions(&self) -> &[Collision] {
         self.once(&self.collisions, collisions).as_slice()
+    }
+
+    pub fn interpreter_fault(&self) -> Option<&(String, InterpreterFault)> {
+        self.once(&self.interpreter, interpreter_fault).as_ref()
     }
 
     pub fn packages(&self) -> &Packages {
@@ -44,7 +50,10 @@ impl Facts {
     }
 
     pub fn imports(&self) -> &Imports {
-        self.once(&self.imports, |stack| Imports::of(stack, self.packages()))
+        self.once(&self.imports, |stack| match stack.files().doubts.during(|| self.interpreter_fault()).0 {
+            Some(_) => Imports::default(),
+            None => Imports::of(stack, self.packages()),
+        })
     }
 
     /// For a report, which must not start work that no rule asked for.

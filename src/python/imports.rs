@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use super::data::{DATA, Supplier};
 use super::entries::{Entry, Group, variant_of};
-use super::interpreter::interpreter_fault;
+
 use super::order::{self, Loaded, OrderConflict};
 use super::packages::Packages;
 use super::shadowing::Shadowed;
@@ -64,16 +64,19 @@ pub struct Imports {
 }
 
 impl Imports {
-    /// Each package is imported in a process of its own. Nothing is if the interpreter does not start.
+    /// Each package is imported in a process of its own.
     pub fn of(stack: &Stack, packages: &Packages) -> Self {
         let Some(python) = stack.python.as_deref().filter(|python| python.interpreter.is_some()) else {
             return Self::default();
         };
         let doubts = &stack.files().doubts;
-        if doubts.during(|| interpreter_fault(stack)).0.is_some() || !stack.start.guess().is_ok() {
+        let groups = Group::all(stack, python, packages);
+        if let Some(program) =
+            python.interpreter.as_ref().filter(|_| !stack.start.guess().is_ok() && !groups.is_empty())
+        {
+            doubts.raise(format!("the packages in {} need {program}, which does not start", python.name));
             return Self::default();
         }
-        let groups = Group::all(stack, python, packages);
         let mut importer = Importer { stack, python, packages, torch: None, shadowed: Vec::new() };
         let mut tried: Vec<(&Group, &Entry, Module)> = Vec::new();
         for group in &groups {

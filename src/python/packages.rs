@@ -7,12 +7,12 @@ use pep440_rs::{Version, VersionSpecifiers};
 
 use crate::base::doubt::Doubt;
 use crate::base::path;
-use crate::base::text::UNKNOWN;
+
 use crate::excerpt::{CondaRecord, Excerpt};
 use crate::inventory::PythonEnv;
 use crate::loader::DEFAULT_PATH;
 use crate::rootfs::Files;
-use crate::stack::Stack;
+use crate::stack::{Stack, python_path};
 
 /// A package that pip knows.
 pub struct Distribution {
@@ -29,6 +29,8 @@ pub struct Distribution {
 pub struct Packages {
     /// `sys.path` without the standard library.
     pub sites: Vec<String>,
+    /// Why `PYTHONPATH` may add more.
+    pub unseen_sites: Vec<Doubt>,
     /// Such as `3.12`.
     pub python_version: Option<String>,
     /// By [`normalised`] name. Of two, the one that comes first on `sys.path`.
@@ -50,8 +52,9 @@ impl Packages {
     pub fn of(stack: &Stack) -> Self {
         let Some(python) = &stack.python else { return Self::default() };
         let files = stack.files();
+        let (sites, unseen_sites) = files.doubts.during(|| sys_path(stack, python));
         let mut packages =
-            Self { sites: sys_path(stack, python), python_version: python_version(files, python), ..Self::default() };
+            Self { sites, unseen_sites, python_version: python_version(files, python), ..Self::default() };
         for site in packages.sites.clone() {
             for entry in files.list(&site) {
                 let ((), doubts) = files.doubts.during(|| packages.add_wheel(files, &site, &entry));
@@ -125,9 +128,9 @@ fn sys_path(stack: &Stack, python: &PythonEnv) -> Vec<String> {
         let first = files.doubts.during(|| programs.into_iter().find(|it| files.exists(it))).0;
         first.is_some_and(|it| path::parent(path::parent(&it)) == python.name)
     };
-    let listed = stack.env.get("PYTHONPATH").filter(|_| is_first_on_path()).into_iter().flat_map(|it| it.split(':'));
-    let extra = listed.filter(|it| it.starts_with('/') && !it.contains(UNKNOWN)).map(path::clean);
-    let is_new = |folder: &String| !python.sites.contains(folder) && files.doubts.during(|| files.is_folder(folder)).0;
+    let listed = is_first_on_path().then(|| stack.env.read("PYTHONPATH", &files.doubts)).flatten();
+    let extra = python_path(listed).map(path::clean);
+    let is_new = |folder: &String| !python.sites.contains(folder) && files.is_folder(folder);
     extra.filter(is_new).chain(python.sites.iter().cloned()).collect()
 }
 

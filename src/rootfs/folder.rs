@@ -1,13 +1,13 @@
 //! A folder of this machine as a tree. Symlinks are never followed here: they resolve inside it, as in a container.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::PathBuf;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, PoisonError, RwLock};
 
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
@@ -27,6 +27,8 @@ pub struct Folder {
     /// The first thing that a search had to leave out.
     gap: OnceLock<String>,
     summaries: Summaries,
+    /// Every path is resolved part by part, so these are asked for again and again.
+    folders: RwLock<HashMap<String, Stat>>,
 }
 
 impl Folder {
@@ -41,6 +43,7 @@ impl Folder {
             reach: OnceLock::new(),
             gap: OnceLock::new(),
             summaries: Summaries::default(),
+            folders: RwLock::default(),
         }
     }
 
@@ -65,10 +68,8 @@ impl Folder {
         }
         Ok(entries)
     }
-}
 
-impl Tree for Folder {
-    fn stat(&self, path: &str) -> Option<Stat> {
+    fn stat_on_disk(&self, path: &str) -> Option<Stat> {
         let outside = self.outside(path);
         // Another process's root is itself a link.
         let node = if outside == self.source { fs::metadata(&outside) } else { fs::symlink_metadata(&outside) }
@@ -101,6 +102,19 @@ impl Tree for Folder {
             }),
             Ok(node) => Some(node),
         }
+    }
+}
+
+impl Tree for Folder {
+    fn stat(&self, path: &str) -> Option<Stat> {
+        if let Some(known) = self.folders.read().unwrap_or_else(PoisonError::into_inner).get(path) {
+            return Some(known.clone());
+        }
+        let node = self.stat_on_disk(path)?;
+        if node.kind == Kind::Folder {
+            self.folders.write().unwrap_or_else(PoisonError::into_inner).insert(path.to_owned(), node.clone());
+        }
+        Some(node)
     }
 
     fn list(&self, folder: &str) -> Result<Vec<String>, Unread> {

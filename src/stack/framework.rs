@@ -3,10 +3,16 @@
 use std::collections::HashSet;
 
 use crate::base::path;
+use crate::base::text::UNKNOWN;
 use crate::inventory::{DATA, PythonEnv};
 use crate::loader::{Fault, Load, Mode, Process};
 
 const WHEEL_LIMIT: usize = 64;
+
+/// The folders in a value of `PYTHONPATH` that are known, and do not depend on where the job starts.
+pub fn python_path(value: Option<&str>) -> impl Iterator<Item = &str> {
+    value.into_iter().flat_map(|list| list.split(':')).filter(|it| it.starts_with('/') && !it.contains(UNKNOWN))
+}
 
 /// Replays `_load_global_deps` from torch's own `__init__.py`, then opens `root`. `package` is its folder.
 pub fn import_torch(python: &PythonEnv, sys_path: &[&str], started: &Process, package: &str, root: &str) -> Load {

@@ -133,3 +133,45 @@ fn inspect_lists_packages_and_diff_shows_those_that_changed_or_broke() {
         sandbox.run(&["diff", &before, &after]).exits(1).says(&["2.13.0 → 2.11.0", "0.28.0 → 0.28.0 (does not load)"]);
     assert!(!run.stdout.contains("sympy"));
 }
+
+#[test]
+fn what_hides_modules_from_the_model_is_unjudged() {
+    let image = venv().env("PATH", "/opt/venv/bin");
+    image.lint(&["--fail-on-unknown"]).exits(0);
+    let script = "#!/bin/sh\nexport PYTHONPATH=$(find-plugins)\nexec \"$@\"\n";
+    let image =
+        image.program("/start.sh", script).set("Entrypoint", json!(["/start.sh"])).set("Cmd", json!(["python"]));
+    image.lint(&["--fail-on-unknown"]).exits(1).says(&["module-unloadable", "gives PYTHONPATH a value"]);
+
+    let borrowing = cuda_base()
+        .lib("/usr/bin/python3.12", Lib::new("").needs("libabsent.so.1"))
+        .lib("/root/.local/lib/python3.12/site-packages/own.abi3.so", extension("own"));
+    borrowing.lint(&["--fail-on-unknown"]).exits(1).says(&["need /usr/bin/python3.12, which does not start"]);
+}
+
+#[test]
+fn a_wheel_that_torch_lacks_is_one_finding() {
+    let needing = Lib::new("libtorch_cuda.so").needs("libnccl.so.2").needs("libcublas.so.13");
+    let image = venv()
+        .wheel("torch", "2.11.0", &["nvidia-cublas==13.1.0.3"], "")
+        .lib(&format!("{LIB}/libnccl.so.2"), nccl("2.28.9"))
+        .lib(&format!("{SITE}/torch/lib/libtorch_cuda.so"), needing)
+        .lib(&format!("{SITE}/torch/_C.abi3.so"), extension("_C").needs("libtorch_cuda.so").rpath("$ORIGIN/lib"));
+    let run = image.lint(&[]).has_faults(&["library-missing"]);
+    assert_eq!(run.finding("library-missing")["remedy"], "pip install 'nvidia-cublas==13.1.0.3'");
+}
+
+#[test]
+fn condas_torch_may_get_condas_nccl_beside_a_wheel() {
+    let image = venv()
+        .wheel("torch", "2.10.0", &[], "")
+        .lib("/opt/venv/lib/libnccl.so.2", nccl("2.28.9"))
+        .lib(&format!("{SITE}/nvidia/nccl/lib/libnccl.so.2"), nccl("2.29.7"))
+        .lib(
+            "/opt/venv/lib/libtorch_cuda.so",
+            Lib::new("libtorch_cuda.so").needs("libnccl.so.2").rpath("/opt/venv/lib"),
+        )
+        .link(&format!("{SITE}/torch/lib/libtorch_cuda.so"), "/opt/venv/lib/libtorch_cuda.so");
+    image.lint(&[]).has_faults(&["nccl-shadowed"]);
+    image.folder("/opt/venv/conda-meta", 0o755).lint(&[]).has_faults(&[]);
+}

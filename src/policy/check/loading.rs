@@ -7,6 +7,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::context::Context;
+use super::modules::{install, stated, unmet_for};
 use super::scope::Scope;
 use super::verdict::Verdict;
 use crate::base::path;
@@ -96,9 +97,12 @@ fn missing_libraries(context: &Context, nccl: &Nccl) -> Vec<Observation> {
         } else {
             format!("{} does not load: {} {state}", name_of(load), first.name)
         };
+        let unmet = context.facts().and_then(|facts| unmet_for(facts, &first.name));
         let observation = Observation::new(&first.name, message)
             .at(&first.requester)
             .lines(describe_fault(context.mounted, load))
+            .lines(unmet.map(|it| Evidence::line(stated(it))))
+            .remedy(unmet.map(install))
             .hint(FixHint::Open(load.request.name.clone()));
         Some(
             observation
@@ -193,7 +197,8 @@ fn shadowed_nccl(context: &Context, nccl: &Nccl) -> Option<Observation> {
     let library = nccl.library.as_ref()?;
     let files = context.files();
     let loaded = &library.installed;
-    let (real, elf) = files.elf(nccl_wheel(nccl.stack.python.as_ref()?)?)?;
+    let python = nccl.stack.python.as_ref()?;
+    let (real, elf) = files.elf(nccl_wheel(python)?)?;
     let wheel = ComponentFile::at(files, &real, &elf).filter(|wheel| wheel.component.name == loaded.component.name)?;
     let is_pinned = context.pins.iter().any(|pin| pin.component == loaded.component.name && loaded.is(&pin.range));
     let request = &nccl.root.process.objects[library.object].request;
@@ -212,7 +217,13 @@ fn shadowed_nccl(context: &Context, nccl: &Nccl) -> Option<Observation> {
             how_found(context.mounted, request, &loaded.path)
         ))
         .lines([installed_in(context.mounted, &wheel)]);
-    Some(observation.hint(FixHint::Prefer(vec![wheel.path])))
+    // conda's torch is built for conda's NCCL. The wheel came with another package.
+    let is_condas = |file: &str| {
+        path::parent(file) == path::join(&python.prefix, "lib")
+            && files.exists(&path::join(&python.prefix, "conda-meta"))
+    };
+    let is_as_built = is_condas(&request.requester) && is_condas(&loaded.path);
+    Some(observation.hint(FixHint::Prefer(vec![wheel.path])).at_most(Severity::Note, is_as_built))
 }
 
 fn shadowed_cuda_libraries(context: &Context, nccl: &Nccl) -> Vec<Observation> {

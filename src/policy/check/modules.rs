@@ -169,6 +169,13 @@ impl<'a> Breakage<'a> {
     }
 }
 
+/// The requirement whose package would have brought a missing library.
+pub fn unmet_for<'a>(facts: &'a Facts, library: &str) -> Option<&'a Unmet> {
+    let supplier = Supplier::of(path::file_name(library))?;
+    let requirements = facts.stack.files().doubts.during(|| facts.requirements()).0;
+    requirements.unmet.iter().find(|unmet| supplier.is_package(&unmet.name))
+}
+
 fn demangled(name: &str) -> String {
     let readable =
         cpp_demangle::Symbol::new(name).ok().filter(|_| name.starts_with("_Z")).and_then(|it| it.demangle().ok());

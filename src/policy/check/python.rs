@@ -15,9 +15,7 @@ use crate::policy::facts::Facts;
 use crate::policy::hint::FixHint;
 use crate::policy::observation::Observation;
 use crate::policy::severity::Severity;
-use crate::python::{
-    Cause, InterpreterFault, OrderConflict, Shadowed, Unmet, frameworks, interpreter_fault, is_meant_for_gpus,
-};
+use crate::python::{Cause, InterpreterFault, OrderConflict, Shadowed, Unmet, frameworks, is_meant_for_gpus};
 
 const REQUIREMENTS_SHOWN: usize = 5;
 
@@ -55,12 +53,12 @@ impl Python {
 }
 
 fn broken_interpreter(context: &Context, facts: &Facts) -> Vec<Observation> {
-    let Some((program, fault)) = interpreter_fault(&facts.stack) else { return Vec::new() };
+    let Some((program, fault)) = facts.interpreter_fault() else { return Vec::new() };
     let name = &facts.stack.name;
     let about = |cause: String| {
         Observation::new(name, format!("the Python of {name} cannot start: {cause}"))
-            .at(&program)
-            .line(context.files().with_origin(&program))
+            .at(program)
+            .line(context.files().with_origin(program))
     };
     vec![match fault {
         InterpreterFault::Absent => about(format!("there is no {program}")),
@@ -72,7 +70,7 @@ fn broken_interpreter(context: &Context, facts: &Facts) -> Vec<Observation> {
             about(format!("it needs the loader {loader}, which is not in the image"))
         }
         InterpreterFault::Unloadable(load) => {
-            about("a library that it needs does not load".into()).lines(describe_fault(context.mounted, &load))
+            about("a library that it needs does not load".into()).lines(describe_fault(context.mounted, load))
         }
         InterpreterFault::OtherVersion(other) => {
             let message =
@@ -84,7 +82,7 @@ fn broken_interpreter(context: &Context, facts: &Facts) -> Vec<Observation> {
 
 fn unloadable_modules(context: &Context, facts: &Facts) -> Vec<Observation> {
     let modules = &facts.imports().modules;
-    context.aside.raise_all(modules.iter().flat_map(|module| &module.doubts));
+    context.aside.raise_all(modules.iter().flat_map(|module| &module.doubts).chain(&facts.packages().unseen_sites));
     let is_ours = |it: &Breakage| !matches!(it.cause, Cause::Shadowed(_)) && !it.is_told_for_nccl(context);
     Breakage::all(facts).into_iter().filter(is_ours).map(|breakage| breakage.describe(context, facts)).collect()
 }
@@ -102,9 +100,9 @@ fn mismatches(context: &Context, facts: &Facts) -> Vec<Observation> {
     for unmet in &requirements.unmet {
         match breakages.iter().find(|breakage| breakage.stems_from(unmet)) {
             // That finding names the requirement.
-            Some(breakage) if !breakage.is_told_for_nccl(context) => {}
+            Some(_) => {}
             None if !unmet.breaks => harmless.push(unmet),
-            _ => breaking.entry(&unmet.name).or_default().push(unmet),
+            None => breaking.entry(&unmet.name).or_default().push(unmet),
         }
     }
     let describe = |(name, all): (&str, Vec<&Unmet>)| {
