@@ -6,7 +6,7 @@ use std::process::Command;
 use std::time::Instant;
 
 use crate::measure::{MEBIBYTE, Measured, ROUNDS, measure, median};
-use crate::support::Run;
+use crate::support::{Run, Sandbox};
 use crate::{Bench, Figure, Goal};
 
 /// As imglint does: one blob to a core, largest first.
@@ -17,25 +17,41 @@ fn igzip(blobs: &[PathBuf]) -> f64 {
     start.elapsed().as_secs_f64()
 }
 
+/// Median seconds, and the worst cold round's bytes.
+pub struct Rounds {
+    pub bare: f64,
+    pub cold: f64,
+    pub warm: f64,
+    pub peak_bytes: f64,
+    written_bytes: f64,
+}
+
+impl Rounds {
+    pub fn of(sandbox: &Sandbox, image: &str, blobs: &[PathBuf], exit: i32) -> Self {
+        // This fills the page cache, so that every round starts alike.
+        igzip(blobs);
+        let round = |_| {
+            let _ = fs::remove_dir_all(sandbox.path("cache"));
+            (igzip(blobs), measure(sandbox, &[image], exit), measure(sandbox, &[image], exit))
+        };
+        let rounds: Vec<(f64, Measured, Measured)> = (0..ROUNDS).map(round).collect();
+        let bare = median(rounds.iter().map(|round| round.0));
+        let cold = median(rounds.iter().map(|round| round.1.seconds));
+        let warm = median(rounds.iter().map(|round| round.2.seconds));
+        let most = |of: fn(&Measured) -> f64| rounds.iter().map(|round| of(&round.1)).fold(0.0, f64::max);
+        println!("{image}: igzip {bare:.2} s, cold lint {cold:.2} s, warm lint {warm:.2} s");
+        Self { bare, cold, warm, peak_bytes: most(|run| run.peak_bytes), written_bytes: most(|run| run.written_bytes) }
+    }
+}
+
 /// Also returns the seconds of a cold lint.
 pub fn run(Bench { sandbox, image, blobs, .. }: &Bench) -> (f64, Vec<Figure>) {
-    // This fills the page cache, so that every round starts alike.
-    igzip(blobs);
-    let round = |_| {
-        let _ = fs::remove_dir_all(sandbox.path("cache"));
-        (igzip(blobs), measure(sandbox, &[image], 1), measure(sandbox, &[image], 1))
-    };
-    let rounds: Vec<(f64, Measured, Measured)> = (0..ROUNDS).map(round).collect();
+    let Rounds { bare, cold, warm, peak_bytes, written_bytes } = Rounds::of(sandbox, image, blobs, 1);
     sandbox.lint(image, &[]).has_faults(&["nccl-plugin-unreachable"]);
-    let (bare, cold) = (median(rounds.iter().map(|round| round.0)), median(rounds.iter().map(|round| round.1.seconds)));
-    let warm = median(rounds.iter().map(|round| round.2.seconds));
-    let most = |of: fn(&Measured) -> f64| rounds.iter().map(|round| of(&round.1)).fold(0.0, f64::max);
-
-    println!("igzip {bare:.2} s, cold lint {cold:.2} s, warm lint {warm:.2} s");
     let figures = vec![
         ("cold lint / igzip".into(), cold / bare, Goal::AtMost(1.2)),
-        ("peak memory, MiB".into(), most(|run| run.peak_bytes) / MEBIBYTE, Goal::AtMost(128.0)),
-        ("written to disk, MiB".into(), most(|run| run.written_bytes) / MEBIBYTE, Goal::AtMost(32.0)),
+        ("peak memory, MiB".into(), peak_bytes / MEBIBYTE, Goal::AtMost(128.0)),
+        ("written to disk, MiB".into(), written_bytes / MEBIBYTE, Goal::AtMost(32.0)),
         ("warm lint / cold lint".into(), warm / cold, Goal::AtMost(0.05)),
     ];
     (cold, figures)

@@ -7,6 +7,8 @@
 #[path = "../integration/support/mod.rs"]
 mod support;
 
+mod environments;
+mod layers;
 mod lint;
 mod measure;
 mod registry;
@@ -70,9 +72,7 @@ impl Bench {
 
 fn main() -> ExitCode {
     let layout = torch_image::build(&Path::new(env!("CARGO_TARGET_TMPDIR")).join("benchmark"));
-    let mut blobs: Vec<PathBuf> =
-        layout.image("torch").0["layers"].as_array().unwrap().iter().map(|layer| layout.path_of(layer)).collect();
-    blobs.sort_by_key(|blob| std::cmp::Reverse(blob.metadata().unwrap().len()));
+    let blobs = layers::blobs(&layout, "torch");
     let bytes = blobs.iter().map(|blob| blob.metadata().unwrap().len() as f64).sum();
     println!(
         "{:.2} GB of gzip in {} layers, {} cores",
@@ -84,7 +84,9 @@ fn main() -> ExitCode {
     let bench = Bench { layout, image, blobs, bytes, sandbox: Sandbox::new(), registry: OnceLock::new() };
 
     let chosen: Vec<String> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
-    let parts: [(&str, Part); 9] = [
+    let parts: [(&str, Part); 11] = [
+        ("vllm", environments::vllm),
+        ("twenty", environments::twenty),
         ("scanners", scanners::run),
         ("far", registry::far),
         ("fix", registry::fix),

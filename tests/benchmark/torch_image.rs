@@ -3,9 +3,8 @@
 use std::fs;
 use std::path::Path;
 
-use serde_json::{Value, json};
-
-use crate::support::image::{OCI, gzip};
+use crate::layers::Growing;
+use crate::support::image::gzip;
 use crate::support::tools::tool;
 use crate::support::*;
 
@@ -21,16 +20,14 @@ const RUNTIME: [&str; 8] = [
     "libgcc_s.so.1",
 ];
 
-/// Unpacks the wheels whose names do or do not start with `nvidia_` into a layer. Prints its diff ID, digest and size.
-const PACK: &str = r#"
-    cd "$1"; rm -rf root; mkdir -p "root$2"
+/// Unpacks the wheels whose names do or do not start with `nvidia_`.
+const UNPACK: &str = r#"
+    mkdir -p "root$1"
     for wheel in wheels/*.whl; do
         case ${wheel#wheels/} in nvidia_*) kind=nvidia;; *) kind=rest;; esac
-        if [ $kind = "$3" ]; then unzip -qo "$wheel" -d "root$2"; fi
+        if [ $kind = "$2" ]; then unzip -qo "$wheel" -d "root$1"; fi
     done
     tar -C root --sort=name --numeric-owner -cf layer opt; rm -r root
-    sha256sum < layer; pigz -nf layer; digest=$(sha256sum < layer.gz); echo "$digest"; wc -c < layer.gz
-    mv layer.gz "layout/blobs/sha256/${digest%% *}"
 "#;
 
 /// All that lies below the wheels.
@@ -53,22 +50,11 @@ pub fn build(folder: &Path) -> Layout {
     tool("python3", &["-m", "pip", "download", "--quiet", "--dest", wheels.to_str().unwrap(), REQUIREMENT]);
 
     let small = small();
-    let mut manifest = layout.read(&layout.manifest_of_tars(&small, &small.tars(), gzip));
-    let mut config = layout.read(&manifest["config"]);
-    let push = |list: &mut Value, item: Value| list.as_array_mut().unwrap().push(item);
+    let mut image = Growing::from(&layout, &layout.manifest_of_tars(&small, &small.tars(), gzip));
     for kind in ["nvidia", "rest"] {
-        let printed = tool("bash", &["-ec", PACK, "bash", folder.to_str().unwrap(), SITE, kind]);
-        let words: Vec<&str> = printed.lines().filter_map(|line| line.split_whitespace().next()).collect();
-        push(&mut config["rootfs"]["diff_ids"], format!("sha256:{}", words[0]).into());
-        push(&mut config["history"], json!({ "created_by": format!("RUN pip install {REQUIREMENT} ({kind})") }));
-        let size: u64 = words[2].parse().unwrap();
-        push(
-            &mut manifest["layers"],
-            json!({ "mediaType": format!("{OCI}layer.v1.tar+gzip"), "digest": format!("sha256:{}", words[1]), "size": size }),
-        );
+        image.add_layer(&format!("RUN pip install {REQUIREMENT} ({kind})"), UNPACK, &[SITE, kind]);
     }
-    manifest["config"] = layout.blob(&format!("{OCI}config.v1+json"), config.to_string().as_bytes());
-    layout.tag("torch", layout.document(&manifest));
+    image.tag("torch");
     fs::remove_dir_all(wheels).unwrap();
     layout
 }
