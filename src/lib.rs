@@ -38,6 +38,8 @@ mod python;
 
 mod gpu;
 
+mod jit;
+
 mod transport;
 
 mod nccl;

@@ -120,8 +120,11 @@ impl Gate {
     fn judge_push(&self, reference: &Reference, name: &str, settings: &Settings) -> Result<()> {
         let linter = &self.linter;
         let mut report = Report::empty();
-        let platform =
-            if matches!(linter.platform, PlatformChoice::Usual) { &PlatformChoice::All } else { &linter.platform };
+        let platform = if matches!(linter.platform, PlatformChoice::Usual | PlatformChoice::Preferred(_)) {
+            &PlatformChoice::All
+        } else {
+            &linter.platform
+        };
         let input = linter.open_with(Location::Registry(reference.clone()), platform, settings);
         let result = input.and_then(|input| {
             lint_input(linter, name, &input, self.options.publish, &mut report, &mut BTreeSet::new())

@@ -23,8 +23,11 @@ impl Scheduled {
     pub fn new(mut container: Container, rules: &Rules, options: &Invocation, platform: &PlatformChoice) -> Self {
         let targets = &rules.policy.targets;
         container.placement.variables.extend(options.env.iter().map(|(name, value)| Placement::setting(name, value)));
-        let destinations = targets.destinations(&container.placement, &rules.places);
+        let mut destinations = targets.destinations(&container.placement, &rules.places);
         let architecture = targets.architecture_for(&container.placement, &destinations);
+        for destination in destinations.iter_mut().filter(|_| architecture.is_some()) {
+            destination.place.architecture.clone_from(&architecture);
+        }
         let mut own = container.invocation;
         // A target knows what the node has there.
         let is_known = |at: &String| {
@@ -39,8 +42,10 @@ impl Scheduled {
             }
         }
         container.invocation = with_options(own, options);
-        let platform =
-            architecture.map_or_else(|| platform.clone(), |it| PlatformChoice::One(Platform::new("linux", &it, None)));
+        let platform = architecture.map_or_else(
+            || platform.preferring(destinations.iter().map(|it| it.place.architecture.as_deref())),
+            |it| PlatformChoice::One(Platform::new("linux", &it, None)),
+        );
         Self { container, destinations, platform }
     }
 
@@ -70,6 +75,7 @@ fn with_options(mut own: Invocation, options: &Invocation) -> Invocation {
         user: options.user.clone().or(own.user),
         command: own.command.filter(|_| options.start.is_none()),
         start: options.start,
+        is_read_only: own.is_read_only || options.is_read_only,
         ..own
     }
 }

@@ -31,6 +31,7 @@ impl LintOptions {
             env: self.launch_env()?,
             start: self.launch.map(Start::from),
             user: self.user.clone(),
+            is_read_only: self.read_only,
             mounts: self.launch_mounts()?,
             ..Invocation::default()
         })

@@ -75,6 +75,7 @@ fn repeated_options(options: &LintOptions) -> Repeated {
     });
     let others = [
         each("platform", &options.platform),
+        each("driver", &options.driver),
         each("pin", &options.pins),
         paths("rules", &options.policy.rules),
         paths("config", options.policy.config.as_slice()),
@@ -83,6 +84,7 @@ fn repeated_options(options: &LintOptions) -> Repeated {
         each("env", settings),
         each("mount", &options.mount),
         each("user", &options.user),
+        if options.read_only { " --read-only".into() } else { String::new() },
         each("launch", options.launch.map(|flag| Start::from(flag).word())),
         paths("ca-file", &options.ca_file),
         each("plain-http", &options.plain_http),

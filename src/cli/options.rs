@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::{Args, ValueEnum};
 
+use crate::base::version::Version;
 use crate::image::{PlatformChoice, Reference};
 use crate::index::Cache;
 use crate::lint::RunOptions;
@@ -59,7 +60,10 @@ pub struct LintOptions {
     /// Where the image will run, such as aws-efa,gb300,enroot or a target file. Repeat it for several places
     #[arg(long = "target", value_name = "T,...")]
     pub targets: Vec<String>,
-    /// The platform to take from a multi-platform image, or all [default: linux/amd64, or the only one]
+    /// The version of the host's NVIDIA driver, such as 580.95.05
+    #[arg(long, value_name = "VERSION", value_parser = driver_version)]
+    pub driver: Option<Version>,
+    /// The platform to take from a multi-platform image, or all [default: the target's, else linux/amd64 or the only one]
     #[arg(long, value_name = "P")]
     pub platform: Option<PlatformChoice>,
     #[command(flatten)]
@@ -83,6 +87,9 @@ pub struct LintOptions {
     /// Run as this USER[:GROUP] in place of the image's
     #[arg(long, value_name = "U", help_heading = "Launch")]
     pub user: Option<String>,
+    /// The root file system cannot be written, as with docker run --read-only
+    #[arg(long, help_heading = "Launch")]
+    pub read_only: bool,
     /// How the process starts. Faults of the other start are then notes [default: judge both, and report direct]
     #[arg(long, value_name = "START", help_heading = "Launch")]
     pub launch: Option<StartFlag>,
@@ -105,10 +112,21 @@ pub struct LintOptions {
     pub ranges: Option<u8>,
 }
 
+fn driver_version(text: &str) -> Result<Version, String> {
+    let is_dotted = text.split('.').all(|part| part.parse::<u32>().is_ok());
+    // A CUDA release, such as 12.8, is what nvidia-smi shows beside it.
+    let version = Version::parse(text).filter(|version| is_dotted && version.major() >= 100);
+    version.ok_or_else(|| "give the driver's version as nvidia-smi shows it, such as 580.95.05".to_owned())
+}
+
 impl LintOptions {
     pub fn run_options(&self) -> Result<RunOptions> {
-        let rules =
-            RuleSources { targets: self.targets.clone(), pins: self.pins.clone(), ..self.policy.failing(&self.fail) };
+        let rules = RuleSources {
+            targets: self.targets.clone(),
+            pins: self.pins.clone(),
+            driver: self.driver.clone(),
+            ..self.policy.failing(&self.fail)
+        };
         let network = NetworkOptions {
             ca_files: self.ca_file.clone(),
             plain_http: self.plain_http.clone(),

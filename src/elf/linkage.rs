@@ -57,8 +57,9 @@ pub fn segments(header: &Header, bytes: &[u8]) -> Option<Vec<ProgramHeader>> {
     (0..usize::from(header.e_phnum)).map(|at| bytes.pread_with(at * SIZEOF_PHDR, LE).ok()).collect()
 }
 
-/// A table that cannot be read is either outside the window, which a second pass mends, or broken.
-pub fn summarise(header: &Header, window: &Window, markers: Vec<String>) -> Summary {
+/// A table that cannot be read is either outside the window, which a second pass mends, or broken. `found` has what
+/// was found outside the tables.
+pub fn summarise(header: &Header, window: &Window, found: Elf) -> Summary {
     let extent = |offset: u64, length: u64| {
         offset.min(window.size)..offset.saturating_add(length.min(TABLE_LIMIT)).min(window.size)
     };
@@ -103,8 +104,7 @@ pub fn summarise(header: &Header, window: &Window, markers: Vec<String>) -> Summ
         shared: header.e_type == header::ET_DYN,
         interpreter: c_string(window.get(&interpreter)).map(from_name),
         executable_stack: of_type(PT_GNU_STACK).map(|segment| segment.p_flags & PF_X != 0),
-        markers,
-        ..Elf::default()
+        ..found
     };
     let is_filled = tables.fill(&mut elf).is_some();
     if tables.is_over_limit.get() || tables.states_more_than_limit() {

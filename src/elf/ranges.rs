@@ -10,8 +10,8 @@ use super::window::SMALL;
 
 /// GNU ld's first segment, when it has no code, holds nothing but tables.
 const TABLE_SEGMENT: u64 = 40 << 20;
-/// In lld's, the constants and the unwinding data follow them. libtorch's tables take 16 MiB.
-const MIXED_SEGMENT: u64 = 20 << 20;
+/// In lld's, the constants and the unwinding data follow them. libtorch's tables take 16 MiB, and libtriton's 21.
+const MIXED_SEGMENT: u64 = 26 << 20;
 const BUDGET: u64 = 64 << 20;
 
 /// Where linkers and patchelf put the tables: at the start, or in small segments near `.dynamic`, which tells only

@@ -1,16 +1,17 @@
 //! Summarising a file that can be read at any offset, from as few of its bytes as possible.
 
-use std::io;
+use std::io::{self, BufReader, Read};
 use std::ops::Range;
 use std::sync::{Arc, LazyLock};
 
 use goblin::elf64::header::Header;
-use goblin::elf64::section_header::{SHT_NOBITS, SIZEOF_SHDR, SectionHeader};
-use scroll::{LE, Pread};
 
+use super::gpu_code::GpuCode;
+use super::gpu_search::Sighted;
 use super::linkage;
 use super::markers::MarkerSearch;
 use super::needles::NEEDLES;
+use super::sections::{Section, Sections};
 use super::stream::{START, Summariser};
 use super::summary::{Binary, Elf, Summary};
 use super::window::{ReadAt, Window};
@@ -18,6 +19,7 @@ use crate::base::pattern::Glob;
 use crate::base::text::from_name;
 
 const CHUNK: u64 = 1 << 20;
+const NAMES_LIMIT: u64 = 16 << 20;
 const WINDOW_LIMIT: u64 = 512 << 20;
 
 static EVERY_NEEDLE: LazyLock<Arc<[String]>> = LazyLock::new(|| NEEDLES.all().cloned().collect());
@@ -42,7 +44,7 @@ pub fn summarise_at(read_at: ReadAt, size: u64, reading: Reading) -> io::Result<
         let mut window = Window::default();
         window.plan(ranges.clone(), size);
         window.fill(WINDOW_LIMIT, read_at)?;
-        let elf = match linkage::summarise(&header, &window, Vec::new()) {
+        let elf = match linkage::summarise(&header, &window, Elf::default()) {
             Summary::Known(Binary::Elf(elf)) => elf,
             Summary::Known(other) => return Ok(other),
             Summary::Needs(more) => {
@@ -51,6 +53,7 @@ pub fn summarise_at(read_at: ReadAt, size: u64, reading: Reading) -> io::Result<
             }
             Summary::Sparse => break,
         };
+        let mut unsearched = Arc::default();
         let markers = if window.holds(&(0..size)) {
             let mut markers = MarkerSearch::default();
             markers.feed(window.get(&(0..size)));
@@ -62,9 +65,11 @@ pub fn summarise_at(read_at: ReadAt, size: u64, reading: Reading) -> io::Result<
         } else if reading == Reading::Whole {
             file.markers(&header)?
         } else {
-            return Ok(Elf { unsearched: Arc::clone(&EVERY_NEEDLE), fingerprint: 0, ..Elf::clone(&elf) }.sealed());
+            unsearched = Arc::clone(&EVERY_NEEDLE);
+            Vec::new()
         };
-        return Ok(Elf { markers, fingerprint: 0, ..Elf::clone(&elf) }.sealed());
+        let gpu_code = Some(file.gpu_code(&header)?);
+        return Ok(Elf { markers, unsearched, gpu_code, fingerprint: 0, ..Elf::clone(&elf) }.sealed());
     }
     Err(io::Error::other("it changed while it was read"))
 }
@@ -75,13 +80,9 @@ struct Seekable<'a> {
 }
 
 impl Seekable<'_> {
-    fn within(&self, start: u64, length: u64) -> Range<u64> {
-        start.min(self.size)..start.saturating_add(length).min(self.size)
-    }
-
     fn bytes(&self, range: Range<u64>) -> io::Result<Vec<u8>> {
         let mut bytes = vec![0; range.end.min(self.size).saturating_sub(range.start) as usize];
-        (self.read_at)(range.start, &mut bytes).map(|()| bytes)
+        (self.read_at)(range.start.min(self.size), &mut bytes).map(|()| bytes)
     }
 
     fn markers(&self, header: &Header) -> io::Result<Vec<String>> {
@@ -111,17 +112,48 @@ impl Seekable<'_> {
         Ok(markers.finish())
     }
 
+    /// With the bytes of their names.
+    fn sections(&self, header: &Header) -> io::Result<Option<(Sections, Vec<u8>)>> {
+        let Some(sections) = Sections::parse(header, &self.bytes(Sections::table(header))?) else { return Ok(None) };
+        let Range { start, end } = sections.names;
+        Ok(Some((sections, self.bytes(start..end.min(start.saturating_add(NAMES_LIMIT)))?)))
+    }
+
     fn searched_last(&self, header: &Header) -> io::Result<Vec<Range<u64>>> {
-        let table = self.bytes(self.within(header.e_shoff, u64::from(header.e_shnum) * SIZEOF_SHDR as u64))?;
-        let sections: Vec<SectionHeader> =
-            table.chunks_exact(SIZEOF_SHDR).filter_map(|bytes| bytes.pread_with(0, LE).ok()).collect();
-        let Some(names) = sections.get(usize::from(header.e_shstrndx)) else { return Ok(Vec::new()) };
-        let names = self.bytes(self.within(names.sh_offset, names.sh_size.min(CHUNK)))?;
-        let is_last = |section: &&SectionHeader| {
-            let name = names.get(section.sh_name as usize..).unwrap_or_default();
+        let Some((sections, names)) = self.sections(header)? else { return Ok(Vec::new()) };
+        let is_last = |section: &Section| {
+            let name = names.get((section.name_at - sections.names.start) as usize..).unwrap_or_default();
             let name = name[..name.len().min(64)].split(|byte| *byte == 0).next().unwrap_or_default();
-            section.sh_type != SHT_NOBITS && Glob::any(&NEEDLES.searched_last, &from_name(name))
+            Glob::any(&NEEDLES.searched_last, &from_name(name))
         };
-        Ok(sections.iter().filter(is_last).map(|it| self.within(it.sh_offset, it.sh_size)).collect())
+        let within = |it: Section| it.range.start.min(self.size)..it.range.end.min(self.size);
+        Ok(sections.with_bytes().filter(is_last).map(within).collect())
+    }
+
+    /// Without section headers, the whole file has to be searched.
+    fn gpu_code(&self, header: &Header) -> io::Result<GpuCode> {
+        Ok(match self.sections(header)? {
+            Some((sections, names)) => {
+                Sighted::by_offset(self.read_at, self.size, &sections, &names)?.into_code(Some(&sections))
+            }
+            None => {
+                let mut whole = BufReader::with_capacity(CHUNK as usize, InOrder { file: self, position: 0 });
+                Sighted::in_stream(&mut whole, self.size)?.into_code(None)
+            }
+        })
+    }
+}
+
+struct InOrder<'a> {
+    file: &'a Seekable<'a>,
+    position: u64,
+}
+
+impl Read for InOrder<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = (self.file.size - self.position).min(buffer.len() as u64);
+        (self.file.read_at)(self.position, &mut buffer[..count as usize])?;
+        self.position += count;
+        Ok(count as usize)
     }
 }

@@ -3,11 +3,13 @@
 use std::io::{self, BufRead, Read};
 use std::ops::Range;
 
+use super::gpu_search::Sighted;
 use super::linkage;
 use super::markers::MarkerSearch;
 use super::ranges::likely_ranges;
 use super::script::is_shell_script;
-use super::summary::{Binary, Summary};
+use super::sections::Sections;
+use super::summary::{Binary, Elf, Summary};
 use super::window::Window;
 
 /// Enough for the header and the program headers of nearly every file.
@@ -30,19 +32,16 @@ impl Summariser {
             Ok(header) => header,
             Err(binary) => return Ok(Summary::Known(binary)),
         };
-        self.window.plan([likely_ranges(&header, &start, size), extra.to_vec()].concat(), size);
+        let table = Sections::table(&header);
+        self.window.plan([likely_ranges(&header, &start, size), extra.to_vec(), vec![table.clone()]].concat(), size);
         let mut markers = MarkerSearch::default();
-        let mut reader = start.chain(data);
-        loop {
-            let chunk = reader.fill_buf()?;
-            if chunk.is_empty() {
-                return Ok(linkage::summarise(&header, &self.window, markers.finish()));
-            }
+        let see = |chunk: &[u8]| {
             self.window.feed(chunk);
             markers.feed(chunk);
-            let count = chunk.len();
-            reader.consume(count);
-        }
+        };
+        let sighted = Sighted::in_stream(&mut Watched { data: start.chain(data), see, seen: 0 }, size)?;
+        let gpu_code = Some(sighted.into_code(Sections::parse(&header, self.window.get(&table)).as_ref()));
+        Ok(linkage::summarise(&header, &self.window, Elf { markers: markers.finish(), gpu_code, ..Elf::default() }))
     }
 
     /// By its first bytes. `None` when it may be an ELF file.
@@ -52,5 +51,37 @@ impl Summariser {
             [b'#', b'!', ..] => Some(Binary::Script { for_shell: is_shell_script(first) }),
             _ => (!is_elf).then_some(Binary::NotElf),
         }
+    }
+}
+
+/// Shows each chunk once and whole, however it is then consumed.
+struct Watched<R, F> {
+    data: R,
+    see: F,
+    /// How much of the current chunk is left.
+    seen: usize,
+}
+
+impl<R: BufRead, F: FnMut(&[u8])> BufRead for Watched<R, F> {
+    fn fill_buf(&mut self) -> io::Result<&[u8]> {
+        let chunk = self.data.fill_buf()?;
+        if chunk.len() > self.seen {
+            (self.see)(&chunk[self.seen..]);
+            self.seen = chunk.len();
+        }
+        Ok(chunk)
+    }
+
+    fn consume(&mut self, count: usize) {
+        self.seen -= count;
+        self.data.consume(count);
+    }
+}
+
+impl<R: BufRead, F: FnMut(&[u8])> Read for Watched<R, F> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.fill_buf()?.read(buffer)?;
+        self.consume(count);
+        Ok(count)
     }
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::gpu_code::GpuCode;
 use super::needles::NEEDLES;
 use crate::base::path;
 
@@ -57,6 +58,8 @@ pub struct Elf {
     pub markers: Vec<String>,
     /// Exported tables, each with the string that it starts with.
     pub labels: Vec<(String, String)>,
+    /// `None` when it has not been looked for.
+    pub gpu_code: Option<GpuCode>,
     /// Set on a stand-in for a library that the host brings.
     #[serde(skip)]
     pub from_host: Option<StandIn>,
@@ -82,6 +85,7 @@ impl Elf {
             shared: true,
             soname: Some(soname.to_owned()),
             executable_stack: Some(false),
+            gpu_code: Some(GpuCode::default()),
             from_host: Some(StandIn { symbol_prefixes: symbol_prefixes.to_vec(), component }),
             ..Self::default()
         }
@@ -137,7 +141,9 @@ impl Elf {
             .chain(&self.markers)
             .chain(&self.needed)
             .chain(self.versions.iter().map(|version| &version.name));
-        size_of_val(self.exports.as_slice()) + names.map(|name| name.len() + size_of::<Import>()).sum::<usize>()
+        self.gpu_code.as_ref().map_or(0, GpuCode::weight)
+            + size_of_val(self.exports.as_slice())
+            + names.map(|name| name.len() + size_of::<Import>()).sum::<usize>()
     }
 }
 

@@ -116,6 +116,7 @@ impl Scan<'_> {
             pins,
             &linter.platform,
             &linter.invocation,
+            policy.targets.driver_version.as_ref().map(ToString::to_string),
         );
         Digest::of_value(&asked).short().to_owned()
     }

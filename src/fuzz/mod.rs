@@ -12,7 +12,7 @@ mod text;
 type Check = fn(&[u8]);
 
 /// Each has a target in `fuzz/`, and its seeds and past finds in `testdata/fuzz/`.
-const TARGETS: [(&str, Check); 9] = [
+const TARGETS: [(&str, Check); 10] = [
     ("elf", binary::elf),
     ("ld_cache", binary::ld_cache),
     ("layer", binary::layer),
@@ -22,6 +22,7 @@ const TARGETS: [(&str, Check); 9] = [
     ("shell", text::shell),
     ("policy", text::policy),
     ("pod", text::pod),
+    ("excerpt", text::excerpt),
 ];
 
 /// Runs one target on one input.

@@ -8,6 +8,7 @@ use tempfile::TempDir;
 use crate::assess::assess;
 use crate::base::text::from_name;
 use crate::elf::Binary;
+use crate::excerpt::{Excerpt, Statement};
 use crate::image::Config;
 use crate::input::Input;
 use crate::launch::{Launch, read_apptainer, read_enroot};
@@ -102,4 +103,14 @@ pub fn pod(input: &[u8]) {
             FIXTURE.linter.schedule(container);
         }
     }
+}
+
+/// An excerpt is read back whole.
+pub fn excerpt(input: &[u8]) {
+    let source = Excerpt::Source.cut(input);
+    assert!(source.lines().all(|line| Statement::parse(line).is_some()), "{source:?}");
+    let record = Excerpt::CondaRecord.cut(input);
+    assert_eq!(Excerpt::CondaRecord.cut(record.as_bytes()), record);
+    assert!(Excerpt::Record.cut(input).lines().all(|line| !line.contains(',')));
+    assert!(Excerpt::Metadata.cut(input).lines().all(|line| line.contains(':')));
 }

@@ -6,7 +6,8 @@ use crate::base::version::Version;
 use crate::inventory::ComponentFile;
 use crate::loader::{Environment, LIBRARY_PATH, Load, Mode, Process, conf_entries};
 use crate::mount::MountedImage;
-use crate::target::PLATFORMS;
+use crate::stack::Stack;
+use crate::target::{Gpu, PLATFORMS};
 
 /// The component's name.
 pub const DRIVER: &str = "cuda-driver";
@@ -77,19 +78,35 @@ pub struct Shortfall<'a> {
 impl<'a> Shortfall<'a> {
     pub fn of(mounted: &'a MountedImage, cuda_major: u64, process: impl FnOnce() -> Process) -> Option<Self> {
         let place = &mounted.scenario.place;
-        let files = mounted.files();
-        let host = place.driver_version.as_ref()?;
-        let needed = PLATFORMS.driver.oldest_for_cuda.get(&cuda_major.to_string()).filter(|needed| host < *needed)?;
-        let is_new_enough = |copy: &ComponentFile| copy.version.as_ref().is_some_and(|own| own >= needed);
-        let makes_up = |copy: &ComponentFile| DriverCopy::of(copy) == DriverCopy::Compat && is_new_enough(copy);
-        let loaded = open_driver(&process()).found().and_then(|object| ComponentFile::of(files, object));
-        let compat = mounted.inventory.of(DRIVER).find(|copy| makes_up(copy));
-        let added_by_runtime = || match &files.glob(&PLATFORMS.driver.compat)[..] {
-            [only] => files.elf(only).and_then(|(real, elf)| ComponentFile::at(files, &real, &elf)),
-            _ => None,
+        let needed = PLATFORMS.driver.oldest_for_cuda.get(&cuda_major.to_string())?;
+        // A branch alone, such as 580, stands for its latest release.
+        let reaches = |own: &Version| own >= needed || !own.as_str().contains('.') && own.major() == needed.major();
+        place.driver_version.as_ref().filter(|host| !reaches(host))?;
+        let takes_compat = !place.gpu.as_ref().is_some_and(|gpu| gpu.refuses_compat);
+        let makes_up = |copy: &ComponentFile| {
+            takes_compat && DriverCopy::of(copy) == DriverCopy::Compat && copy.version.as_ref().is_some_and(reaches)
         };
-        let is_made_up = loaded.as_ref().is_some_and(makes_up)
-            || place.runtime.adds_compat && added_by_runtime().as_ref().is_some_and(is_new_enough);
-        (!is_made_up).then_some(Self { needed, compat })
+        let is_made_up = compat_in_use(mounted, &process()).any(|copy| makes_up(&copy));
+        (!is_made_up).then(|| Self { needed, compat: mounted.inventory.of(DRIVER).find(|copy| makes_up(copy)) })
     }
+}
+
+/// The forward-compatibility copies that load, or that the runtime would add for an older host.
+fn compat_in_use(mounted: &MountedImage, process: &Process) -> impl Iterator<Item = ComponentFile> {
+    let files = mounted.files();
+    let loaded = open_driver(process).found().and_then(|object| ComponentFile::of(files, object));
+    let added = match &files.glob(&PLATFORMS.driver.compat)[..] {
+        [only] if mounted.scenario.place.runtime.adds_compat => {
+            files.elf(only).and_then(|(real, elf)| ComponentFile::at(files, &real, &elf))
+        }
+        _ => None,
+    };
+    loaded.filter(|copy| DriverCopy::Compat.describes(copy)).into_iter().chain(added)
+}
+
+/// The version of the driver that compiles PTX. `None` when the place does not give the host's.
+pub(super) fn ptx_compiler(stack: &Stack, gpu: &Gpu) -> Option<Version> {
+    let host = stack.mounted.scenario.place.driver_version.clone()?;
+    let compat = compat_in_use(&stack.mounted, &stack.start.process).filter(|_| !gpu.refuses_compat);
+    compat.filter_map(|copy| copy.version).chain([host]).max()
 }

@@ -23,6 +23,7 @@ pub struct Gpu {
     pub name: String,
     pub address: String,
     pub model: Option<String>,
+    pub capability: Option<String>,
     pub is_nvidia: bool,
     pub persistence: Known<bool>,
     pub is_busy: bool,
@@ -72,9 +73,9 @@ impl Gpu {
                 text.lines().find_map(|line| line.strip_prefix("Model:")).map(|model| model.trim().to_owned())
             };
             let model = told.and_then(|told| told.model.clone()).or_else(in_procfs);
-            let words: Vec<&str> = model.iter().flat_map(|model| model.split([' ', '-'])).collect();
+            let words = format!(" {} ", model.as_deref().unwrap_or_default().replace('-', " "));
             let target = DATA.gpus.iter().find(|(_, ids)| {
-                words.contains(&ids.word.as_str()) || device.is_some_and(|it| ids.ids.contains(&it.id))
+                words.contains(&format!(" {} ", ids.word)) || device.is_some_and(|it| ids.ids.contains(&it.id))
             });
             let untold = || nvml.failure.clone().unwrap_or_else(|| format!("NVML does not give it for {address}"));
             Self {
@@ -89,6 +90,7 @@ impl Gpu {
                 nvlinks: told.map(|told| told.nvlinks.clone()).unwrap_or_default(),
                 target: target.map(|(name, _)| name.as_str()),
                 model,
+                capability: told.and_then(|told| told.capability.clone()),
             }
         };
         let mut addresses = Vec::from_iter(addresses);

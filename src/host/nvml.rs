@@ -18,6 +18,8 @@ pub struct Nvml {
 pub struct NvmlGpu {
     pub address: String,
     pub model: Option<String>,
+    /// Such as `9.0`.
+    pub capability: Option<String>,
     pub persistence: Option<bool>,
     pub is_busy: bool,
     /// The PCIe link's generation and width, now and at best.
@@ -49,6 +51,7 @@ impl Nvml {
             Ok(NvmlGpu {
                 address: address(&device.pci_info()?.bus_id),
                 model: device.name().ok(),
+                capability: device.cuda_compute_capability().ok().map(|it| format!("{}.{}", it.major, it.minor)),
                 persistence: device.is_in_persistent_mode().ok(),
                 is_busy: device.utilization_rates().is_ok_and(|rates| rates.gpu >= 50),
                 link: link(),

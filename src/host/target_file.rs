@@ -24,6 +24,18 @@ struct Target<'a> {
     implies: Vec<&'a str>,
     driver_version: Option<String>,
     fabric: Option<Fabric>,
+    gpu: Option<OwnGpu<'a>>,
+}
+
+/// For a model that has no built-in target.
+#[derive(Serialize)]
+struct OwnGpu<'a> {
+    name: String,
+    capability: Option<&'a str>,
+}
+
+fn plain(name: &str) -> String {
+    name.chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '-' }).collect()
 }
 
 impl Nic {
@@ -54,7 +66,9 @@ impl Node {
         let bridge = unread
             .filter(|_| may_have_bridge && self.fabric_target() == Some("infiniband"))
             .map(|cause| format!("its InfiniBand ports may only manage its NVSwitches, and root can tell: {cause}"));
-        bridge.into_iter().chain(self.nic_gap.clone())
+        let unknown = self.gpus.first().filter(|gpu| gpu.target.is_none() && gpu.capability.is_none());
+        let capability = unknown.map(|_| "its GPU is not known, so add that GPU's `capability` to the file".to_owned());
+        bridge.into_iter().chain(capability).chain(self.nic_gap.clone())
     }
 
     pub fn target_file(&self, targets: &Targets) -> Result<String> {
@@ -69,15 +83,19 @@ impl Node {
         let own_fabric =
             fabric.and_then(|name| targets.get(name).ok()?.fabric.clone()).filter(|_| !providers.is_empty());
         let model = self.gpus[0].model.as_deref().or(gpu).unwrap_or("GPU");
-        let plain: String =
-            path::file_name(&self.name).chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '-' }).collect();
+        let own_gpu = OwnGpu { name: plain(model).to_lowercase(), capability: self.gpus[0].capability.as_deref() };
+        // Most GPUs imply amd64, and a few come with either CPU.
+        let architecture = if self.is_arm { "arm64" } else { "amd64" };
+        let usual = gpu.and_then(|gpu| targets.place(&[gpu.to_owned()]).ok()?.architecture);
+        let architecture = (usual.as_deref() != Some(architecture)).then_some(architecture);
         let target = Target {
-            name: format!("like-{plain}"),
+            name: format!("like-{}", plain(path::file_name(&self.name))),
             summary: format!("{} × {model}, as on {}", self.gpus.len(), self.name),
-            implies: [instance, fabric, gpu].into_iter().flatten().collect(),
+            implies: [instance, fabric, gpu, architecture].into_iter().flatten().collect(),
             driver_version: self.driver.as_ref().ok().map(|driver| driver.version.to_string()),
             fabric: own_fabric
                 .map(|fabric| Fabric { verbs_providers: providers.into_iter().map(str::to_owned).collect(), ..fabric }),
+            gpu: gpu.is_none().then_some(own_gpu),
         };
         let advice =
             "# Written by `imglint host --emit-target`. Add your runtime when you use it: --target FILE,enroot\n";

@@ -17,7 +17,7 @@ pub use media_types::{
     DOCKER_CONFIG, DOCKER_GZIP_LAYER, DOCKER_INDEX, DOCKER_LAYER, DOCKER_MANIFEST, MANIFEST_TYPES, OCI_CONFIG,
     OCI_GZIP_LAYER, OCI_INDEX, OCI_LAYER, OCI_MANIFEST,
 };
-pub use platform::{Platform, PlatformChoice};
+pub use platform::{Platform, PlatformChoice, USUAL_ARCHITECTURE};
 pub use reference::{Engine, Location, Reference};
 
 use crate::base::explained::helped;

@@ -1,5 +1,6 @@
 //! Platforms, in one spelling.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::str::FromStr;
 
@@ -40,14 +41,30 @@ impl fmt::Display for Platform {
     }
 }
 
+pub const USUAL_ARCHITECTURE: &str = "amd64";
+
 /// Which images of a multi-platform index to take.
 #[derive(Clone, Debug, Default, Hash)]
 pub enum PlatformChoice {
     /// linux/amd64, or the only one there is. Never the platform that imglint runs on, which may be a laptop.
     #[default]
     Usual,
+    /// Each of these architectures that it has, or else as `Usual`.
+    Preferred(Vec<String>),
     All,
     One(Platform),
+}
+
+impl PlatformChoice {
+    /// Unless the user has chosen, the places do. One that names no architecture takes the usual one.
+    pub fn preferring<'a>(&self, of_places: impl Iterator<Item = Option<&'a str>>) -> Self {
+        let wanted: BTreeSet<&str> = of_places.map(|it| it.unwrap_or(USUAL_ARCHITECTURE)).collect();
+        match self {
+            Self::All | Self::One(_) => self.clone(),
+            _ if wanted.iter().all(|it| *it == USUAL_ARCHITECTURE) => Self::Usual,
+            _ => Self::Preferred(wanted.into_iter().map(str::to_owned).collect()),
+        }
+    }
 }
 
 impl FromStr for PlatformChoice {
@@ -69,6 +86,7 @@ impl fmt::Display for PlatformChoice {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Usual => out.write_str("linux/amd64"),
+            Self::Preferred(architectures) => out.write_str(&architectures.join(",")),
             Self::All => out.write_str("all"),
             Self::One(platform) => platform.fmt(out),
         }

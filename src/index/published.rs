@@ -3,6 +3,7 @@
 //! Every later imglint must read what any release wrote. So these types stand apart from the cache's, and only gain
 //! optional fields. docs/publishing.md describes them.
 
+use std::collections::BTreeSet;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::sync::Arc;
 
@@ -13,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use super::scan::{ENTRY_LIMIT, METADATA_LIMIT};
 use super::{Content, Entry, EntryKind, LayerIndex};
 use crate::base::path;
-use crate::elf::{Binary, Elf, Export, Import, NEEDLES, Summary, SymbolVersion};
+use crate::elf::{Binary, Code, Elf, Export, GpuCode, Import, LIST_LIMIT, NEEDLES, Summary, SymbolVersion};
 use crate::image::Digest;
 use crate::rootfs::{FolderExtras, Ownership};
 
@@ -39,6 +40,8 @@ struct Searched {
     shells: Vec<String>,
     labelled_tables: String,
     symbol_hash: String,
+    #[serde(default)]
+    gpu_code: bool,
 }
 
 impl Searched {
@@ -49,6 +52,7 @@ impl Searched {
             shells: NEEDLES.shells.clone(),
             labelled_tables: NEEDLES.labelled_tables.clone(),
             symbol_hash: "xxh3-64".into(),
+            gpu_code: true,
         }
     }
 
@@ -61,6 +65,7 @@ impl Searched {
             shells: own.shells.iter().any(|shell| !self.shells.contains(shell)),
             labels: self.labelled_tables != own.labelled_tables,
             symbols: self.symbol_hash != own.symbol_hash,
+            gpu_code: !self.gpu_code,
         }
     }
 }
@@ -71,6 +76,7 @@ struct Lacks {
     shells: bool,
     labels: bool,
     symbols: bool,
+    gpu_code: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -135,6 +141,16 @@ struct ElfRecord {
     imports: Vec<(String, u16, bool)>,
     markers: Vec<String>,
     labels: Vec<(String, String)>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    gpu_code: Option<GpuRecord>,
+}
+
+/// Each list of code, with the number of containers that have it.
+#[derive(Default, Serialize, Deserialize)]
+struct GpuRecord {
+    containers: Vec<(Vec<String>, u32)>,
+    relocatable: Vec<(Vec<String>, u32)>,
+    damaged: bool,
 }
 
 /// Equal indexes give equal bytes, so a registry stores a base image's only once.
@@ -249,7 +265,7 @@ impl Holds {
     fn into_summary(self, lacks: &Lacks) -> Result<Summary> {
         Ok(match self {
             Self::Script { for_shell } if for_shell || !lacks.shells => Summary::Known(Binary::Script { for_shell }),
-            Self::Elf(record) if !lacks.symbols => match record.into_elf(&lacks.needles)? {
+            Self::Elf(record) if !lacks.symbols => match record.into_elf(lacks)? {
                 elf if lacks.labels && elf.has_labelled_table() => Summary::Needs(Vec::new()),
                 elf => Summary::Known(elf.sealed()),
             },
@@ -281,10 +297,11 @@ impl ElfRecord {
             imports: elf.imports.into_iter().map(|it| (it.name, it.version, it.deferrable)).collect(),
             markers: elf.markers,
             labels: elf.labels,
+            gpu_code: elf.gpu_code.filter(|code| *code != GpuCode::default()).map(GpuRecord::of),
         }
     }
 
-    fn into_elf(self, unsearched: &Arc<[String]>) -> Result<Elf> {
+    fn into_elf(self, lacks: &Lacks) -> Result<Elf> {
         let export = |&[hash @ .., low, high]: &[u8; 10]| Export {
             hash: u64::from_le_bytes(hash),
             version: u16::from_le_bytes([low, high]),
@@ -314,7 +331,31 @@ impl ElfRecord {
             markers: self.markers,
             labels: self.labels,
             from_host: None,
-            unsearched: Arc::clone(unsearched),
+            unsearched: Arc::clone(&lacks.needles),
+            gpu_code: (!lacks.gpu_code).then(|| self.gpu_code.unwrap_or_default().into_code()).transpose()?,
         })
+    }
+}
+
+impl GpuRecord {
+    fn of(code: GpuCode) -> Self {
+        let spelt = |(list, count): (BTreeSet<Code>, u32)| (list.iter().map(ToString::to_string).collect(), count);
+        let [containers, relocatable] =
+            [code.containers, code.relocatable].map(|it| it.into_iter().map(spelt).collect());
+        Self { containers, relocatable, damaged: code.is_damaged }
+    }
+
+    fn into_code(self) -> Result<GpuCode> {
+        ensure!(
+            self.containers.len() + self.relocatable.len() <= 2 * LIST_LIMIT + 2,
+            "a file has too many lists of GPU code"
+        );
+        let parsed = |(list, count): (Vec<String>, u32)| {
+            let list: Result<_, String> = list.iter().map(|it| it.parse()).collect();
+            list.map(|list| (list, count)).map_err(anyhow::Error::msg)
+        };
+        let [containers, relocatable] =
+            [self.containers, self.relocatable].map(|it| it.into_iter().map(parsed).collect::<Result<_>>());
+        Ok(GpuCode { containers: containers?, relocatable: relocatable?, is_damaged: self.damaged })
     }
 }

@@ -262,7 +262,9 @@ impl Tree for Merged {
         };
         match &content.summary {
             // A published index may know less than is asked for.
-            Summary::Known(Binary::Elf(elf)) if reading == Reading::Whole && !elf.unsearched.is_empty() => {
+            Summary::Known(Binary::Elf(elf))
+                if reading == Reading::Whole && (!elf.unsearched.is_empty() || elf.gpu_code.is_none()) =>
+            {
                 Err(read_again(&[]))
             }
             Summary::Known(binary) => Ok(binary.clone()),

@@ -13,6 +13,7 @@ use crate::mount::Invoked;
 use crate::patch::assess_with_advice;
 use crate::policy::{Rules, Severity};
 use crate::report::{FabricColumn, Finding, ImageReport, Report, Unread};
+use crate::target::Place;
 
 /// An image that cannot be read goes into `errors`, and the others are still judged.
 pub fn lint_images(linter: &Linter, names: &[String], publishes: bool) -> Report {
@@ -48,9 +49,9 @@ pub fn lint_input(
     let is_in_registry = input.source().is_some_and(|source| source.store.repository().is_some());
     ensure!(!publishes || is_in_registry, "--publish needs an image in a registry");
     report.skipped.extend(input.source().into_iter().flat_map(|source| source.skipped(name)));
-    let at_each_place = |invoked: &Invoked| {
+    let at_each_place = |invoked: &Invoked, places: &[Place]| {
         let mut used = BTreeSet::new();
-        let reports = rules.places.iter().map(|place| {
+        let reports = places.iter().map(|place| {
             let assessment = assess_with_advice(rules, name, invoked, place);
             let mut report = image_report(rules, name, &assessment, &mut used);
             find_mendable_fabrics(&mut report, rules, invoked, &assessment);
@@ -59,7 +60,11 @@ pub fn lint_input(
         Ok((reports.collect::<Vec<_>>(), used))
     };
     for image in input.images() {
-        let (images, used) = linter.examine(image, at_each_place)?;
+        let places = linter.places_for(input, image);
+        let (mut images, used) = linter.examine(image, |invoked| at_each_place(invoked, &places))?;
+        if input.source().is_some_and(|source| source.platform_count > source.images.len()) {
+            images.iter_mut().for_each(ImageReport::doubt_other_platforms);
+        }
         used_waivers.extend(used);
         report.images.extend(images.clone());
         if let (true, InputImage::Layered(source, image)) = (publishes, image) {
@@ -82,7 +87,7 @@ pub fn image_report(
 ) -> ImageReport {
     let mut findings = assessment.findings.clone();
     let waived = rules.waivers.apply(name, &mut findings, used_waivers);
-    ImageReport::new(name, assessment, assessment.table(&rules.policy.targets), &findings, waived)
+    ImageReport::new(name, assessment, &rules.policy.targets, &findings, waived)
 }
 
 /// Each costs a lint, so it tries only the fabrics whose plugin lies unused in the image.

@@ -12,7 +12,7 @@ use crate::mount::{Invocation, Invoked};
 use crate::patch::{Plan, Planner};
 use crate::policy::{RuleSources, Rules};
 use crate::registry::{NetworkOptions, Settings};
-use crate::target::Machine;
+use crate::target::{Machine, Place};
 use crate::workload::Container;
 
 #[derive(Clone, Debug, Default)]
@@ -37,11 +37,13 @@ pub struct Linter {
 impl Linter {
     pub fn new(options: RunOptions) -> Result<Self> {
         let layers = LayerReader::new(Cache::new(options.cache_folder.as_deref()), options.trusted);
+        let rules = Rules::load(&options.rules)?;
+        let platform = options.platform.preferring(rules.places.iter().map(|place| place.architecture.as_deref()));
         Ok(Self {
-            rules: Rules::load(&options.rules)?,
+            rules,
             reader: Reader { settings: Settings::new(options.network), layers },
             invocation: options.invocation,
-            platform: options.platform,
+            platform,
         })
     }
 
@@ -61,6 +63,19 @@ impl Linter {
         Scheduled::new(container, &self.rules, &self.invocation, &self.platform)
     }
 
+    /// A place whose CPU another of the input's images is for gets that one, unless the user asked for all.
+    pub fn places_for(&self, input: &Input, image: InputImage) -> Vec<Place> {
+        let is_for = |image: InputImage, architecture: &str| image.config().platform.architecture == architecture;
+        let suited = |place: &Place| match place.architecture.as_deref() {
+            Some(own) if !is_for(image, own) && input.images().into_iter().any(|other| is_for(other, own)) => {
+                let is_preferred = matches!(self.platform, PlatformChoice::Preferred(_));
+                (!is_preferred).then(|| Place { architecture: None, ..place.clone() })
+            }
+            _ => Some(place.clone()),
+        };
+        self.rules.places.iter().filter_map(suited).collect()
+    }
+
     /// One for each of the input's images.
     pub fn plans(&self, planner: &Planner, input: &Input) -> Result<Vec<Plan>> {
         let machines: Vec<_> =
@@ -71,12 +86,13 @@ impl Linter {
 
     /// The result of `show` for each platform and place of one image.
     pub fn for_each_place<T>(&self, name: &str, show: impl Fn(&Assessment) -> Result<T>) -> Result<Vec<T>> {
-        let at_each = |invoked: &Invoked| -> Result<Vec<T>> {
-            self.rules.places.iter().map(|place| show(&assess(&self.rules.policy, invoked, place, 0))).collect()
-        };
         let input = self.open(name).with_context(|| name.to_owned())?;
         let mut results = Vec::new();
         for image in input.images() {
+            let places = self.places_for(&input, image);
+            let at_each = |invoked: &Invoked| -> Result<Vec<T>> {
+                places.iter().map(|place| show(&assess(&self.rules.policy, invoked, place, 0))).collect()
+            };
             results.extend(self.examine(image, at_each).with_context(|| name.to_owned())?);
         }
         Ok(results)

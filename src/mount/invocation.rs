@@ -26,6 +26,8 @@ pub struct Invocation {
     pub working_folder: Option<String>,
     /// Each with its path, outer ones first.
     pub mounts: Vec<(String, Mount)>,
+    /// Nothing but its mounts can be written.
+    pub is_read_only: bool,
     /// What may set variables that we do not know of.
     pub unsure: Vec<Unsure>,
     /// Set on a container that only waits for an MPI launcher to start its ranks.

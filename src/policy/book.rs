@@ -18,7 +18,7 @@ use crate::base::path::clean;
 use crate::base::text::unknown_name;
 use crate::base::toml_file::TomlFile;
 use crate::inventory::Component;
-use crate::target::{Pin, Target, Targets};
+use crate::target::{PLATFORMS, Pin, Target, Targets};
 
 macro_rules! built_in {
     ($($name:literal),*) => {
@@ -26,12 +26,13 @@ macro_rules! built_in {
     };
 }
 
-const BUILT_IN: [(&str, &str); 13] = built_in!(
+const BUILT_IN: [(&str, &str); 14] = built_in!(
     "targets",
     "book/plugins",
     "book/fabrics",
     "book/loading",
     "book/python",
+    "book/gpu",
     "book/versions",
     "book/variables",
     "book/ucc",
@@ -138,12 +139,12 @@ impl Policy {
                 .implies
                 .iter()
                 .try_for_each(|name| self.targets.get(name.get_ref()).map(drop).map_err(|unknown| at(name, unknown)))?;
-            let needs = target
-                .gpu
-                .iter()
-                .chain(&target.instance)
-                .flat_map(|hardware| &hardware.needs)
-                .map(|pin| &pin.component);
+            let known: Vec<&str> = PLATFORMS.machine.iter().map(|it| it.architecture.as_str()).collect();
+            if let Some(name) = target.architecture.as_ref().filter(|it| !known.contains(&it.get_ref().as_str())) {
+                return Err(at(name, unknown_name("architecture", name.get_ref(), known)));
+            }
+            let of_gpu = target.gpu.iter().flat_map(|gpu| &gpu.needs);
+            let needs = of_gpu.chain(target.instance.iter().flat_map(|it| &it.needs)).map(|pin| &pin.component);
             let mut components = needs
                 .chain(target.fabric.iter().flat_map(|fabric| &fabric.plugins))
                 .chain(target.library.iter().flat_map(|library| &library.component));

@@ -4,6 +4,8 @@ use std::cell::OnceCell;
 use std::rc::Rc;
 
 use crate::base::doubt::Answer;
+use crate::gpu::Kernels;
+use crate::jit::{Installed, Workshop};
 use crate::nccl::Nccl;
 use crate::python::{Collision, Imports, InterpreterFault, Packages, Requirements, collisions, interpreter_fault};
 use crate::stack::Stack;
@@ -18,6 +20,8 @@ pub struct Facts {
     packages: OnceCell<Answer<Packages>>,
     requirements: OnceCell<Answer<Requirements>>,
     imports: OnceCell<Answer<Imports>>,
+    kernels: OnceCell<Answer<Kernels>>,
+    compilers: OnceCell<Answer<Vec<Installed>>>,
 }
 
 impl Facts {
@@ -30,6 +34,8 @@ impl Facts {
             packages: OnceCell::new(),
             requirements: OnceCell::new(),
             imports: OnceCell::new(),
+            kernels: OnceCell::new(),
+            compilers: OnceCell::new(),
         }
     }
 
@@ -54,6 +60,18 @@ impl Facts {
             Some(_) => Imports::default(),
             None => Imports::of(stack, self.packages()),
         })
+    }
+
+    pub fn kernels(&self) -> &Kernels {
+        // A package's code is what it is, whatever is unsure about its import.
+        self.once(&self.kernels, |stack| {
+            Kernels::of(stack, self.packages(), stack.files().doubts.during(|| self.imports()).0)
+        })
+    }
+
+    pub fn compilers(&self) -> &[Installed] {
+        self.once(&self.compilers, |stack| Workshop::of(stack, self.packages()).map(Installed::all).unwrap_or_default())
+            .as_slice()
     }
 
     /// For a report, which must not start work that no rule asked for.

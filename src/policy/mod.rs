@@ -17,7 +17,9 @@ mod waiver;
 
 pub use action::{Action, Fix};
 pub use book::{Policy, RuleFile};
-pub use check::{Case, Context, HostContext, PodContext, Scope, Subject, Variants, as_meant};
+pub use check::{
+    Case, Context, HostContext, PodContext, Scope, Subject, Variants, as_meant, limit_in_words, too_old_compiler,
+};
 pub use config::ConfigFile;
 pub use evidence::Evidence;
 pub use facts::{Facts, nccl_stacks};

@@ -9,6 +9,7 @@ use super::config::ConfigFile;
 use super::severity::{FailOn, Threshold};
 use super::waiver::Waivers;
 use crate::base::explained::Explained;
+use crate::base::version::Version;
 use crate::target::{Pin, Place};
 
 /// The rules and places of a run.
@@ -30,6 +31,8 @@ pub struct RuleSources {
     /// They replace the config file's.
     pub targets: Vec<String>,
     pub pins: Vec<Pin>,
+    /// It replaces that of each place.
+    pub driver: Option<Version>,
     pub fail_on: Option<FailOn>,
     pub fail_on_unknown: bool,
 }
@@ -63,6 +66,7 @@ impl Rules {
             &target_paths.chain(config.rule_paths()).chain(sources.rules.iter().cloned()).collect::<Vec<_>>(),
         )?;
         let waivers = config.apply(&mut policy)?;
+        policy.targets.driver_version.clone_from(&sources.driver);
         let place = |list: &String| {
             let mut expanded = Vec::new();
             for name in names(list) {

@@ -12,7 +12,7 @@ use crate::base::path;
 use crate::base::pattern::Glob;
 use crate::elf::{Binary, Elf};
 use crate::excerpt::Need;
-use crate::inventory::PythonEnv;
+
 use crate::rootfs::Files;
 use crate::stack::Stack;
 
@@ -42,7 +42,7 @@ pub fn variant_of(file: &str) -> String {
 }
 
 impl Entry {
-    fn at(files: &Files, site: &str, file: &str) -> Option<Self> {
+    pub fn at(files: &Files, site: &str, file: &str) -> Option<Self> {
         let relative = file.strip_prefix(site)?.strip_prefix('/')?;
         let (folders, name) = relative.rsplit_once('/').unwrap_or(("", relative));
         // No import leads into a folder such as `numpy.libs`.
@@ -77,45 +77,65 @@ impl Entry {
         let tag = path::file_name(&self.path).split_once(".cpython-")?.1.split(['-', '.']).next()?;
         tag.split_at_checked(1).map(|(major, rest)| format!("{major}.{}", rest.trim_end_matches('m')))
     }
+}
 
-    fn top(&self) -> &str {
-        self.relative.split(['/', '.']).next().unwrap_or_default()
+/// The name that `import` knows a file's package by.
+fn top_of(relative: &str) -> &str {
+    relative.split(['/', '.']).next().unwrap_or_default()
+}
+
+pub fn package_of(packages: &Packages, file: &str, relative: &str) -> String {
+    packages.owners.get(file).cloned().unwrap_or_else(|| normalised(top_of(relative)))
+}
+
+/// Those that its wheel records, or else the one that holds this file of it.
+pub fn top_packages(packages: &Packages, name: &str, file: &str, relative: &str) -> Vec<String> {
+    let recorded = packages.wheels.get(name).map(|wheel| wheel.top_packages.clone());
+    let site = &file[..file.len() - relative.len()];
+    recorded.filter(|it| !it.is_empty()).unwrap_or_else(|| vec![format!("{site}{}", top_of(relative))])
+}
+
+/// Each with its site. A package hides those of its name in later sites.
+pub fn visible_libraries<'a>(stack: &'a Stack, packages: &'a Packages) -> Vec<(&'a str, &'a str)> {
+    let Some(python) = &stack.python else { return Vec::new() };
+    let mut visible = Vec::new();
+    let mut hidden = HashSet::new();
+    for site in &packages.sites {
+        let is_own = python.sites.contains(site);
+        let others = (!is_own).then(|| stack.mounted.inventory.paths_starting("")).into_iter().flatten();
+        let is_visible = |file: &&String| {
+            let relative = file.strip_prefix(site).and_then(|it| it.strip_prefix('/'));
+            relative.is_some_and(|relative| !hidden.contains(top_of(relative)))
+        };
+        let libraries = python.libraries.iter().filter(|_| is_own).chain(others).filter(is_visible);
+        visible.extend(libraries.map(|file| (site.as_str(), file.as_str())));
+        if Some(site) != packages.sites.last() {
+            let is_package = |name: &String| stack.files().exists(&format!("{site}/{name}/__init__.py"));
+            hidden.extend(stack.files().list(site).into_iter().filter(is_package));
+        }
     }
+    visible
 }
 
 impl Group {
     /// torch comes first, since others build on it.
-    pub fn all(stack: &Stack, python: &PythonEnv, packages: &Packages) -> Vec<Self> {
+    pub fn all(stack: &Stack, packages: &Packages) -> Vec<Self> {
         let mut groups = BTreeMap::<String, Self>::new();
-        let mut hidden = HashSet::new();
-        for site in &packages.sites {
-            let is_own = python.sites.contains(site);
-            let others = (!is_own).then(|| stack.mounted.inventory.paths_starting("")).into_iter().flatten();
-            let libraries = python.libraries.iter().filter(|_| is_own).chain(others);
+        for (site, file) in visible_libraries(stack, packages) {
             // The inventory reports a library that cannot be read.
-            let (entries, _) = stack
-                .files()
-                .doubts
-                .during(|| libraries.filter_map(|file| Entry::at(stack.files(), site, file)).collect::<Vec<_>>());
-            for entry in entries.into_iter().filter(|entry| !hidden.contains(entry.top())) {
-                let name = packages.owners.get(&entry.path).cloned().unwrap_or_else(|| normalised(entry.top()));
-                let group = groups.entry(name.clone()).or_insert_with(|| {
-                    let recorded = packages.wheels.get(&name).map(|wheel| wheel.top_packages.clone());
-                    let top_packages =
-                        recorded.filter(|it| !it.is_empty()).unwrap_or_else(|| vec![path::join(site, entry.top())]);
-                    Self { name, entries: Vec::new(), top_packages, reach: OnceCell::new() }
-                });
-                group.entries.push(entry);
-            }
-            // A package hides those of its name in later sites.
-            if Some(site) != packages.sites.last() {
-                let is_package = |name: &String| stack.files().exists(&format!("{site}/{name}/__init__.py"));
-                hidden.extend(stack.files().list(site).into_iter().filter(is_package));
-            }
+            let (Some(entry), _) = stack.files().doubts.during(|| Entry::at(stack.files(), site, file)) else {
+                continue;
+            };
+            let name = package_of(packages, file, &entry.relative);
+            let group = groups.entry(name.clone()).or_insert_with(|| {
+                let top_packages = top_packages(packages, &name, file, &entry.relative);
+                Self { name, entries: Vec::new(), top_packages, reach: OnceCell::new() }
+            });
+            group.entries.push(entry);
         }
         let mut groups: Vec<Self> = groups.into_values().collect();
         groups.iter_mut().for_each(|group| group.entries.sort_by_key(|entry| !entry.is_listed));
-        groups.sort_by_key(|group| !group.entries.iter().any(|entry| entry.top() == "torch"));
+        groups.sort_by_key(|group| !group.entries.iter().any(|entry| top_of(&entry.relative) == "torch"));
         groups
     }
 

@@ -70,7 +70,7 @@ impl Imports {
             return Self::default();
         };
         let doubts = &stack.files().doubts;
-        let groups = Group::all(stack, python, packages);
+        let groups = Group::all(stack, packages);
         if let Some(program) =
             python.interpreter.as_ref().filter(|_| !stack.start.guess().is_ok() && !groups.is_empty())
         {

@@ -14,7 +14,12 @@ impl Difference {
                 (PLAIN, &format!("  {}  target {}", it.platform, it.target)),
             ]);
             it.remarks.iter().for_each(|remark| page.spans(&[(DIM, remark)]));
-            let parts = [("stack", &it.loads), ("packages in", &it.packages), ("settings", &it.settings)];
+            let parts = [
+                ("stack", &it.loads),
+                ("packages in", &it.packages),
+                ("GPUs for", &it.runs_on),
+                ("settings", &it.settings),
+            ];
             let chunks = parts
                 .into_iter()
                 .flat_map(|(title, all)| all.chunk_by(|a, b| a.stack == b.stack).map(move |it| (title, it)));
@@ -42,7 +47,7 @@ impl Difference {
             page.gap();
             if !it.new_findings.is_empty() || !it.gone_findings.is_empty() {
                 page.spans(&[(BOLD, "findings")]);
-            } else if it.loads.is_empty() && it.packages.is_empty() && it.settings.is_empty() {
+            } else if parts.iter().all(|(_, changes)| changes.is_empty()) {
                 page.line("No difference in what loads, in settings or in findings.");
             }
             for (mark, finding) in it

@@ -50,4 +50,8 @@ pub fn fleet_text(report: &Report, page: &mut Page) {
     }
     page.gap();
     report.fleet_table().into_iter().for_each(|table| table.print(page));
+    if let Some(table) = report.fleet_gpu_table() {
+        page.gap();
+        table.print(page);
+    }
 }

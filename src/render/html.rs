@@ -3,6 +3,7 @@
 use anyhow::Result;
 use askama::Template;
 
+use super::runs_on::Grid;
 use super::section::{NO_STACK, Section};
 use super::table::Mood;
 use crate::base::text::{UNKNOWN, printable};
@@ -13,10 +14,11 @@ use crate::report::Report;
 struct Page<'a> {
     report: &'a Report,
     sections: Vec<Section<'a>>,
+    grid: Option<Grid<'a>>,
 }
 
 pub fn html(report: &Report) -> Result<String> {
-    let page = Page { report, sections: report.sections() }.render()?;
+    let page = Page { report, sections: report.sections(), grid: Grid::of(report) }.render()?;
     // The template has escaped markup. This makes control and reordering characters visible.
     Ok(page
         .lines()

@@ -66,6 +66,8 @@ impl Inspection {
                 page.table("  ", &environment.packages.iter().map(row).collect::<Vec<_>>());
             }
             page.gap();
+            inspection.image.runs_on_table().into_iter().for_each(|table| table.print(&mut page));
+            page.gap();
             for (name, setting) in &inspection.settings {
                 page.spans(&[
                     (PLAIN, &format!("{name}={}", shortened(&setting.value, 300))),

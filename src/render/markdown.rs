@@ -9,7 +9,7 @@ use crate::report::Report;
 
 pub fn markdown(report: &Report) -> String {
     let mut blocks = vec!["## imglint".to_owned()];
-    blocks.extend(report.fleet_table().map(|it| table(&it)));
+    blocks.extend([report.fleet_table(), report.fleet_gpu_table()].iter().flatten().map(table));
     for error in &report.errors {
         blocks.extend([format!("### {}: not judged", code(&error.reference)), fenced(&[error.one_line()])]);
     }
@@ -23,6 +23,7 @@ pub fn markdown(report: &Report) -> String {
             blocks.push(fenced(&finding.lines()));
         }
         blocks.extend(section.unjudged().iter().map(|entry| fenced(&entry.lines("not judged"))));
+        blocks.extend(section.runs_on().map(|it| table(&it)));
         blocks.extend(section.table().map(|it| table(&it)).or(section.image.map(|_| NO_STACK.to_owned())));
     }
     if !report.skipped.is_empty() {

@@ -13,6 +13,7 @@ mod markdown;
 mod page;
 mod plan;
 mod plan_json;
+mod runs_on;
 mod sarif;
 mod section;
 mod table;

@@ -69,6 +69,11 @@ impl Section<'_> {
         self.image.map_or_else(|| self.host?.table(), ImageReport::table)
     }
 
+    /// Where a GPU was named, the findings tell of it.
+    pub fn runs_on(&self) -> Option<Table> {
+        self.image.filter(|image| image.gpu.is_none())?.runs_on_table()
+    }
+
     /// What a reader must know to weigh the findings.
     pub fn remarks(&self) -> Vec<String> {
         self.image.map(ImageReport::remarks).unwrap_or_default()

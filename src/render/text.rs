@@ -67,6 +67,8 @@ fn body(page: &mut Page, section: &Section) {
     }
     coverage::print(page, "not judged", section.unjudged());
     page.gap();
+    section.runs_on().into_iter().for_each(|table| table.print(page));
+    page.gap();
     match section.table() {
         Some(table) => table.print(page),
         None if section.image.is_some() => page.line(NO_STACK),

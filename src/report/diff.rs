@@ -7,6 +7,7 @@ use serde::Serialize;
 use super::finding::Finding;
 use super::inspect::Inspection;
 use super::stack::Library;
+use crate::assess::{OnGpu, Runs};
 use crate::base::doubt::Unjudged;
 
 #[derive(Serialize)]
@@ -18,6 +19,8 @@ pub struct Difference {
     pub loads: Vec<Changed>,
     /// With the environment as their stack.
     pub packages: Vec<Changed>,
+    /// With the environment as their stack, and the GPU as their name.
+    pub runs_on: Vec<Changed>,
     pub settings: Vec<Changed>,
     pub new_findings: Vec<Finding>,
     pub gone_findings: Vec<Finding>,
@@ -98,6 +101,21 @@ fn package_changes(before: &Inspection, after: &Inspection) -> Vec<Changed> {
     names.into_iter().flat_map(|name| changes(Some(name), &states(before, name), &states(after, name))).collect()
 }
 
+fn gpu_changes(before: &Inspection, after: &Inspection) -> Vec<Changed> {
+    let state = |cell: &OnGpu| {
+        let driver =
+            cell.oldest_driver.as_ref().filter(|_| cell.runs > Runs::No).map(|it| format!("driver {}", it.version));
+        let limit = cell.package.clone().or(driver).map(|limit| format!(" ({limit})")).unwrap_or_default();
+        (cell.gpu.clone(), format!("{}{limit}", cell.runs.word()))
+    };
+    let states = |inspection: &Inspection, name: &str| {
+        inspection.image.runs_on.iter().filter(|it| it.environment == name).flat_map(|it| &it.gpus).map(state).collect()
+    };
+    let names: BTreeSet<&String> =
+        [before, after].iter().flat_map(|it| &it.image.runs_on).map(|it| &it.environment).collect();
+    names.into_iter().flat_map(|name| changes(Some(name), &states(before, name), &states(after, name))).collect()
+}
+
 fn unjudged(inspection: &Inspection) -> impl Iterator<Item = Unjudged> {
     let image = &inspection.image;
     image.unjudged.iter().map(|entry| entry.doubt.clone().about(format!("in {}, {}", image.reference, entry.what)))
@@ -145,6 +163,7 @@ impl Difference {
             target,
             loads: stacks.into_iter().flat_map(of_stack).collect(),
             packages: package_changes(before, after),
+            runs_on: gpu_changes(before, after),
             settings: changes(None, &settings(before), &settings(after)),
             new_findings: only_in(after, before),
             gone_findings: only_in(before, after),

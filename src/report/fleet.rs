@@ -1,8 +1,11 @@
-//! What a scan adds to a report: which images load which NCCL, and which fall back to TCP.
+//! What a scan adds to a report: which images run on which GPU, load which NCCL, and fall back to TCP.
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
+
+use crate::assess::Runs;
 
 pub type Images = BTreeSet<String>;
 
@@ -21,4 +24,7 @@ pub struct Fleet {
     pub tcp_fallback: Images,
     pub fails: Images,
     pub unknown: Images,
+    /// By GPU, then by how the images that have GPU code run on it.
+    #[serde(default)]
+    pub gpus: IndexMap<String, BTreeMap<Runs, Images>>,
 }

@@ -7,13 +7,14 @@ use super::finding::Finding;
 use super::process::ProcessReport;
 use super::stack::{Outcome, Stack};
 use super::trace::Traces;
-use crate::assess::{Assessment, Column};
+use crate::assess::{Assessment, Column, OnGpu, Runs, RunsOn, runs_on};
 use crate::base::doubt::Unjudged;
 use crate::launch::Route;
 use crate::mount::{Origin, Start};
 use crate::nccl::Readiness;
 use crate::policy;
 use crate::stack::SYSTEM;
+use crate::target::Targets;
 
 /// One platform's image at one place.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -43,6 +44,11 @@ pub struct ImageReport {
     pub stacks: Vec<Stack>,
     #[serde(default)]
     pub(crate) environments: Vec<Environment>,
+    #[serde(default)]
+    pub(crate) runs_on: Vec<RunsOn>,
+    /// The findings are about this one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) gpu: Option<String>,
     /// Worst first.
     pub findings: Vec<Finding>,
     #[serde(default)]
@@ -68,6 +74,20 @@ impl ImageReport {
             && starting.filter_map(|stack| stack.readiness.get(&fabric.target)).any(|cell| *cell < Readiness::Unknown)
     }
 
+    /// The worst of its environments. `None` when none has GPU code.
+    pub(crate) fn on_gpu(&self, gpu: &str) -> Option<&OnGpu> {
+        self.runs_on.iter().flat_map(|row| &row.gpus).filter(|cell| cell.gpu == gpu).min_by_key(|cell| cell.runs)
+    }
+
+    /// For an image whose index has platforms that were not read.
+    pub(crate) fn doubt_other_platforms(&mut self) {
+        let cells = self.runs_on.iter_mut().flat_map(|row| &mut row.gpus);
+        for cell in cells.filter(|cell| cell.needs_architecture.is_some() && Some(&cell.gpu) != self.gpu.as_ref()) {
+            cell.runs = Runs::Unknown;
+            cell.why = Some("the image's other platforms were not read; add --platform all".into());
+        }
+    }
+
     pub(crate) fn blank() -> Self {
         Self {
             reference: String::new(),
@@ -82,6 +102,8 @@ impl ImageReport {
             judged: Judged::default(),
             stacks: Vec::new(),
             environments: Vec::new(),
+            runs_on: Vec::new(),
+            gpu: None,
             findings: Vec::new(),
             unjudged: Vec::new(),
             waived: Vec::new(),
@@ -96,10 +118,11 @@ impl ImageReport {
     pub(crate) fn new(
         name: &str,
         assessment: &Assessment,
-        columns: &[Column],
+        targets: &Targets,
         findings: &[policy::Finding],
         waived: Vec<(policy::Finding, String)>,
     ) -> Self {
+        let columns = assessment.table(targets);
         let run = assessment.reported();
         let view = &assessment.mounted.view;
         let place = &assessment.mounted.scenario.place;
@@ -129,6 +152,8 @@ impl ImageReport {
             launch: assessment.starts.start,
             judged: Judged::of(assessment),
             stacks: run.nccl_stacks().enumerate().map(|(at, nccl)| Stack::new(nccl, columns, at)).collect(),
+            runs_on: runs_on(targets, place, &run.facts),
+            gpu: place.gpu.as_ref().map(|gpu| gpu.name.clone()),
             environments: run.facts.iter().filter_map(Environment::of).collect(),
             findings: findings.iter().map(|finding| Finding::in_image(finding, view)).collect(),
             unjudged: assessment.all_unjudged(),

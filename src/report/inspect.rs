@@ -20,6 +20,8 @@ pub struct Inspection {
     pub env: BTreeMap<String, String>,
     pub labels: BTreeMap<String, String>,
     pub components: Vec<Part>,
+    /// By file: the architectures of its GPU code.
+    pub gpu_code: BTreeMap<String, Vec<String>>,
     /// By stack, then by the name that was asked for: the file that loads.
     pub libraries: BTreeMap<String, BTreeMap<String, String>>,
     /// The variables that bear on the stacks, from the launch and NCCL's config files.
@@ -102,12 +104,17 @@ impl Inspection {
                 .map(|object| (path::file_name(&object.request.name).to_owned(), object.path.clone()))
                 .collect()
         };
+        let with_code = run.facts.iter().flat_map(|facts| &facts.kernels().packages).flat_map(|package| &package.files);
+        let gpu_code = with_code
+            .map(|file| (file.path.clone(), file.code.all().iter().map(ToString::to_string).collect()))
+            .collect();
         Self {
             image,
             user: config.user.clone(),
             env: config.env.iter().cloned().collect(),
             labels: config.labels.clone(),
             components,
+            gpu_code,
             libraries: run.nccl_stacks().map(|nccl| (nccl.stack.name.clone(), loaded(nccl))).collect(),
             settings: from_launch.chain(in_files).collect(),
         }

@@ -1,5 +1,6 @@
 //! The report on a whole run.
 
+use indexmap::IndexSet;
 use serde::{Deserialize, Serialize};
 
 use super::SCHEMA;
@@ -91,6 +92,23 @@ impl Report {
         self.errors.dedup_by(|a, b| a.reference == b.reference);
         let mut fleet = Fleet { scan, shard, skipped, ..Fleet::default() };
         fleet.images = self.images.chunk_by(|a, b| a.reference == b.reference).count();
+        for entries in self.images.chunk_by(|a, b| a.reference == b.reference) {
+            let cells = entries.iter().flat_map(|image| &image.runs_on).flat_map(|row| &row.gpus);
+            for gpu in cells.map(|cell| &cell.gpu).collect::<IndexSet<_>>() {
+                // The machine gets the platform that is its own.
+                let cells = entries.iter().filter_map(|image| image.on_gpu(gpu));
+                let Some(cell) = cells.min_by_key(|cell| (cell.needs_architecture.is_some(), cell.runs)) else {
+                    continue;
+                };
+                fleet
+                    .gpus
+                    .entry(gpu.clone())
+                    .or_default()
+                    .entry(cell.runs)
+                    .or_default()
+                    .insert(entries[0].reference.clone());
+            }
+        }
         for image in &self.images {
             let versions =
                 image.stacks.iter().map(|stack| stack.nccl_version()).chain(image.stacks.is_empty().then_some("none"));

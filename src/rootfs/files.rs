@@ -187,6 +187,11 @@ impl Files {
         if elf.may_lack(text) { self.read_whole(real_path) } else { Some(Arc::clone(elf)) }
     }
 
+    /// The summary with its GPU code, which an older published index lacks.
+    pub fn with_gpu_code(&self, real_path: &str, elf: &Arc<Elf>) -> Option<Arc<Elf>> {
+        if elf.gpu_code.is_none() { self.read_whole(real_path) } else { Some(Arc::clone(elf)) }
+    }
+
     fn read_whole(&self, real_path: &str) -> Option<Arc<Elf>> {
         match self.known(real_path, self.tree.binary(real_path, Reading::Whole))? {
             Binary::Elf(elf) => Some(elf),

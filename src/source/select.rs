@@ -9,7 +9,8 @@ use crate::base::doubt::Doubt;
 use crate::base::explained::helped;
 use crate::base::text::listed;
 use crate::image::{
-    Blob, Document, Image, MANIFEST_TYPES, NoImage, Platform, PlatformChoice, Reference, read_document,
+    Blob, Document, Image, MANIFEST_TYPES, NoImage, Platform, PlatformChoice, Reference, USUAL_ARCHITECTURE,
+    read_document,
 };
 
 const NESTING_LIMIT: usize = 4;
@@ -169,7 +170,17 @@ fn image(store: &dyn Store, raw: Vec<u8>, manifest: &ImageManifest) -> Result<Im
 }
 
 fn wanted<T>(mut offered: Vec<(Platform, T)>, choice: &PlatformChoice) -> Result<Vec<(Platform, T)>> {
-    let usual = Platform::new("linux", "amd64", None);
+    if let PlatformChoice::Preferred(architectures) = choice {
+        let has = |name: &String| {
+            offered.iter().position(|(platform, _)| platform.satisfies(&Platform::new("linux", name, None)))
+        };
+        let chosen: Vec<usize> = architectures.iter().filter_map(has).collect();
+        if chosen.is_empty() {
+            return wanted(offered, &PlatformChoice::Usual);
+        }
+        return Ok(offered.into_iter().enumerate().filter(|(at, _)| chosen.contains(at)).map(|(_, it)| it).collect());
+    }
+    let usual = Platform::new("linux", USUAL_ARCHITECTURE, None);
     let wanted = match choice {
         PlatformChoice::One(platform) => platform,
         PlatformChoice::Usual if offered.len() > 1 => &usual,

@@ -5,9 +5,9 @@ use std::rc::Rc;
 use crate::base::doubt::Answer;
 use crate::base::path;
 use crate::inventory::{Component, ComponentFile, PythonEnv};
-use crate::loader::{Environment, Load, Mode, Process};
+use crate::loader::{DEFAULT_PATH, Environment, Load, Mode, Process};
 use crate::mount::MountedImage;
-use crate::rootfs::Files;
+use crate::rootfs::{Files, Kind};
 
 pub const SYSTEM: &str = "system";
 
@@ -44,6 +44,26 @@ impl Stack {
 
     pub fn files(&self) -> &Files {
         self.mounted.files()
+    }
+
+    /// The program that a name runs. The environment's own `bin` and the image's `PATH` count too, since a job's
+    /// Python is started by way of one of them, whatever a profile script does.
+    pub fn which(&self, name: &str) -> Option<String> {
+        let runs = |file: &String| {
+            self.files().resolve(file).is_ok_and(|it| it.node.kind == Kind::File && it.node.owner.mode & 0o111 != 0)
+        };
+        if name.contains('/') {
+            return Some(name.to_owned()).filter(runs);
+        }
+        let of_image =
+            self.mounted.view.config.env.iter().filter(|(name, _)| name == "PATH").map(|(_, list)| list.as_str());
+        let lists = [self.env.get("PATH").map_or(DEFAULT_PATH, String::as_str)].into_iter().chain(of_image);
+        let own = self.python.as_ref().map(|python| path::join(&python.prefix, "bin"));
+        let folders = lists.flat_map(|list| list.split(':')).chain(own.as_deref());
+        // A folder that cannot be seen matters only if no other has the program.
+        let (found, doubts) = self.files().doubts.during(|| folders.map(|folder| path::join(folder, name)).find(runs));
+        self.files().doubts.raise_all(doubts.iter().chain(&self.env.doubts_about("PATH")).filter(|_| found.is_none()));
+        found
     }
 
     /// The copy of a component that it would get by asking for one: its wheel's, or else what `process` finds.

@@ -1,5 +1,6 @@
 //! Facts about where an image will run.
 
+mod gpu;
 mod kubernetes;
 mod machine;
 mod pin;
@@ -11,6 +12,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use toml::Spanned;
 
+pub use gpu::{Capability, Gpu};
 pub use kubernetes::Destination;
 pub use machine::{Machine, PLATFORMS};
 pub use pin::Pin;
@@ -32,7 +34,10 @@ pub struct Target {
     #[schemars(with = "Vec<String>")]
     pub implies: Vec<Spanned<String>>,
     pub fabric: Option<Fabric>,
-    pub gpu: Option<Hardware>,
+    pub gpu: Option<Gpu>,
+    /// The CPU's, `amd64` or `arm64`.
+    #[schemars(with = "Option<String>")]
+    pub architecture: Option<Spanned<String>>,
     pub instance: Option<Hardware>,
     pub runtime: Option<Runtime>,
     /// The host's GPU driver, such as `570.86.15`.
@@ -74,7 +79,7 @@ pub struct Fabric {
 #[serde(deny_unknown_fields)]
 pub struct Hardware {
     pub name: String,
-    /// The oldest versions that support it, such as `nccl>=2.25.1`.
+    /// The oldest versions that support it, such as `aws-ofi-nccl>=1.13.0`.
     #[serde(default)]
     pub needs: Vec<Pin>,
 }

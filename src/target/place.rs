@@ -2,7 +2,7 @@
 
 use anyhow::{Result, bail, ensure};
 
-use super::{Fabric, Hardware, HostLibrary, Runtime, Target};
+use super::{Fabric, Gpu, Hardware, HostLibrary, Runtime, Target};
 use crate::base::explained::helped;
 use crate::base::text::unknown_name;
 use crate::base::version::Version;
@@ -14,7 +14,8 @@ pub struct Place {
     /// The targets as they were named.
     pub names: Vec<String>,
     pub fabric: Option<Fabric>,
-    pub gpu: Option<Hardware>,
+    pub gpu: Option<Gpu>,
+    pub architecture: Option<String>,
     pub instance: Option<Hardware>,
     pub runtime: Runtime,
     pub runtime_is_named: bool,
@@ -31,21 +32,31 @@ impl Place {
 
 /// Every known target. A later one replaces an earlier one of its name.
 #[derive(Clone, Debug, Default)]
-pub struct Targets(Vec<Target>);
+pub struct Targets {
+    known: Vec<Target>,
+    /// It replaces that of any place.
+    pub driver_version: Option<Version>,
+}
 
 impl Targets {
-    pub fn add(&mut self, target: Target) {
-        self.0.retain(|known| known.name.get_ref() != target.name.get_ref());
-        self.0.push(target);
+    /// A GPU with no capability has that of the known one of its name.
+    pub fn add(&mut self, mut target: Target) {
+        if let Some(gpu) = target.gpu.as_mut().filter(|gpu| gpu.capability.is_none()) {
+            let mut known = self.known.iter().filter_map(|known| known.gpu.as_ref());
+            gpu.capability = known.find(|known| known.name == gpu.name).and_then(|known| known.capability.clone());
+        }
+        self.known.retain(|known| known.name.get_ref() != target.name.get_ref());
+        self.known.push(target);
     }
 
     pub fn all(&self) -> &[Target] {
-        &self.0
+        &self.known
     }
 
     pub fn get(&self, name: &str) -> Result<&Target, String> {
-        let found = self.0.iter().find(|target| target.name.get_ref().eq_ignore_ascii_case(name));
-        found.ok_or_else(|| unknown_name("target", name, self.0.iter().map(|target| target.name.get_ref().as_str())))
+        let found = self.known.iter().find(|target| target.name.get_ref().eq_ignore_ascii_case(name));
+        found
+            .ok_or_else(|| unknown_name("target", name, self.known.iter().map(|target| target.name.get_ref().as_str())))
     }
 
     /// A fact that is named beats one that is implied. Two at the same remove must agree.
@@ -74,12 +85,15 @@ impl Targets {
             names: names.to_vec(),
             fabric: fact(&chosen, "fabric", |target| target.fabric.as_ref().map(|it| (it.name.as_str(), it)))?,
             gpu: fact(&chosen, "GPU", |target| target.gpu.as_ref().map(|it| (it.name.as_str(), it)))?,
+            architecture: fact(&chosen, "CPU", |target| {
+                target.architecture.as_ref().map(|it| (it.get_ref().as_str(), it.get_ref()))
+            })?,
             instance: fact(&chosen, "instance type", |target| {
                 target.instance.as_ref().map(|it| (it.name.as_str(), it))
             })?,
-            driver_version: fact(&chosen, "driver version", |target| {
+            driver_version: self.driver_version.clone().or(fact(&chosen, "driver version", |target| {
                 target.driver_version.as_ref().map(|it| (it.as_str(), it))
-            })?,
+            })?),
             runtime,
             runtime_is_named,
             mounts: chosen.iter().flat_map(|(_, target)| target.mounts.clone()).collect(),

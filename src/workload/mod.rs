@@ -219,6 +219,7 @@ fn container(
             env: variables.values.into_iter().collect(),
             unsure: variables.unsure,
             is_pod: true,
+            is_read_only: spec.security_context.read_only_root_filesystem,
             ..Invocation::default()
         },
         is_helper: false,

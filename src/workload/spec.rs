@@ -119,6 +119,7 @@ pub struct Security {
     pub fs_group: Option<u32>,
     pub supplemental_groups: Vec<u32>,
     pub privileged: bool,
+    pub read_only_root_filesystem: bool,
 }
 
 #[derive(Deserialize)]

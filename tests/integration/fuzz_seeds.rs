@@ -54,6 +54,12 @@ const CONFIGS: [(&str, &str); 12] = [
     ),
 ];
 
+const PYTHON_FILES: [&str; 3] = [
+    "\"\"\"import no\"\"\"\nimport a.b as c, d; from . import (e,\n  f)  # g\ntry:\n    from ..h import \\\n i\nexcept OSError:\n    raise\nCDLL('j')\n",
+    "Name: a\r\nVersion: 1.0\nRequires-Dist: b>=2;\n  extra == 'c'\nd/__init__.py,,\nd/libe.so.1,sha256=f,1\n\ntext",
+    r#"{"name": "a", "version": "1", "build": "b_0", "depends": ["c >=2"], "files": []}"#,
+];
+
 const OPERATORS: &str = r#"kind: Workflow
 spec:
   entrypoint: a
@@ -131,8 +137,15 @@ fn the_seeds_are_what_their_code_builds() {
     let cache =
         base().cache(&["/a/libb.so.10", "/a/libb.so.2", "/liba.so"]).layers.pop().unwrap().1.pop().unwrap().data;
     let stored = |file: &str| fs::read(in_project(&format!("testdata/formats-v1/{file}"))).unwrap();
-    let seeds: [(&str, Vec<Vec<u8>>); 9] = [
-        ("elf", vec![nccl("2.29.7").bytes(), ofi("a.so", "1.21.1").defines_version("V1").rpath("$ORIGIN").bytes()]),
+    let libraries = [
+        nccl("2.29.7"),
+        ofi("a.so", "1.21.1").defines_version("V1").rpath("$ORIGIN"),
+        Lib::new("").cuda(&["sm_80 sm_90a compute_100f@8.8", "", "sm_120"]).relocatable("compute_90@8.0"),
+        Lib::new("").hip(&[bundle(&["gfx942:xnack-", "gfx90a"])]),
+        Lib::new("").hip(&[compressed(&bundle(&["gfx950"]))]),
+    ];
+    let seeds: [(&str, Vec<Vec<u8>>); 10] = [
+        ("elf", libraries.iter().map(Lib::bytes).collect()),
         ("ld_cache", vec![[b"ld.so-1.7.0\0\0\0\0\0", &cache[..]].concat(), cache]),
         ("layer", layers()),
         ("sif", vec![sif()]),
@@ -141,6 +154,7 @@ fn the_seeds_are_what_their_code_builds() {
         ("shell", SCRIPTS.map(Vec::from).into()),
         ("policy", vec![stored("rules.toml"), stored("imglint.toml"), stored("cluster.toml")]),
         ("pod", vec![PODS.into(), OPERATORS.into()]),
+        ("excerpt", PYTHON_FILES.map(Vec::from).into()),
     ];
     for (target, inputs) in seeds {
         for (number, input) in inputs.iter().enumerate() {

@@ -308,6 +308,26 @@ fn an_emitted_target_judges_images_for_that_node() {
 }
 
 #[test]
+fn an_emitted_target_has_the_nodes_own_cpu_and_a_gpu_that_imglint_does_not_know() {
+    let sandbox = Sandbox::new();
+    let node = Node::healthy(sandbox.path("node"));
+    node.write("proc/cpuinfo", "processor\t: 0\nCPU implementer\t: 0x41\n");
+    let emit = |sysroot: &str| sandbox.run(&["host", "--sysroot", sysroot, "--emit-target=node.toml"]).exits(0);
+    let faults = |list: &str| sandbox.lint(&sandbox.add(&with_kernels(list)), &["--target=node.toml"]).faults();
+    emit("node");
+    assert_eq!(faults("sm_90"), ["platform-mismatch"]);
+
+    node.write("proc/cpuinfo", "processor\t: 0\n");
+    (0..8).for_each(|number| _ = node.set(number, 4, "device", "0xffff\n"));
+    emit("node").says(&["its GPU is not known"]);
+    let mut capture = sandbox.run(&["host", "--sysroot=node", "--capture=-"]).json();
+    let told = json!({ "address": address(0, 4), "model": "NVIDIA H20", "capability": "9.0", "is_busy": false, "nvlinks": [] });
+    capture["nvml"] = json!({ "gpus": [told] });
+    assert!(!emit(&sandbox.write("node.json", capture.to_string())).stderr.contains("not known"));
+    assert_eq!([faults("sm_90"), faults("sm_80")], [vec![], vec!["gpu-code-missing"]]);
+}
+
+#[test]
 fn an_images_conditions_on_the_driver_are_read_as_nvidias_hook_reads_them() {
     let sandbox = Sandbox::new();
     let verdict = |driver: &str, condition: &str, options: &[&str]| {

@@ -143,6 +143,18 @@ fn an_index_whose_writer_searched_for_less_costs_only_the_layers_that_are_asked_
     }
 }
 
+#[test]
+fn gpu_code_is_published_and_an_index_without_it_costs_a_read_of_the_layer() {
+    let (_sandbox, registry) = published(&with_kernels("sm_80 sm_90a compute_100f@8.8"));
+    let judged = || {
+        let (run, layers_read) = registry.lint(&["--target=rtx-pro-6000"]);
+        (run.finding("gpu-code-missing")["unknown"] == false, layers_read)
+    };
+    assert_eq!(judged(), (true, 0));
+    registry.tamper(|text| text.replace("\"gpu_code\"", "\"other\""));
+    assert_eq!(judged(), (true, 1));
+}
+
 /// The sample is what version 1 wrote for [`efa_fault`], and must never be changed.
 #[test]
 fn version_one_of_the_published_form_still_opens() {

@@ -425,6 +425,37 @@ fn python() -> Vec<Case> {
     ]
 }
 
+fn gpus() -> Vec<Case> {
+    let hopper = || with_kernels("sm_90");
+    let for_amd = || with_ops(extension("_C").hip(&[bundle(&["gfx942"])]));
+    let only_ptx = |isa: &str| with_kernels(&format!("sm_80 compute_80@{isa}"));
+    let newer_ptxas = with_triton().program("/usr/local/cuda/bin/ptxas", cuda_compiler("13.0"));
+    let stranger = || with_triton().set("User", "4242");
+    vec![
+        case("platform-mismatch", "--target gb200", base(), Image::empty().architecture("arm64").step("ADD .")),
+        case("gpu-vendor-mismatch", "--target mi300x", hopper(), for_amd()),
+        case("gpu-vendor-mismatch", "--target h100", for_amd(), hopper()),
+        case("gpu-code-missing", "--target b300", with_kernels("sm_90 sm_100a"), with_kernels("sm_90 sm_100f")),
+        setting("gpu-code-missing", "--target h100", hopper(), "CUDA_FORCE_PTX_JIT", ["1", "0"]),
+        case("gpu-ptx-too-new", "--target h100 --driver 580.65.06", only_ptx("9.2"), only_ptx("9.0")),
+        case("gpu-code-jit-only", "--target b200", with_torch_for("sm_90 compute_90@8.7"), with_torch_for("sm_100")),
+        case("jit-toolchain-missing", "", with_triton().remove("/usr/bin/gcc"), with_triton()),
+        case("jit-toolchain-missing", "", with_triton().remove("/usr/include/python3.12"), with_triton()),
+        case(
+            "jit-compiler-too-old",
+            "--target b300",
+            newer_ptxas.clone(),
+            newer_ptxas.env("TRITON_PTXAS_PATH", "/usr/local/cuda/bin/ptxas"),
+        ),
+        case("jit-cache-unusable", "", stranger(), stranger().env("TRITON_CACHE_DIR", "/tmp/triton")),
+        setting("gpu-debug-setting", "", base(), "CUDA_LAUNCH_BLOCKING", ["1", "0"]),
+        case("gpu-devices-fixed", "", base().env("CUDA_VISIBLE_DEVICES", "0"), base()),
+    ]
+}
+
 pub fn all() -> Vec<Case> {
-    [plugins, fabrics, loading, versions, variables, ucc, driver, python].iter().flat_map(|group| group()).collect()
+    [plugins, fabrics, loading, versions, variables, ucc, driver, python, gpus]
+        .iter()
+        .flat_map(|group| group())
+        .collect()
 }

@@ -9,13 +9,15 @@ use super::verdict::Verdict;
 use crate::base::path;
 use crate::base::text::shortened;
 use crate::gpu::{
-    DISABLE_REQUIRE, DRIVER, DriverCopy, Met, REQUIRE_PREFIX, Shortfall, baked_in_copies, cuda_of, is_met, open_driver,
+    DISABLE_REQUIRE, DRIVER, DriverCopy, Met, REQUIRE_PREFIX, Role, Shortfall, baked_in_copies, cuda_needs, cuda_of,
+    is_met, open_driver,
 };
 use crate::inventory::ComponentFile;
 use crate::loader::{LIBRARY_PATH, Via, conf_entries};
 use crate::nccl::NcclLibrary;
 use crate::policy::action::{Action, Fix};
 use crate::policy::evidence::{Evidence, how_found, trace};
+use crate::policy::facts::Facts;
 use crate::policy::hint::FixHint;
 use crate::policy::observation::Observation;
 use crate::policy::severity::Severity;
@@ -41,7 +43,8 @@ pub enum Driver {
 impl Driver {
     pub fn scope(self) -> Scope {
         match self {
-            Self::NoCompatFirst | Self::NoStubFirst | Self::OnPath | Self::RunsItsCuda => Scope::NcclStack,
+            Self::NoCompatFirst | Self::NoStubFirst | Self::OnPath => Scope::NcclStack,
+            Self::RunsItsCuda => Scope::Stack,
             Self::NotBakedIn | Self::MeetsRequirements => Scope::Image,
         }
     }
@@ -52,7 +55,7 @@ impl Driver {
             Self::NoCompatFirst => |context| outranks_host(context, DriverCopy::Compat),
             Self::NoStubFirst => |context| outranks_host(context, DriverCopy::Stub),
             Self::NotBakedIn => baked_in,
-            Self::RunsItsCuda => too_old,
+            Self::RunsItsCuda => return Verdict::faults(context.facts().map(|facts| too_old(context, facts))),
             Self::OnPath => off_path,
         };
         let is_absent = |name: &&str| context.mounted.inventory.of(name).all(ComponentFile::is_from_host);
@@ -61,18 +64,30 @@ impl Driver {
     }
 }
 
-fn too_old(context: &Context) -> Option<Observation> {
-    let host = context.mounted.scenario.place.driver_version.as_ref()?;
-    let (nccl, library) = context.running()?;
-    let built = [
-        (nccl.framework_cuda(), "its framework".to_owned()),
-        (NcclLibrary::cuda(&library.installed.elf), library.installed.to_string()),
-    ];
-    let (cuda, user) = built.into_iter().filter_map(|(cuda, user)| Some((cuda?.major(), user))).max()?;
+fn too_old(context: &Context, facts: &Facts) -> Option<Observation> {
+    let place = &context.mounted.scenario.place;
+    let is_amds = place.gpu.iter().flat_map(|gpu| &gpu.capability).any(|it| !it.is_nvidias());
+    let host = place.driver_version.as_ref().filter(|_| !is_amds)?;
+    let of_nccl = context.running().into_iter().flat_map(|(nccl, library)| {
+        [
+            (nccl.framework_cuda(), "its framework".to_owned()),
+            (NcclLibrary::cuda(&library.installed.elf), library.installed.to_string()),
+        ]
+    });
+    let of_nccl = of_nccl.filter_map(|(cuda, user)| Some((true, cuda?.major(), user)));
+    // Beside a framework that runs, a package for a later CUDA may never be used.
+    let kernels = facts.kernels();
+    let has_framework = kernels.used().any(|package| package.role() == Role::Main);
+    let of_packages =
+        cuda_needs(kernels).map(|(cuda, it)| (!has_framework || it.role() == Role::Main, cuda, it.label.clone()));
+    let falls_short =
+        |(_, cuda, _): &(bool, u64, String)| Shortfall::of(context.mounted, *cuda, || context.process()).is_some();
+    let (is_needed, cuda, user) = of_nccl.chain(of_packages).filter(falls_short).max()?;
     let Shortfall { needed, compat } = Shortfall::of(context.mounted, cuda, || context.process())?;
     let observation =
         Observation::new(DRIVER, format!("CUDA {cuda} needs driver {needed} or later, and the node has {host}"));
-    let observation = observation.line(format!("{user} is built for CUDA {cuda}"));
+    let observation =
+        observation.line(format!("{user} is built for CUDA {cuda}")).at_most(Severity::Warning, !is_needed);
     let Some(compat) = compat else { return Some(observation) };
     let fix = Fix::new([Action::prepend(LIBRARY_PATH, &[path::parent(&compat.path).to_owned()])]).moving([DRIVER]);
     Some(

@@ -5,6 +5,8 @@ mod content;
 mod context;
 mod driver;
 mod host;
+mod jit;
+mod kernels;
 mod libfabric;
 mod loading;
 mod modules;
@@ -31,6 +33,8 @@ use serde::Deserialize;
 pub use advisory::Advisory;
 pub use context::{Context, Variants};
 pub use host::HostContext;
+pub use jit::too_old as too_old_compiler;
+pub use kernels::stated as limit_in_words;
 pub use packages::validate_pin;
 pub use pod::{PodContext, as_meant};
 pub use question::Case;
@@ -82,6 +86,8 @@ pub enum Check {
     SingleBuild(#[schemars(with = "String")] toml::Spanned<String>),
     Loading(loading::Loading),
     Python(python::Python),
+    Gpu(kernels::GpuCheck),
+    Jit(jit::Jit),
     Versions(versions::Versions),
     Variables(variables::Variables),
     Ucc(ucc::UccCheck),
@@ -134,6 +140,8 @@ impl Check {
             }
             Self::Loading(check) => Question::of(check.scope(), |context| check.verdict(context)),
             Self::Python(check) => Question::of(Stack, |context| check.verdict(context)),
+            Self::Gpu(check) => Question::of(check.scope(), |context| check.verdict(context)),
+            Self::Jit(check) => Question::of(Stack, |context| check.verdict(context)),
             Self::Package(check) => Question::of(Stack, |context| check.verdict(context)),
             Self::Versions(check) => Question::of(NcclStack, |context| check.verdict(context)),
             Self::Variables(check) => Question::of(NcclStack, |context| check.verdict(context)),

@@ -15,6 +15,8 @@ pub struct Lib {
     defined_versions: Vec<String>,
     needed_versions: Vec<(String, String)>,
     gap: usize,
+    /// Each has a name, an alignment and its bytes.
+    sections: Vec<(String, usize, Vec<u8>)>,
 }
 
 impl Lib {
@@ -70,6 +72,32 @@ impl Lib {
     /// Puts this many bytes before its tables, and as many after them.
     pub fn tables_in_the_middle(self, gap: usize) -> Self {
         Self { gap, ..self }
+    }
+
+    pub fn section(mut self, name: &str, alignment: usize, bytes: Vec<u8>) -> Self {
+        self.sections.push((name.into(), alignment, bytes));
+        self
+    }
+
+    /// Appends the sections, their names and their headers.
+    fn with_sections(&self, mut file: Vec<u8>) -> Vec<u8> {
+        let header = |name: usize, kind: u64, at: usize, size: usize, alignment: usize| {
+            let [name, at, size, alignment] = [name, at, size, alignment].map(|it| it as u64);
+            fields(&[(4, name), (4, kind), (8, 0), (8, 0), (8, at), (8, size), (8, 0), (8, alignment), (8, 0)])
+        };
+        let (mut names, mut headers) = (vec![0], vec![0; 64]);
+        for (name, alignment, bytes) in &self.sections {
+            file.resize(file.len().next_multiple_of(*alignment), 0);
+            headers.extend(header(names.len(), 1, file.len(), bytes.len(), *alignment));
+            names.extend(name.bytes().chain([0]));
+            file.extend(bytes);
+        }
+        headers.extend(header(0, 3, file.len(), names.len(), 1));
+        file.extend(names);
+        let (at, count) = (file.len() as u64, headers.len() as u64 / 64);
+        file[40..48].copy_from_slice(&at.to_le_bytes());
+        file[58..64].copy_from_slice(&fields(&[(2, 64), (2, count), (2, count - 1)]));
+        [file, headers].concat()
     }
 
     pub fn bytes(&self) -> Vec<u8> {
@@ -159,11 +187,11 @@ impl Lib {
         ]
         .concat();
         file[..start.len()].copy_from_slice(&start);
-        file
+        if self.sections.is_empty() { file } else { self.with_sections(file) }
     }
 }
 
 /// Little-endian numbers, each with its width in bytes.
-fn fields(values: &[(usize, u64)]) -> Vec<u8> {
+pub fn fields(values: &[(usize, u64)]) -> Vec<u8> {
     values.iter().flat_map(|(width, value)| value.to_le_bytes().into_iter().take(*width)).collect()
 }

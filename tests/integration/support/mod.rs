@@ -3,6 +3,7 @@
 pub mod cluster;
 pub mod elf;
 pub mod gate;
+pub mod gpu;
 pub mod image;
 pub mod mock_registry;
 pub mod node;
@@ -11,6 +12,7 @@ pub mod run;
 pub mod tools;
 
 pub use elf::Lib;
+pub use gpu::*;
 pub use image::{Image, Layout};
 pub use parts::*;
 pub use run::{Run, Sandbox};
