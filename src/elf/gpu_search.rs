@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, BufRead};
+use std::ops::Range;
 use std::sync::LazyLock;
 
 use aho_corasick::{AhoCorasick, MatchKind};
@@ -32,6 +33,8 @@ pub struct Sighted {
     lists: indexmap::IndexSet<BTreeSet<Code>>,
     /// Where a section's name stands.
     names: BTreeMap<u64, &'static [u8]>,
+    /// What was read as a container and was none.
+    misread: Vec<Range<u64>>,
     is_over_limit: bool,
 }
 
@@ -42,10 +45,14 @@ impl Sighted {
         let mut stream = Stream { data, position: 0 };
         while let Some((needle, start)) = stream.next_needle()? {
             if let Some((format, _)) = MAGICS.get(needle) {
+                let searched = stream.position;
                 let mut file = Forward { read_at: &mut |at, buffer| stream.read_at(at, buffer), size };
                 if let Some(container) = file.container(*format, start)? {
                     stream.read_at(container.end, &mut [])?;
                     sighted.add(start, container);
+                } else if stream.position > searched {
+                    sighted.is_over_limit |= sighted.misread.len() == CONTAINER_LIMIT;
+                    sighted.misread.extend((!sighted.is_over_limit).then_some(searched..stream.position));
                 }
             } else if sighted.names.len() < CONTAINER_LIMIT {
                 sighted.names.insert(start, NAMES[needle - MAGICS.len()]);
@@ -96,13 +103,19 @@ impl Sighted {
         Ok(sighted)
     }
 
+    /// A damaged size may lead a stream past the sections' names.
+    fn has_passed_over(&self, names: &Range<u64>) -> bool {
+        let containers = self.containers.iter().map(|(start, (end, _))| *start..*end);
+        containers.chain(self.misread.iter().cloned()).any(|it| it.start < names.end && names.start < it.end)
+    }
+
     /// Libraries also keep containers as plain data, and load them only for the GPU at hand. Those are left out.
     pub fn into_code(self, sections: Option<&Sections>) -> GpuCode {
         let mut counts = [BTreeMap::new(), BTreeMap::new()];
         let mut count = |is_relocatable: bool, list: usize| {
             *counts[usize::from(is_relocatable)].entry(&self.lists[list]).or_insert(0u32) += 1;
         };
-        let mut is_damaged = self.is_over_limit;
+        let mut is_damaged = self.is_over_limit || sections.is_some_and(|it| self.has_passed_over(&it.names));
         if sections.is_none() {
             self.containers.values().for_each(|(_, list)| count(false, *list));
         }

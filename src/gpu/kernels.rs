@@ -168,6 +168,11 @@ impl Finder<'_> {
             () if Glob::any(&DATA.ignored_files, name) => Role::Unused,
             () => role(),
         };
+        let place = &self.stack.mounted.scenario.place;
+        // The table alone is not worth fetching a layer for.
+        if role > Role::Unused && elf.gpu_code.is_none() && place.gpu.is_none() && place.driver_version.is_none() {
+            return self.unread.push(Doubt::new(format!("the published index does not list the GPU code of {real}")));
+        }
         let read =
             if role == Role::Unused { Some(Arc::clone(elf)) } else { self.stack.files().with_gpu_code(real, elf) };
         let Some(code) = read.and_then(|elf| elf.gpu_code.clone()).filter(|code| !code.is_empty()) else { return };

@@ -126,7 +126,7 @@ fn what_may_be_deliberate_needs_unsafe_and_an_advisory_changes_nothing() {
         b"# ours\nOMPI_UCC_CL_BASIC_TLS=^sharp\nUCC_LOG_LEVEL=warn"
     );
     let both = cuda_base().nccl("2.30.4").versioned("/opt/nccl", "libnccl.so.2", "29.7", nccl("2.29.7"));
-    assert_eq!(patch(&both, &["--target", "gb300", "--unsafe"]), [""; 0]);
+    assert_eq!(patch(&both, &["--target", "gb300,amd64", "--unsafe"]), [""; 0]);
 }
 
 fn house_rule(id: &str, require: &str, fix: &str) -> String {

@@ -23,12 +23,6 @@ fn cell(image: &Value, gpu: &str) -> Value {
     image["runs_on"][0]["gpus"].as_array().unwrap().iter().find(|it| it["gpu"] == gpu).unwrap().clone()
 }
 
-fn for_arm(list: &str) -> Image {
-    let image = Image::empty().architecture("arm64").step("COPY app /").set("Cmd", vec!["/usr/bin/app"]);
-    let program = Lib::new("").machine(elf::ARM64).cuda(&[list]).bytes();
-    image.program("/usr/bin/app", program).lib("/usr/lib/libm.so.6", Lib::new("libm.so.6").machine(elf::ARM64))
-}
-
 #[test]
 fn every_kind_of_code_is_listed_alike_from_a_layer_and_a_folder() {
     let nvidia = extension("_C").cuda(&["sm_80 sm_90a", "", "sm_100f compute_120@8.8"]).relocatable("compute_90@8.0");

@@ -70,9 +70,10 @@ fn each_other_compiler_has_its_own_needs() {
     let deep_gemm = || with("deep_gemm", "deep_gemm/__init__.py");
     let flashinfer = || with("flashinfer", "flashinfer/jit/core.py");
     let builder = || with("torch", "torch/utils/cpp_extension.py");
-    let cupy = || with("cupy_cuda12x", "cupy_backends/cuda/libs/nvrtc.cpython-312-x86_64-linux-gnu.so");
+    let module = |name: &str, file: &str, stem: &str| with(name, file).lib(&format!("{SITE}/{file}"), extension(stem));
+    let cupy = || module("cupy_cuda12x", "cupy_backends/cuda/libs/nvrtc.cpython-312-x86_64-linux-gnu.so", "nvrtc");
     let nvrtc = || cupy().file(&format!("{LIB}/libnvrtc.so.12"), cuda_compiler("12.4"));
-    let xla = || with("jax_cuda12_pjrt", "jax_plugins/xla_cuda12/xla_cuda_plugin.so");
+    let xla = || module("jax_cuda12_pjrt", "jax_plugins/xla_cuda12/xla_cuda_plugin.so", "xla");
     let wheel = format!("{SITE}/nvidia/cuda_nvcc");
     let with_ptxas = || xla().program(&format!("{wheel}/bin/ptxas"), cuda_compiler("12.9"));
     gives(&[

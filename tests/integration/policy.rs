@@ -200,15 +200,11 @@ fn a_baseline_fails_on_new_findings_only() {
 #[test]
 fn files_of_schema_1_keep_opening() {
     let (sandbox, config) = (Sandbox::new(), in_project("testdata/formats-v1/imglint.toml"));
-    let run =
-        sandbox.lint(&in_project(SAMPLE), &["--config", &config]).exits(1).has_faults(&["nccl-plugin-unreachable"]);
-    assert_eq!((run.findings().len(), run.image()["waived"][0]["rule"].clone()), (1, "version-known-bad".into()));
-    sandbox
-        .lint(
-            &in_project(SAMPLE),
-            &["--config", &config, "--baseline", &in_project("testdata/formats-v1/baseline.json")],
-        )
-        .exits(0);
+    let lint = |more: &[&str]| sandbox.lint(&in_project(SAMPLE), &[&["--config", &config], more].concat());
+    // The sample's GB300 has an Arm CPU, and the image is for amd64.
+    let run = lint(&[]).exits(1).has_faults(&["platform-mismatch", "nccl-plugin-unreachable"]);
+    assert_eq!((run.findings().len(), run.image()["waived"][0]["rule"].clone()), (2, "version-known-bad".into()));
+    lint(&["--baseline", &in_project("testdata/formats-v1/baseline.json")]).has_faults(&["platform-mismatch"]);
 }
 
 #[test]

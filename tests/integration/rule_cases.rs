@@ -248,7 +248,7 @@ fn versions() -> Vec<Case> {
             base().pypi_torch("2.29.7"),
         ),
         case("version-too-old-for-gpu", "--target b200", system("2.24.3"), system("2.25.1")),
-        case("version-known-bad", "--target gb300", system("2.30.4"), system("2.29.7")),
+        case("version-known-bad", "--target gb300,amd64", system("2.30.4"), system("2.29.7")),
         case(
             "wheel-file-collision",
             "",
@@ -432,7 +432,7 @@ fn gpus() -> Vec<Case> {
     let newer_ptxas = with_triton().program("/usr/local/cuda/bin/ptxas", cuda_compiler("13.0"));
     let stranger = || with_triton().set("User", "4242");
     vec![
-        case("platform-mismatch", "--target gb200", base(), Image::empty().architecture("arm64").step("ADD .")),
+        case("platform-mismatch", "--target gb200", base(), for_arm("sm_100")),
         case("gpu-vendor-mismatch", "--target mi300x", hopper(), for_amd()),
         case("gpu-vendor-mismatch", "--target h100", for_amd(), hopper()),
         case("gpu-code-missing", "--target b300", with_kernels("sm_90 sm_100a"), with_kernels("sm_90 sm_100f")),

@@ -144,7 +144,8 @@ fn other_platform(context: &Context) -> Verdict {
     let own = &context.mounted.view.machine.architecture;
     let Some(wanted) = &place.architecture else { return Verdict::NotApplicable };
     let message = format!("the image is for {own}, and the CPU of {} is {wanted}", place.label());
-    Verdict::holds(wanted == own, Observation::new(wanted, message))
+    let machine = format!("its files run on {} alone", context.mounted.view.machine.triplet);
+    Verdict::holds(wanted == own, Observation::new(wanted, message).line(machine))
 }
 
 /// What the one who starts it sets is meant for this run.

@@ -1,6 +1,6 @@
 //! GPU code that has real headers and no kernels, and stand-ins for the packages that hold or compile it.
 
-use super::elf::fields;
+use super::elf::{ARM64, fields};
 use super::{Image, LIB, Lib, SITE, cuda_base, extension};
 
 pub const PTXAS: &str = "/opt/venv/lib/python3.12/site-packages/triton/backends/nvidia/bin/ptxas";
@@ -83,4 +83,10 @@ pub fn with_triton() -> Image {
     let programs = ["/usr/bin/gcc", "/usr/bin/ld", "/sbin/ldconfig"];
     let image = programs.iter().fold(image, |image, path| image.program(path, Lib::new("").bytes()));
     image.file("/usr/include/stdlib.h", "").file("/usr/include/python3.12/Python.h", "")
+}
+
+pub fn for_arm(list: &str) -> Image {
+    let image = Image::empty().architecture("arm64").step("COPY app /").set("Cmd", vec!["/usr/bin/app"]);
+    let program = Lib::new("").machine(ARM64).cuda(&[list]).bytes();
+    image.program("/usr/bin/app", program).lib("/usr/lib/libm.so.6", Lib::new("libm.so.6").machine(ARM64))
 }

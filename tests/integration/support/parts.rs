@@ -236,7 +236,7 @@ impl Image {
         ["sh", "ln", "mkdir", "rm"]
             .iter()
             .fold(image, |image, name| image.link(&format!("/bin/{name}"), "busybox"))
-            .env("PATH", "/bin:/sbin")
+            .env("PATH", "/bin:/sbin:/usr/bin")
     }
 
     pub fn entrypoint(self, script: &str) -> Self {
