@@ -430,7 +430,7 @@ fn gpus() -> Vec<Case> {
     let for_amd = || with_ops(extension("_C").hip(&[bundle(&["gfx942"])]));
     let only_ptx = |isa: &str| with_kernels(&format!("sm_80 compute_80@{isa}"));
     let newer_ptxas = with_triton().program("/usr/local/cuda/bin/ptxas", cuda_compiler("13.0"));
-    let stranger = || with_triton().set("User", "4242");
+
     vec![
         case("platform-mismatch", "--target gb200", base(), for_arm("sm_100")),
         case("gpu-vendor-mismatch", "--target mi300x", hopper(), for_amd()),
@@ -447,7 +447,7 @@ fn gpus() -> Vec<Case> {
             newer_ptxas.clone(),
             newer_ptxas.env("TRITON_PTXAS_PATH", "/usr/local/cuda/bin/ptxas"),
         ),
-        case("jit-cache-unusable", "", stranger(), stranger().env("TRITON_CACHE_DIR", "/tmp/triton")),
+        case("jit-cache-unusable", "--user 4242", with_triton(), with_triton().env("TRITON_CACHE_DIR", "/tmp/triton")),
         setting("gpu-debug-setting", "", base(), "CUDA_LAUNCH_BLOCKING", ["1", "0"]),
         case("gpu-devices-fixed", "", base().env("CUDA_VISIBLE_DEVICES", "0"), base()),
     ]
