@@ -13,5 +13,5 @@ pub use assessment::{Assessment, assess, assess_mounted, verdicts};
 pub use findings::Verdicts;
 pub use pod::Scheduled;
 pub use runs_on::{OnGpu, Runs, RunsOn, runs_on};
-pub use starts::{Starts, Way};
+pub use starts::{Run, Starts, Way};
 pub use table::{Column, readiness};

@@ -12,6 +12,7 @@ use crate::mount::{MountedImage, Start};
 use crate::nccl::Nccl;
 use crate::policy::{Facts, nccl_stacks};
 use crate::stack::Stack;
+use crate::transport::Transport;
 
 /// The stacks under one launch.
 pub struct Run {
@@ -38,6 +39,12 @@ impl Run {
 
     pub fn nccl_stacks(&self) -> impl Iterator<Item = &Nccl> + Clone {
         nccl_stacks(&self.facts)
+    }
+
+    /// Those of each stack.
+    pub fn transports(&self) -> impl Iterator<Item = (&Facts, &Transport)> {
+        let doubts = &self.mounted.files().doubts;
+        self.facts.iter().flat_map(|facts| doubts.during(|| facts.transports()).0.all.iter().map(move |it| (facts, it)))
     }
 
     pub fn nccl_in(&self, stack: &str) -> Option<&Nccl> {

@@ -6,6 +6,7 @@ use super::starts::Starts;
 use crate::mount::{MountedImage, Scenario};
 use crate::nccl::Readiness;
 use crate::target::{Fabric, Target, Targets};
+use crate::transport::Lost;
 
 pub struct Column {
     /// What `--target` takes for it.
@@ -15,17 +16,40 @@ pub struct Column {
     pub is_judged: bool,
     /// One for each stack.
     pub cells: Vec<Readiness>,
+    /// One for each of their other transports.
+    pub transports: Vec<Readiness>,
 }
 
 /// It must hold whichever way the scripts go.
+fn agreed(mut cells: impl Iterator<Item = Readiness>) -> Readiness {
+    let first = cells.next();
+    first.filter(|first| cells.all(|other| other == *first)).unwrap_or(Readiness::Unknown)
+}
+
 fn cell(starts: &Starts, name: &str, fabric: &Fabric) -> Readiness {
-    let mut cells = starts.shown_runs().map(|run| match run.nccl_in(name) {
+    agreed(starts.shown_runs().map(|run| match run.nccl_in(name) {
         Some(nccl) => Readiness::of(nccl, fabric),
         None if run.doubts.is_empty() => Readiness::Fails,
         None => Readiness::Unknown,
-    });
-    let first = cells.next();
-    first.filter(|first| cells.all(|other| other == *first)).unwrap_or(Readiness::Unknown)
+    }))
+}
+
+fn transport_cell(starts: &Starts, stack: &str, component: &str, fabric: &Fabric) -> Readiness {
+    agreed(starts.shown_runs().map(|run| {
+        let mut all = run.transports().filter(|(facts, _)| facts.stack.name == stack);
+        let Some((facts, transport)) = all.find(|(_, it)| it.copy.component.name == component) else {
+            return Readiness::Fails;
+        };
+        let (gaps, doubts) =
+            facts.stack.files().doubts.during(|| transport.gaps(&facts.stack, facts.need(Some(fabric))));
+        match gaps.iter().map(|gap| gap.lost).min() {
+            _ if !doubts.is_empty() => Readiness::Unknown,
+            None => Readiness::Ready,
+            Some(Lost::Fabric) if transport.falls_back_to_tcp() => Readiness::TcpFallback,
+            Some(Lost::Everything | Lost::Fabric) => Readiness::Fails,
+            Some(Lost::GpuMemory | Lost::GpuMemoryInLibfabric) => Readiness::HostMemory,
+        }
+    }))
 }
 
 pub fn readiness(targets: &Targets, mounted: &MountedImage, starts: &Starts) -> Vec<Column> {
@@ -41,10 +65,13 @@ pub fn readiness(targets: &Targets, mounted: &MountedImage, starts: &Starts) -> 
             let scenario = Scenario::new(&place, &mounted.scenario.invocation);
             Starts::shown(&MountedImage::new(&mounted.view, scenario, Some(Rc::clone(&mounted.inventory))))
         });
-        let stacks = starts.runs[0].nccl_stacks().map(|nccl| &nccl.stack);
-        let cells =
-            stacks.map(|stack| cell(there.as_ref().unwrap_or(starts), &stack.name, judged.unwrap_or(fabric))).collect();
-        Column { target: name.clone(), title: fabric.title.clone(), is_judged: judged.is_some(), cells }
+        let (there, fabric_there) = (there.as_ref().unwrap_or(starts), judged.unwrap_or(fabric));
+        let cells = starts.runs[0].nccl_stacks().map(|nccl| cell(there, &nccl.stack.name, fabric_there)).collect();
+        let transports = starts.runs[0]
+            .transports()
+            .map(|(facts, it)| transport_cell(there, &facts.stack.name, &it.copy.component.name, fabric_there))
+            .collect();
+        Column { target: name.clone(), title: fabric.title.clone(), is_judged: judged.is_some(), cells, transports }
     };
     let mut shown: Vec<(&Target, &Fabric)> = Vec::new();
     for (target, fabric) in targets.all().iter().filter_map(|target| Some((target, target.fabric.as_ref()?))) {

@@ -1,5 +1,6 @@
-//! The little that the models need of Python's sources and metadata, which are far too large to keep.
+//! The little that the models need of files that are far too large to keep, such as Python's sources and metadata.
 
+mod folders;
 mod imports;
 
 use serde::{Deserialize, Serialize};
@@ -20,6 +21,8 @@ pub enum Excerpt {
     Record,
     /// A [`CondaRecord`] as JSON, or nothing if the file is none.
     CondaRecord,
+    /// The folders that Open MPI or UCX was configured with.
+    Folders,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -40,6 +43,9 @@ impl Excerpt {
             "METADATA" | "PKG-INFO" if folder.ends_with("-info") => Some(Self::Metadata),
             "RECORD" if folder.ends_with("-info") => Some(Self::Record),
             name if name.ends_with(".json") && folder.ends_with("/conda-meta") => Some(Self::CondaRecord),
+            name if name.contains(".so.") && (name.starts_with("libopen-pal") || name.starts_with("libucs")) => {
+                Some(Self::Folders)
+            }
             _ => None,
         }
     }
@@ -47,6 +53,7 @@ impl Excerpt {
     pub fn cut(self, bytes: &[u8]) -> String {
         match self {
             Self::Source => imports::cut(bytes),
+            Self::Folders => folders::cut(bytes),
             Self::Metadata => headers(&String::from_utf8_lossy(bytes)),
             Self::Record => recorded(&String::from_utf8_lossy(bytes)),
             Self::CondaRecord => serde_json::from_slice::<CondaRecord>(bytes)

@@ -221,16 +221,15 @@ impl NcclLibrary {
         named
     }
 
-    /// `libnccl-net`. RCCL's tuner prefix has changed between releases, so its own strings decide.
+    /// `libnccl-net`. RCCL's prefixes have changed between releases, so its own strings decide.
     pub fn prefix(&self, kind: PluginKind) -> String {
         let own = self.installed.component.collectives.as_ref().map_or("", |it| &it.prefix);
         let word = kind.word();
         let upstream = format!("libnccl-{word}");
-        if kind == PluginKind::Tuner && self.installed.elf.has_marker(&upstream) {
-            upstream
-        } else {
-            format!("{own}-{word}")
-        }
+        // Its messages name NCCL's plugin whichever it opens.
+        let is_own_string =
+            |marker: &String| marker.strip_prefix(&upstream).is_some_and(|it| ["", ".so", "-%s.so"].contains(&it));
+        if self.installed.elf.markers.iter().any(is_own_string) { upstream } else { format!("{own}-{word}") }
     }
 
     /// For each entry of the variable's value, the names to try. An empty name stands for `dlopen(NULL)`.

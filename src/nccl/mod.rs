@@ -24,5 +24,5 @@ pub use searches::load_in;
 pub use settings::NcclSettings;
 pub use state::Nccl;
 pub use variables::{Effect, ValueType, is_foreign, known_names, reader_of};
-pub use verbs::{VerbsFault, builds_of, verbs_fault};
+pub use verbs::{VerbsFault, verbs_fault, with_verbs};
 pub use what_if::{CacheDifference, Denial, cache_difference};

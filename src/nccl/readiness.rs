@@ -16,6 +16,8 @@ pub enum Readiness {
     Fails,
     TcpFallback,
     WrongPlugin,
+    /// A transport reaches the fabric, but only from the host's memory.
+    HostMemory,
     Unknown,
     Ready,
     #[serde(rename(serialize = "ready"))]
@@ -76,6 +78,7 @@ impl Readiness {
             "fails",
             "TCP fallback",
             "wrong plugin",
+            "host memory only",
             "unknown",
             "ready",
             "ready, with plugin",

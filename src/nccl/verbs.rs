@@ -1,11 +1,7 @@
 //! How NCCL reaches a NIC through libibverbs.
 
-use std::collections::BTreeMap;
-
 use super::net::open_verbs;
 use super::state::Nccl;
-use crate::base::path;
-use crate::inventory::ComponentFile;
 use crate::loader::{Load, Process};
 use crate::target::Fabric;
 use crate::transport::verbs::{self, Provider};
@@ -47,18 +43,4 @@ pub fn with_verbs(nccl: &Nccl, fabric: &Fabric) -> Option<Result<Process, Box<Ve
 
 pub fn verbs_fault(nccl: &Nccl, fabric: &Fabric) -> Option<VerbsFault> {
     with_verbs(nccl, fabric)?.err().map(|fault| *fault)
-}
-
-/// One file of each build of a component that the process has once verbs are loaded too, and the first file of all.
-pub fn builds_of(nccl: &Nccl, fabric: Option<&Fabric>, component: &str) -> Option<(ComponentFile, Vec<ComponentFile>)> {
-    let process = fabric.and_then(|fabric| with_verbs(nccl, fabric)?.ok()).unwrap_or_else(|| nccl.running().clone());
-    let loaded = ComponentFile::among(nccl.stack.files(), process.objects.iter().map(|object| &**object), component);
-    // Versions tell builds apart where all have one. Otherwise folders do.
-    let by_version = loaded.iter().all(|it| it.version.is_some());
-    let build = |it: &ComponentFile| match &it.version {
-        Some(version) if by_version => version.to_string(),
-        _ => path::parent(&it.path).to_owned(),
-    };
-    let builds: BTreeMap<String, ComponentFile> = loaded.iter().rev().map(|it| (build(it), it.clone())).collect();
-    Some((loaded.into_iter().next()?, builds.into_values().collect()))
 }

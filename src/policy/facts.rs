@@ -7,8 +7,12 @@ use crate::base::doubt::Answer;
 use crate::gpu::Kernels;
 use crate::jit::{Installed, Workshop};
 use crate::nccl::Nccl;
-use crate::python::{Collision, Imports, InterpreterFault, Packages, Requirements, collisions, interpreter_fault};
+use crate::python::{
+    Collision, Imports, InterpreterFault, Packages, Requirements, collisions, interpreter_fault, is_meant_for_gpus,
+};
 use crate::stack::Stack;
+use crate::target::Fabric;
+use crate::transport::{Need, Transports};
 
 pub struct Facts {
     pub stack: Rc<Stack>,
@@ -22,6 +26,7 @@ pub struct Facts {
     imports: OnceCell<Answer<Imports>>,
     kernels: OnceCell<Answer<Kernels>>,
     compilers: OnceCell<Answer<Vec<Installed>>>,
+    transports: OnceCell<Answer<Transports>>,
 }
 
 impl Facts {
@@ -36,6 +41,7 @@ impl Facts {
             imports: OnceCell::new(),
             kernels: OnceCell::new(),
             compilers: OnceCell::new(),
+            transports: OnceCell::new(),
         }
     }
 
@@ -72,6 +78,29 @@ impl Facts {
     pub fn compilers(&self) -> &[Installed] {
         self.once(&self.compilers, |stack| Workshop::of(stack, self.packages()).map(Installed::all).unwrap_or_default())
             .as_slice()
+    }
+
+    pub fn transports(&self) -> &Transports {
+        self.once(&self.transports, |stack| {
+            let nccl = self.nccl.guess().as_ref().filter(|nccl| nccl.root.guess().is_ok());
+            // Each transport's own searches raise what is unsure for it.
+            let ((packages, started), _) = stack
+                .files()
+                .doubts
+                .during(|| (self.packages(), nccl.map_or(&stack.start.guess().process, Nccl::running)));
+            Transports::of(stack, packages, started)
+        })
+    }
+
+    /// What its transports must reach.
+    pub fn need<'a>(&self, fabric: Option<&'a Fabric>) -> Need<'a> {
+        let named = self.stack.mounted.scenario.place.gpu.as_ref().and_then(|gpu| gpu.capability.as_ref());
+        let (gpu, _) = self.stack.files().doubts.during(|| {
+            let has_gpu = is_meant_for_gpus(&self.stack).is_some() || self.kernels().used().next().is_some();
+            let is_nvidias = named.map_or_else(|| !self.kernels().is_for_amd(), |it| it.is_nvidias());
+            has_gpu.then_some(if is_nvidias { "cuda" } else { "rocm" })
+        });
+        Need { fabric, gpu }
     }
 
     /// For a report, which must not start work that no rule asked for.

@@ -5,8 +5,9 @@ use indexmap::IndexMap;
 use super::page::{BAD, BOLD, GOOD, PLAIN, Page};
 use crate::base::text::{counted, listed};
 use crate::base::version::Version;
+use crate::inventory::Component;
 use crate::nccl::Readiness;
-use crate::report::{HostReport, ImageReport, Images, Library, ProcessReport, Report, Stack};
+use crate::report::{HostReport, ImageReport, Images, Library, ProcessReport, Report, Stack, TransportRow};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Mood {
@@ -42,24 +43,54 @@ impl ImageReport {
             }
         }
         let library = self.stacks.iter().find_map(|stack| stack.nccl.as_ref()?.component.as_deref()).unwrap_or("nccl");
-        let titles = ["stack".to_owned(), library.to_uppercase()];
-        let row = |group: &Vec<&Stack>| {
-            let names = [listed(group.iter().map(|stack| &stack.name), 1), group[0].nccl_version().to_owned()];
-            let cells = self.fabrics.iter().map(|fabric| {
-                let cell = group[0].readiness.get(&fabric.target).copied().unwrap_or(Readiness::Unknown);
-                let mood = match cell {
-                    _ if cell.is_ready() => Mood::Good,
-                    _ if fabric.judged => Mood::Bad,
-                    _ => Mood::Plain,
-                };
-                (mood, cell.words().to_owned())
-            });
-            names.map(|name| (Mood::Plain, name)).into_iter().chain(cells).collect()
+        let library = library.to_uppercase();
+        let (title, before_version) = if self.transports.is_empty() {
+            (library, String::new())
+        } else {
+            ("library".into(), format!("{library} "))
         };
-        (!groups.is_empty()).then(|| Table {
+        let titles = ["stack".to_owned(), title];
+        let of_nccl = groups.iter().map(|group| {
+            let names = group.iter().map(|stack| &stack.name);
+            self.row(
+                [listed(names, 1), format!("{before_version}{}", group[0].nccl_version())],
+                &group[0].readiness,
+                true,
+            )
+        });
+        let rows: Vec<_> = of_nccl.chain(self.transport_rows()).collect();
+        (!rows.is_empty()).then(|| Table {
             titles: titles.into_iter().chain(self.fabrics.iter().map(|fabric| fabric.title.clone())).collect(),
-            rows: groups.iter().map(row).collect(),
+            rows,
         })
+    }
+
+    fn transport_rows(&self) -> impl Iterator<Item = Vec<(Mood, String)>> {
+        let mut groups = IndexMap::<_, Vec<&TransportRow>>::new();
+        for row in &self.transports {
+            let cells: Vec<_> = row.readiness.values().map(|cell| cell.words()).collect();
+            groups.entry((&row.component, &row.version, row.used, cells)).or_default().push(row);
+        }
+        groups.into_values().map(|group| {
+            let first = group[0];
+            let title = Component::named(&first.component).map_or(first.component.as_str(), |it| it.title());
+            let words = [Some(title), first.version.as_deref(), (!first.used).then_some("(idle)")];
+            let library = words.into_iter().flatten().collect::<Vec<_>>().join(" ");
+            self.row([listed(group.iter().map(|row| &row.stack), 1), library], &first.readiness, first.used)
+        })
+    }
+
+    fn row(&self, names: [String; 2], readiness: &IndexMap<String, Readiness>, is_used: bool) -> Vec<(Mood, String)> {
+        let cells = self.fabrics.iter().map(|fabric| {
+            let cell = readiness.get(&fabric.target).copied().unwrap_or(Readiness::Unknown);
+            let mood = match cell {
+                _ if cell.is_ready() => Mood::Good,
+                _ if fabric.judged && is_used => Mood::Bad,
+                _ => Mood::Plain,
+            };
+            (mood, cell.words().to_owned())
+        });
+        names.map(|name| (Mood::Plain, name)).into_iter().chain(cells).collect()
     }
 }
 

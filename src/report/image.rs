@@ -7,6 +7,7 @@ use super::finding::Finding;
 use super::process::ProcessReport;
 use super::stack::{Outcome, Stack};
 use super::trace::Traces;
+use super::transport::TransportRow;
 use crate::assess::{Assessment, Column, OnGpu, Runs, RunsOn, runs_on};
 use crate::base::doubt::Unjudged;
 use crate::launch::Route;
@@ -42,6 +43,8 @@ pub struct ImageReport {
     pub(crate) judged: Judged,
     /// What each kind of process loads.
     pub stacks: Vec<Stack>,
+    #[serde(default)]
+    pub(crate) transports: Vec<TransportRow>,
     #[serde(default)]
     pub(crate) environments: Vec<Environment>,
     #[serde(default)]
@@ -101,6 +104,7 @@ impl ImageReport {
             launch: Start::Direct,
             judged: Judged::default(),
             stacks: Vec::new(),
+            transports: Vec::new(),
             environments: Vec::new(),
             runs_on: Vec::new(),
             gpu: None,
@@ -152,6 +156,7 @@ impl ImageReport {
             launch: assessment.starts.start,
             judged: Judged::of(assessment),
             stacks: run.nccl_stacks().enumerate().map(|(at, nccl)| Stack::new(nccl, columns, at)).collect(),
+            transports: TransportRow::all(run, columns),
             runs_on: runs_on(targets, place, &run.facts),
             gpu: place.gpu.as_ref().map(|gpu| gpu.name.clone()),
             environments: run.facts.iter().filter_map(Environment::of).collect(),

@@ -14,6 +14,7 @@ mod process;
 mod search;
 mod stack;
 mod trace;
+mod transport;
 mod whole;
 mod why;
 
@@ -34,3 +35,4 @@ pub use why::Why;
 
 /// The version of every JSON output. Fields may be added without raising it.
 pub const SCHEMA: u32 = 1;
+pub use transport::TransportRow;

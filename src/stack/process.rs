@@ -5,6 +5,7 @@ use std::rc::Rc;
 use crate::base::doubt::Answer;
 use crate::base::path;
 use crate::inventory::{Component, ComponentFile, PythonEnv};
+use crate::launch::Settings;
 use crate::loader::{DEFAULT_PATH, Environment, Load, Mode, Process};
 use crate::mount::MountedImage;
 use crate::rootfs::{Files, Kind};
@@ -78,5 +79,11 @@ impl Stack {
             ComponentFile::of(self.files(), process().open(name, 0, Mode::Lazy).found()?)
         };
         in_wheel.cloned().or_else(by_name)
+    }
+}
+
+impl Settings for Stack {
+    fn value(&self, name: &str) -> Option<&str> {
+        self.env.read(name, &self.files().doubts)
     }
 }

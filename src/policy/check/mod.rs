@@ -19,6 +19,7 @@ mod question;
 mod scope;
 mod setting;
 mod starting;
+mod transport;
 mod ucc;
 mod variables;
 mod verbs;
@@ -45,6 +46,7 @@ use crate::base::pattern::Glob;
 use crate::inventory::Component;
 use crate::nccl::PluginKind;
 use crate::target::Targets;
+use crate::transport::Transports;
 use question::Question;
 
 const NESTING_LIMIT: usize = 16;
@@ -84,6 +86,7 @@ pub enum Check {
     Verbs(verbs::Verbs),
     /// A process holds one build of this component.
     SingleBuild(#[schemars(with = "String")] toml::Spanned<String>),
+    Transport(transport::TransportCheck),
     Loading(loading::Loading),
     Python(python::Python),
     Gpu(kernels::GpuCheck),
@@ -136,8 +139,10 @@ impl Check {
             Self::Libfabric(check) => Question::of(NcclStack, |context| check.verdict(context)),
             Self::Verbs(check) => Question::of(NcclStack, |context| check.verdict(context)),
             Self::SingleBuild(name) => {
-                Question::of(NcclStack, |context| Verdict::faults(verbs::mixed_builds(context, name.get_ref())))
+                let scope = if Transports::include(name.get_ref()) { Stack } else { NcclStack };
+                Question::of(scope, |context| Verdict::faults(verbs::mixed_builds(context, name.get_ref())))
             }
+            Self::Transport(check) => Question::of(Stack, |context| check.verdict(context)),
             Self::Loading(check) => Question::of(check.scope(), |context| check.verdict(context)),
             Self::Python(check) => Question::of(Stack, |context| check.verdict(context)),
             Self::Gpu(check) => Question::of(check.scope(), |context| check.verdict(context)),

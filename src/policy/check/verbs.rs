@@ -8,13 +8,14 @@ use super::verdict::Verdict;
 use crate::base::path;
 use crate::inventory::ComponentFile;
 use crate::loader::Fault;
-use crate::nccl::{VerbsFault, builds_of, verbs_fault};
+use crate::nccl::{VerbsFault, verbs_fault, with_verbs};
 use crate::policy::action::{Action, Fix};
 use crate::policy::evidence::{Evidence, describe_fault};
 use crate::policy::hint::FixHint;
 use crate::policy::observation::Observation;
 use crate::target::Fabric;
 use crate::transport::verbs::Provider;
+use crate::transport::{Transports, builds_in};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
@@ -86,12 +87,18 @@ fn describe_verbs(context: &Context, fabric: &Fabric, fault: VerbsFault) -> (Ver
 }
 
 pub fn mixed_builds(context: &Context, component: &str) -> Option<Option<Observation>> {
-    let (nccl, _) = context.running()?;
+    // A wheel's UCX has a libibverbs of its own, which does no harm. So only the transports count those that they open.
+    let process = if Transports::include(component) {
+        context.facts()?.transports().process.clone()
+    } else {
+        let (nccl, _) = context.running()?;
+        context.fabric().and_then(|fabric| with_verbs(nccl, fabric)?.ok()).unwrap_or_else(|| nccl.running().clone())
+    };
     let describe = |(first, builds): (ComponentFile, Vec<ComponentFile>)| {
         let lines = builds.iter().map(|it| Evidence::line(format!("{it}: {}", context.files().with_origin(&it.path))));
         Observation::new(component, format!("one process loads {} builds of {}", builds.len(), first.component.title()))
             .at(&first.path)
             .lines(lines)
     };
-    Some(builds_of(nccl, context.fabric(), component).filter(|(_, builds)| builds.len() > 1).map(describe))
+    Some(builds_in(&process, component).filter(|(_, builds)| builds.len() > 1).map(describe))
 }
