@@ -12,5 +12,5 @@ pub use component::Component;
 pub use component_file::ComponentFile;
 pub use contents::Inventory;
 pub use package::Package;
-pub use python_data::DATA;
+pub use python_data::{DATA, Preload};
 pub use python_env::PythonEnv;

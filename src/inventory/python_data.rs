@@ -17,6 +17,7 @@ pub struct Data {
     pub library_wheels: Vec<Glob>,
     pub open_by_name: Vec<String>,
     pub second_copy: Vec<SecondCopy>,
+    pub preload: Vec<Preload>,
     pub torch: Torch,
 }
 
@@ -36,4 +37,12 @@ pub struct Torch {
     pub always_preloads: Regex,
     pub skips_missing: Regex,
     pub cuda_version: Regex,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Preload {
+    pub package: String,
+    pub record: String,
+    pub wheel_first: String,
 }

@@ -21,7 +21,8 @@ pub struct CacheFault {
 pub fn cache_fault(shop: Workshop, installed: &Installed) -> Option<CacheFault> {
     let compiler = installed.compiler;
     let own_variable = compiler.cache.first()?.variable.as_ref()?;
-    if compiler.no_cache_with.as_ref().is_some_and(|name| shop.variable(name) == Some("1")) {
+    let is_off = compiler.no_cache_with.as_ref().is_some_and(|name| shop.variable(name) == Some("1"));
+    if is_off && compiler.always_caches_with.iter().all(|file| shop.matching(file).is_empty()) {
         return None;
     }
     let (variable, folder) = compiler.cache.iter().find_map(|place| match &place.variable {

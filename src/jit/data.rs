@@ -61,6 +61,7 @@ pub struct Compiler {
     pub nvcc_versions: Option<Range>,
     pub cache: Vec<CachePlace>,
     pub no_cache_with: Option<String>,
+    pub always_caches_with: Option<String>,
     pub builds_in_temporary_folder: bool,
     pub needs_user_name: Option<Releases>,
 }

@@ -64,9 +64,14 @@ pub fn reach(mounted: &MountedImage, env: &Environment, mapped: &BTreeSet<String
         .flat_map(|site| [below(files, site, "*"), below(files, site, "nvidia/*")].concat())
         .filter(is_link)
         .collect();
-    let deep = sites.into_iter().chain(linked).map(|folder| (folder, PACKAGE_DEPTH));
+    // A folder on PYTHONPATH may be a whole home, so only its packages are walked.
+    let on_python_path = list("PYTHONPATH").filter(|folder| folder.starts_with('/'));
+    let packages = on_python_path.clone().flat_map(|folder| below(files, folder, "*/__init__.py"));
+    let packages = packages.map(|file| path::parent(&file).to_owned());
+    let deep = sites.into_iter().chain(linked).chain(packages).map(|folder| (folder, PACKAGE_DEPTH));
 
     let real = shallow
+        .chain(on_python_path.map(|folder| (folder.to_owned(), 1)))
         .chain(deep)
         .filter(|(folder, _)| files.is_folder(folder))
         .filter_map(|(folder, depth)| Some((files.real_path(&folder)?, depth)));

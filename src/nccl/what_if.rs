@@ -1,13 +1,17 @@
-//! What changes when the same stack starts with another cache, as another user, or over ssh.
+//! What changes when the same stack starts with another cache, as another user, over ssh, or after another import.
 
 use std::rc::Rc;
 
+use super::root::{nccl_wheel, open_root};
 use super::state::Nccl;
 use super::variables::is_foreign;
+use crate::base::path;
 use crate::base::pattern::Glob;
+use crate::inventory::{DATA, Preload};
 use crate::launch::Launch;
-use crate::loader::{Environment, Fault, Load, Process, Search, Via};
+use crate::loader::{Environment, Fault, Load, Mode, Process, Search, Via};
 use crate::mount::MountedImage;
+use crate::python::OrderConflict;
 use crate::rootfs::{Miss, User};
 use crate::stack::Stack;
 use crate::target::PLATFORMS;
@@ -87,6 +91,35 @@ impl Nccl {
         let version = |nccl: &Self| nccl.library.as_ref().map(|library| library.installed.version.clone());
         let is_harmless = as_root.outcome.guess() == self.outcome.guess() && version(&as_root) == version(self);
         Some(Denial { file: file.to_owned(), closed: closed.to_owned(), is_harmless })
+    }
+
+    /// A package that opens another NCCL when it is imported first, which its framework then cannot use.
+    pub fn broken_by_preload(&self) -> Option<OrderConflict> {
+        let stack = &self.stack;
+        let python = stack.python.as_ref()?;
+        let conflict = |preload: &Preload| {
+            let text = python.sites.iter().find_map(|site| stack.files().text(&path::join(site, &preload.record)))?;
+            let record = serde_json::from_str::<serde_json::Value>(&text).ok()?["nccl"].take();
+            if record.get(&preload.wheel_first).is_some() && nccl_wheel(python).is_some() {
+                return None;
+            }
+            let first = stack.start.process.open(record["filenames"][0].as_str()?, 0, Mode::Local);
+            let theirs = first.found().filter(|_| first.is_ok() && self.root.is_ok())?;
+            let own = &self.library.as_ref()?.installed.path;
+            let start = stack.files().doubts.answer(|| first.clone());
+            let (mounted, env) = (Rc::clone(&stack.mounted), Rc::clone(&stack.env));
+            let root =
+                open_root(&Stack { name: stack.name.clone(), mounted, python: stack.python.clone(), env, start })?;
+            Some(OrderConflict {
+                first: preload.package.clone(),
+                second: root.request.name.split_once("-packages/")?.1.split('/').next()?.to_owned(),
+                soname: theirs.elf.soname.clone()?,
+                copies: [theirs.path.clone(), own.clone()],
+                fault: root.faults.into_iter().next()?,
+                is_mutual: false,
+            })
+        };
+        DATA.preload.iter().find_map(conflict)
     }
 
     /// The variables of `launch` that matter, and that an ssh `session` does not have.

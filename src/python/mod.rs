@@ -23,4 +23,4 @@ pub use order::OrderConflict;
 pub use packages::{PackageRange, Packages, normalised};
 pub use requirements::{Requirements, Unmet};
 pub use shadowing::Shadowed;
-pub use wheels::{Collision, Replaced, collisions, replaced_libraries};
+pub use wheels::{BrokenPart, Collision, Replaced, broken_parts, collisions, replaced_libraries};

@@ -1,12 +1,14 @@
 //! Wheels that overwrite each other's libraries, and wheels whose libraries lose to other copies.
 
 use std::collections::BTreeMap;
+use std::rc::Rc;
 
+use super::data::DATA;
 use crate::base::path;
 use crate::base::pattern::Glob;
 use crate::base::version::Version;
 use crate::inventory::{Component, Package, PythonEnv};
-use crate::loader::{Object, Process};
+use crate::loader::{Load, Mode, Object, Process};
 use crate::stack::Stack;
 
 /// Wheels that install the same files.
@@ -65,4 +67,27 @@ pub fn replaced_libraries<'a>(python: &PythonEnv, process: &'a Process) -> Vec<R
         }
     }
     found
+}
+
+/// A part that a wheel's library opens by name, gets from elsewhere, and cannot load.
+pub struct BrokenPart {
+    pub component: &'static Component,
+    pub load: Load,
+    pub wheels_file: String,
+}
+
+pub fn broken_parts(python: &PythonEnv, process: &Process) -> Vec<BrokenPart> {
+    let files = &process.loader.files;
+    let of_library = |(at, library): (usize, &Rc<Object>)| {
+        let soname = library.elf.soname.as_ref().filter(|name| DATA.opens_later.contains_key(*name))?;
+        let component = Component::by_file_name(soname)?;
+        let folder = path::parent(python.library(soname)?);
+        let is_part = |name: &String| Component::by_file_name(name).is_some_and(|it| it.name == component.name);
+        files.list(folder).into_iter().filter(is_part).find_map(|name| {
+            let wheels_file = files.real_path(&path::join(folder, &name))?;
+            let load = process.open(&name, at, Mode::Local);
+            (!load.is_ok() && load.found()?.path != wheels_file).then_some(BrokenPart { component, load, wheels_file })
+        })
+    };
+    process.objects.iter().enumerate().filter_map(of_library).collect()
 }

@@ -83,6 +83,7 @@ pub struct Driver {
     pub symbols: Vec<String>,
     /// The first is the CUDA driver itself.
     pub injected: Vec<String>,
+    pub programs: Vec<String>,
     /// By major release.
     pub oldest_for_cuda: BTreeMap<String, Version>,
     pub cuda_of_branch: Vec<(u64, Version)>,

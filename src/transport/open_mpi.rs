@@ -5,7 +5,7 @@ use super::gap::{Gap, Lost, Model, Need, from_environment, unless_one_works, ver
 use super::mca::{Mca, PREFIX_VARIABLE};
 use super::ucx::Ucx;
 use crate::base::path;
-use crate::loader::{Load, Mode, Process};
+use crate::loader::{Fault, Load, Mode, Process};
 use crate::stack::Stack;
 
 /// Those that move messages. Open MPI stops if a list names a component that it does not find.
@@ -38,10 +38,19 @@ impl OpenMpi {
             return Ok((self.process.clone(), *library));
         }
         let load = self.process.open(&self.mca.file_of(stack, framework, name), self.libraries[1], Mode::Lazy);
-        match load.object.filter(|_| load.is_ok()) {
+        match load.object.filter(|_| load.faults.iter().all(|fault| self.is_met_by_others(stack, fault))) {
             Some(component) => Ok((load.process, component)),
             None => Err(Box::new(load)),
         }
+    }
+
+    /// Components are opened globally, so one may use a common library that only another links.
+    fn is_met_by_others(&self, stack: &Stack, fault: &Fault) -> bool {
+        let Fault::Symbols { names, .. } = fault else { return false };
+        let folder = path::parent(&self.process.objects[self.libraries[1]].path);
+        let common = stack.files().glob(&format!("{folder}/libmca_common_*.so*"));
+        let common: Vec<_> = common.iter().filter_map(|file| stack.files().elf(file)).collect();
+        names.iter().all(|name| common.iter().any(|(_, elf)| elf.exports(name)))
     }
 
     fn unloaded(&self, stack: &Stack, lost: Lost, framework: &str, load: Box<Load>) -> Gap {

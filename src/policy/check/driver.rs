@@ -21,7 +21,7 @@ use crate::policy::facts::Facts;
 use crate::policy::hint::FixHint;
 use crate::policy::observation::Observation;
 use crate::policy::severity::Severity;
-use crate::target::DriverPlacement;
+use crate::target::{DriverPlacement, PLATFORMS};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
@@ -30,7 +30,7 @@ pub enum Driver {
     NoCompatFirst,
     /// No stub `libcuda` comes before the host's.
     NoStubFirst,
-    /// The image has no driver library of its own where the loader looks.
+    /// The image has no driver library of its own where the loader looks, and none of the driver's programs.
     NotBakedIn,
     /// The folder that the host mounts the driver in is searched.
     OnPath,
@@ -135,15 +135,17 @@ fn baked_in(context: &Context) -> Option<Observation> {
         return None;
     }
     let libraries = baked_in_copies(mounted, context.env());
-    let first = libraries.first()?;
+    // A commit of a running container leaves empty files where the runtime mounted its own.
+    let programs: Vec<_> = PLATFORMS.driver.programs.iter().filter(|it| mounted.view.files.elf(it).is_some()).collect();
     let names = libraries.iter().flat_map(|library| mounted.inventory.aliases(&library.path));
-    let removal =
-        Fix::new(names.map(|name| Action::Remove { path: name.clone() }).collect::<Vec<_>>()).moving([DRIVER]);
-    let observation = Observation::new(
-        DRIVER,
-        format!("the image has its own copy of {first}, which must match the host's kernel module exactly"),
-    );
-    Some(observation.at(&first.path).line(mounted.files().with_origin(&first.path)).hint(FixHint::Ready(vec![removal])))
+    let removals = names.chain(programs.iter().copied()).map(|name| Action::Remove { path: name.clone() });
+    let removal = Fix::new(removals.collect::<Vec<_>>()).moving([DRIVER]);
+    let of_library = libraries.first().map(|it| (it.to_string(), &it.path));
+    let (what, file) = of_library.or_else(|| programs.first().map(|it| (path::file_name(it).to_owned(), *it)))?;
+    let message = format!("the image has its own copy of {what}, which must match the host's kernel module exactly");
+    let others = programs.iter().filter(|it| **it != file).map(|it| Evidence::line(mounted.files().with_origin(it)));
+    let observation = Observation::new(DRIVER, message).at(file).line(mounted.files().with_origin(file));
+    Some(observation.lines(others).hint(FixHint::Ready(vec![removal])))
 }
 
 fn off_path(context: &Context) -> Option<Observation> {
@@ -175,11 +177,7 @@ fn outranks_host(context: &Context, kind: DriverCopy) -> Option<Observation> {
     let via = &found.request.decisive()?.via;
     // Where the host's copy has no known place, only the search paths are sure to come before it.
     let may_lose = place.runtime.driver == DriverPlacement::Unplaced && matches!(via, Via::Cache | Via::DefaultFolders);
-    let is_needed = place
-        .driver_version
-        .as_ref()
-        .zip(library.version.as_ref())
-        .is_some_and(|(host, own)| host.major() <= own.major());
+    let is_needed = place.driver_version.as_ref().zip(library.version.as_ref()).is_some_and(|(host, own)| host <= own);
     // A script that adds it after asking the host's version is doing the right thing.
     let on_condition = !context.launch.guesses.is_empty() && context.launch.sources.contains_key(LIBRARY_PATH);
     if kind == DriverCopy::Compat && (may_lose || is_needed || on_condition) {

@@ -12,6 +12,7 @@ use super::scope::Scope;
 use super::verdict::Verdict;
 use crate::base::path;
 use crate::base::text::{counted, listed};
+use crate::gpu::{DRIVER, open_driver};
 use crate::inventory::ComponentFile;
 use crate::loader::{Fault, LIBRARY_PATH, Load, PRELOAD, conf_entries};
 use crate::mount::Origin;
@@ -21,7 +22,7 @@ use crate::policy::evidence::{Evidence, describe_fault, how_found, installed_in,
 use crate::policy::hint::FixHint;
 use crate::policy::observation::Observation;
 use crate::policy::severity::Severity;
-use crate::python::{Replaced, replaced_libraries};
+use crate::python::{BrokenPart, Replaced, broken_parts, replaced_libraries};
 use crate::rootfs::User;
 use crate::target::PLATFORMS;
 
@@ -161,7 +162,18 @@ fn unresolved(context: &Context, nccl: &Nccl) -> Vec<Observation> {
                 .hint(FixHint::Open(nccl.root.request.name.clone())),
         )
     };
-    [context.each([&nccl.root], |root| in_load(root).or_else(in_root)), each_module(context, nccl, in_load)].concat()
+    let of_root = context.each([&nccl.root], |root| in_load(root).or_else(in_root));
+    [of_root, each_module(context, nccl, in_load), Vec::from_iter(driver_outgrows_image(context))].concat()
+}
+
+/// A node's driver is built for the node's C library, and runs on the image's.
+fn driver_outgrows_image(context: &Context) -> Option<Observation> {
+    let (load, _) = context.files().doubts.during(|| open_driver(&context.stack().start.process));
+    let Fault::Version { object, needed_as, .. } = load.faults.first()? else { return None };
+    let message = format!("the GPU driver does not load: it needs a later {needed_as} than the image has");
+    let remedy = "Build on a later base image, or use nodes whose driver was built for an older system.";
+    let observation = Observation::new(DRIVER, message).at(object).lines(describe_fault(context.mounted, &load));
+    Some(observation.remedy(Some(remedy.to_owned())))
 }
 
 fn lost_preloads(context: &Context) -> Vec<Observation> {
@@ -239,7 +251,19 @@ fn shadowed_cuda_libraries(context: &Context, nccl: &Nccl) -> Vec<Observation> {
             .line(format!("the wheel has {wheels_file}"))
             .hint(FixHint::Prefer(vec![wheels_file]))
     };
-    nccl.stack.python.iter().flat_map(|python| replaced_libraries(python, nccl.running())).map(describe).collect()
+    let Some(python) = &nccl.stack.python else { return Vec::new() };
+    let mut found: Vec<_> = replaced_libraries(python, nccl.running()).into_iter().map(describe).collect();
+    for BrokenPart { component, load, wheels_file } in broken_parts(python, nccl.running()) {
+        let Some(loaded) = load.found().filter(|_| found.iter().all(|it| it.key != component.name)) else { continue };
+        let message = format!("{} opens {} from outside its wheel, and that fails", component.title(), name_of(&load));
+        let observation = Observation::new(&component.name, message)
+            .at(&loaded.path)
+            .line(format!("it gets {}", how_found(context.mounted, &load.request, &loaded.path)))
+            .lines(describe_fault(context.mounted, &load))
+            .line(format!("the wheel has {wheels_file}"));
+        found.push(observation.hint(FixHint::Prefer(vec![wheels_file])));
+    }
+    found
 }
 
 /// Stock images list the folders of both architectures, and that is fine.

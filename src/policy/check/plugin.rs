@@ -8,7 +8,7 @@ use super::verdict::Verdict;
 use crate::base::path;
 use crate::base::text::listed;
 use crate::inventory::ComponentFile;
-use crate::loader::{LIBRARY_PATH, Load};
+use crate::loader::{LIBRARY_PATH, Load, conf_entries};
 use crate::nccl::{NET_NAME, Nccl, PluginKind, PluginRejection, lacks_aws_support};
 use crate::policy::action::{Action, Fix};
 use crate::policy::evidence::{describe_fault, how_found, installed_in};
@@ -27,7 +27,7 @@ pub enum PluginCheck {
     FloorsHold,
     /// On EFA, the plugin was built with AWS support.
     BuiltForAws,
-    /// The tuner, GIN and profiler plugins of its family are of its build.
+    /// The tuner, GIN and profiler plugins of its family are of its build, and no newer build lies behind it.
     OneBuild,
 }
 
@@ -168,7 +168,31 @@ fn mixed_builds(context: &Context, nccl: &Nccl, plugin: &ComponentFile) -> Vec<O
             .line(format!("the net plugin is {plugin}: {}", plugin.path));
         differs.then(|| observation.hint(FixHint::Ready(vec![own])))
     };
-    [PluginKind::Tuner, PluginKind::Gin, PluginKind::Profiler].into_iter().filter_map(mixed).collect()
+    let companions = [PluginKind::Tuner, PluginKind::Gin, PluginKind::Profiler].into_iter().filter_map(mixed);
+    companions.chain(left_ahead(context, nccl, plugin)).collect()
+}
+
+/// A newer build was put on a search path too, so it was meant to be used.
+fn left_ahead(context: &Context, nccl: &Nccl, plugin: &ComponentFile) -> Option<Observation> {
+    let request = &nccl.net.selected()?.load.request;
+    let files = context.files();
+    let is_pinned = context.pins.iter().any(|pin| pin.component == plugin.component.name && plugin.is(&pin.range));
+    let is_newer = |other: &&ComponentFile| plugin.version.is_some() && other.version > plugin.version;
+    let mut newer = context.mounted.inventory.of(&plugin.component.name).filter(is_newer).peekable();
+    newer.peek().filter(|_| !is_pinned && !request.name.contains('/'))?;
+    let on_path = context.env().get(LIBRARY_PATH).into_iter().flat_map(|list| list.split(':')).map(str::to_owned);
+    let folders = on_path.chain(conf_entries(files).into_iter().map(|entry| entry.folder));
+    let rivals: Vec<String> = folders
+        .filter_map(|folder| files.doubts.during(|| files.real_path(&path::join(&folder, &request.name))).0)
+        .collect();
+    let other = newer.find(|other| rivals.contains(&other.path))?;
+    let observation =
+        Observation::new("net", format!("{plugin} loads ahead of {other}, which is on a search path too"))
+            .at(&plugin.path)
+            .line(format!("NCCL gets {}", how_found(context.mounted, request, &plugin.path)))
+            .lines([installed_in(context.mounted, other)]);
+    let first = Fix::new([Action::prepend(LIBRARY_PATH, &[path::parent(&other.path).to_owned()])]);
+    Some(observation.hint(FixHint::Ready(vec![Fix { is_unsafe: true, ..first.moving([&plugin.component.name]) }])))
 }
 
 pub fn named_and_lost(context: &Context, kind: PluginKind) -> Option<Option<Observation>> {

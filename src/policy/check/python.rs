@@ -10,6 +10,7 @@ use super::verdict::Verdict;
 use crate::base::path;
 use crate::base::text::{counted, in_words};
 use crate::inventory::Component;
+use crate::nccl::Nccl;
 use crate::policy::evidence::{Evidence, describe_fault, how_found};
 use crate::policy::facts::Facts;
 use crate::policy::hint::FixHint;
@@ -184,7 +185,7 @@ fn shadowed_libraries(context: &Context, facts: &Facts) -> Vec<Observation> {
     by_folder.into_iter().filter_map(worst).collect()
 }
 
-fn order_conflicts(_: &Context, facts: &Facts) -> Vec<Observation> {
+fn order_conflicts(context: &Context, facts: &Facts) -> Vec<Observation> {
     let describe =
         |OrderConflict { first, second, soname, copies: [theirs, own], fault, is_mutual }: &OrderConflict| {
             let advice = if *is_mutual {
@@ -202,5 +203,6 @@ fn order_conflicts(_: &Context, facts: &Facts) -> Vec<Observation> {
             .line(format!("in that order, {fault}"))
             .remedy(Some(format!("{advice} install releases that agree on {soname}.")))
         };
-    facts.imports().conflicts.iter().map(describe).collect()
+    let by_preload = context.nccl().and_then(Nccl::broken_by_preload);
+    facts.imports().conflicts.iter().chain(&by_preload).map(describe).collect()
 }

@@ -8,6 +8,7 @@ use super::scope::Scope;
 use super::verdict::Verdict;
 use crate::base::path;
 use crate::base::text::listed;
+use crate::launch::is_mpi;
 use crate::loader::CACHE_FILE;
 use crate::nccl::{CacheDifference, Denial, Nccl, Observed, Surprise, cache_difference};
 use crate::policy::action::{Action, Fix};
@@ -176,7 +177,11 @@ fn unreadable(context: &Context, nccl: &Nccl) -> Option<Observation> {
 }
 
 fn lost_over_ssh(context: &Context) -> Option<Observation> {
-    let nccl = context.nccl_stacks().next().filter(|_| context.mounted.scenario.invocation.ranks.is_none())?;
+    let invocation = &context.mounted.scenario.invocation;
+    // A pod's ranks are judged themselves, with what its launcher passes on.
+    let words = invocation.command.iter().flat_map(|command| command.words(&context.mounted.view.config));
+    let is_launcher = invocation.is_pod && words.into_iter().any(|word| word.split_whitespace().any(is_mpi));
+    let nccl = context.nccl_stacks().next().filter(|_| invocation.ranks.is_none() && !is_launcher)?;
     let sessions = context.described.over_ssh(context.mounted);
     let lost: Vec<Vec<&String>> = sessions.iter().map(|session| nccl.lost_in(context.described, session)).collect();
     let (session, names) = sessions.iter().zip(&lost).find(|(_, names)| !names.is_empty())?;
