@@ -25,6 +25,7 @@ mod target;
 mod rootfs;
 
 mod loader;
+mod log;
 
 mod inventory;
 

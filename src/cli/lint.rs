@@ -63,7 +63,7 @@ impl Lint {
 }
 
 /// The options that `imglint fix` needs to see the same findings.
-fn repeated_options(options: &LintOptions) -> Repeated {
+pub fn repeated_options(options: &LintOptions) -> Repeated {
     fn each<T: Display>(flag: &str, values: impl IntoIterator<Item = T>) -> String {
         values.into_iter().map(|value| format!(" --{flag} {}", word(&value.to_string()))).collect()
     }

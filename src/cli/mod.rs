@@ -8,6 +8,7 @@ mod inputs;
 mod inspect;
 mod launch;
 mod lint;
+mod log;
 mod manual;
 mod options;
 mod output;
@@ -38,7 +39,7 @@ docker-daemon:REF, containers-storage:REF, dir:DIR, or a path: an archive, a .sq
 
 Exit codes: 0, nothing at or above --fail-on; 1, findings; 2, the job could not be done.";
 
-/// Predicts what the loader and NCCL will do in a GPU container image, without running it
+/// Tells whether a GPU container image imports, runs on a GPU and uses the fabric, without running it
 #[derive(Parser)]
 #[command(name = "imglint", version, after_help = IMAGE_FORMS, arg_required_else_help = true)]
 #[command(args_conflicts_with_subcommands = true, subcommand_negates_reqs = true)]
@@ -74,6 +75,8 @@ enum Command {
     Serve(serve::Serve),
     /// Check this node's PCIe tree, RDMA ports and driver
     Host(host::Host),
+    /// Read a job's NCCL log: what its ranks got, which differ, and whether its image is the cause
+    Log(log::Log),
     /// List the rules or the targets
     Rules(rules::Rules),
     /// Explain one rule
@@ -152,6 +155,7 @@ pub fn run() -> ExitCode {
         Command::Merge(command) => command.run(),
         Command::Serve(command) => command.run(cli.verbosity),
         Command::Host(command) => command.run(),
+        Command::Log(command) => command.run(),
         Command::Rules(command) => command.run(),
         Command::Explain(command) => command.run(),
         Command::Schema(command) => command.run(),

@@ -1,9 +1,10 @@
-//! A whole run: over images, pods or nodes, from their names to a report.
+//! A whole run: over images, pods, nodes or a log, from their names to a report.
 
 mod container;
 mod hosts;
 mod images;
 mod linter;
+mod logs;
 mod pods;
 mod publish;
 
@@ -11,4 +12,5 @@ pub use container::{lint_container, lint_without_image};
 pub use hosts::lint_hosts;
 pub use images::{image_report, lint_images, lint_input};
 pub use linter::{Linter, RunOptions};
+pub use logs::lint_log;
 pub use pods::lint_manifests;

@@ -26,7 +26,7 @@ macro_rules! built_in {
     };
 }
 
-const BUILT_IN: [(&str, &str); 14] = built_in!(
+const BUILT_IN: [(&str, &str); 15] = built_in!(
     "targets",
     "book/plugins",
     "book/fabrics",
@@ -39,6 +39,7 @@ const BUILT_IN: [(&str, &str); 14] = built_in!(
     "book/driver",
     "book/pods",
     "book/hosts",
+    "book/logs",
     "book/upkeep",
     "advisories"
 );

@@ -18,7 +18,8 @@ mod waiver;
 pub use action::{Action, Fix};
 pub use book::{Policy, RuleFile};
 pub use check::{
-    Case, Context, HostContext, PodContext, Scope, Subject, Variants, as_meant, limit_in_words, too_old_compiler,
+    Case, Context, HostContext, LogContext, PodContext, Prediction, Scope, Subject, Variants, as_meant, limit_in_words,
+    too_old_compiler,
 };
 pub use config::ConfigFile;
 pub use evidence::Evidence;

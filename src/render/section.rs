@@ -3,7 +3,7 @@
 use super::table::Table;
 use crate::base::doubt::Unjudged;
 use crate::base::text::{counted, printable};
-use crate::report::{Finding, HostReport, ImageReport, PodReport, Report, repository};
+use crate::report::{Finding, HostReport, ImageReport, LogReport, PodReport, Report, repository};
 
 pub const NO_STACK: &str =
     "No NCCL: neither a plain program nor a Python environment finds one in this image, so no fabric was judged.";
@@ -21,6 +21,7 @@ pub struct Section<'a> {
     pub unjudged: &'a [Unjudged],
     pub image: Option<&'a ImageReport>,
     pub host: Option<&'a HostReport>,
+    pub log: Option<&'a LogReport>,
     /// Part of it could not be judged, so that no findings does not mean clean.
     pub is_partial: bool,
 }
@@ -29,7 +30,8 @@ impl Report {
     pub(crate) fn sections(&self) -> Vec<Section<'_>> {
         let pods = self.pods.iter().map(PodReport::section);
         let hosts = self.hosts.iter().map(HostReport::section);
-        self.images.iter().map(ImageReport::section).chain(pods).chain(hosts).collect()
+        let logs = self.logs.iter().map(LogReport::section);
+        logs.chain(self.images.iter().map(ImageReport::section)).chain(pods).chain(hosts).collect()
     }
 }
 
@@ -66,7 +68,7 @@ impl Section<'_> {
     }
 
     pub fn table(&self) -> Option<Table> {
-        self.image.map_or_else(|| self.host?.table(), ImageReport::table)
+        self.image.map_or_else(|| self.log.map_or_else(|| self.host?.table(), LogReport::table), ImageReport::table)
     }
 
     /// Where a GPU was named, the findings tell of it.
@@ -99,6 +101,7 @@ impl ImageReport {
             unjudged: &self.unjudged,
             image: Some(self),
             host: None,
+            log: None,
             is_partial: false,
         }
     }
@@ -147,6 +150,25 @@ impl HostReport {
             unjudged: &[],
             image: None,
             host: Some(self),
+            log: None,
+            is_partial: false,
+        }
+    }
+}
+
+impl LogReport {
+    pub(super) fn section(&self) -> Section<'_> {
+        Section {
+            name: self.name.clone(),
+            about: format!("{} on {}", counted(self.ranks, "rank"), counted(self.nodes, "node")),
+            identity: self.name.clone(),
+            findings: &self.findings,
+            waived: &self.waived,
+            baselined: &[],
+            unjudged: &self.unjudged,
+            image: None,
+            host: None,
+            log: Some(self),
             is_partial: false,
         }
     }

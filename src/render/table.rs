@@ -7,7 +7,9 @@ use crate::base::text::{counted, listed};
 use crate::base::version::Version;
 use crate::inventory::Component;
 use crate::nccl::Readiness;
-use crate::report::{HostReport, ImageReport, Images, Library, ProcessReport, Report, Stack, TransportRow};
+use crate::report::{HostReport, ImageReport, Images, Library, LogReport, ProcessReport, Report, Stack, TransportRow};
+
+const VALUES_SHOWN: usize = 5;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Mood {
@@ -112,6 +114,23 @@ impl HostReport {
         };
         let titles = [String::new()].into_iter().chain(self.matrix.first()?.1.keys().cloned());
         Some(Table { titles: titles.collect(), rows: self.matrix.iter().map(row).collect() })
+    }
+}
+
+impl LogReport {
+    pub(super) fn table(&self) -> Option<Table> {
+        let mut rows = Vec::new();
+        for (aspect, values) in &self.got {
+            for (at, value) in values.iter().enumerate().take(VALUES_SHOWN) {
+                let (title, mood) = if at == 0 { (aspect.title(), Mood::Plain) } else { ("", Mood::Bad) };
+                rows.push(vec![
+                    (Mood::Plain, title.to_owned()),
+                    (mood, value.value.clone()),
+                    (mood, value.who.clone()),
+                ]);
+            }
+        }
+        (!rows.is_empty()).then(|| Table { titles: ["what", "value", "ranks"].map(str::to_owned).into(), rows })
     }
 }
 

@@ -29,6 +29,11 @@ pub fn text(report: &Report, options: &Repeated) -> String {
         coverage::print(&mut page, "skipped", &report.skipped);
         return page.finish();
     }
+    for section in report.logs.iter().map(|log| log.section()) {
+        page.spans(&[(BOLD, &section.name), (PLAIN, &format!("  {}", section.about))]);
+        body(&mut page, &section);
+        summary(&mut page, &section, None);
+    }
     for image in &report.images {
         page.gap();
         header(&mut page, image);

@@ -31,7 +31,7 @@ impl TransportRow {
                 component: transport.copy.component.name.clone(),
                 version: version.map(|it| it.to_string()),
                 path: transport.copy.path.clone(),
-                used: transport.usage > Usage::Idle,
+                used: transport.usage > Usage::Idle || transport.is_below_another,
                 readiness: columns.iter().map(|column| (column.target.clone(), column.transports[at])).collect(),
             }
         });

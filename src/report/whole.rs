@@ -7,6 +7,7 @@ use super::SCHEMA;
 use super::fleet::{Fleet, Images};
 use super::host::HostReport;
 use super::image::ImageReport;
+use super::log::LogReport;
 use super::pod::PodReport;
 use super::stack::Outcome;
 use crate::base::doubt::Unjudged;
@@ -26,6 +27,8 @@ pub struct Report {
     pub(crate) pods: Vec<PodReport>,
     #[serde(default)]
     pub(crate) hosts: Vec<HostReport>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) logs: Vec<LogReport>,
     /// Inputs that were passed over.
     #[serde(default)]
     pub(crate) skipped: Vec<Unjudged>,
@@ -68,6 +71,7 @@ impl Report {
             images: Vec::new(),
             pods: Vec::new(),
             hosts: Vec::new(),
+            logs: Vec::new(),
             skipped: Vec::new(),
             errors: Vec::new(),
             fleet: None,
@@ -77,9 +81,14 @@ impl Report {
     /// Whether it gives exit code 1.
     pub(crate) fn fails(&self, threshold: Threshold) -> bool {
         let images = || self.images.iter().chain(self.pods.iter().map(|pod| &pod.image));
-        let has_gaps = !self.skipped.is_empty() || images().any(|image| !image.unjudged.is_empty());
+        let has_gaps = !self.skipped.is_empty()
+            || images().any(|image| !image.unjudged.is_empty())
+            || self.logs.iter().any(|log| !log.unjudged.is_empty());
         let of_hosts = self.hosts.iter().flat_map(|host| &host.findings);
-        let mut findings = images().flat_map(|image| &image.findings).chain(of_hosts);
+        let mut findings = images()
+            .flat_map(|image| &image.findings)
+            .chain(of_hosts)
+            .chain(self.logs.iter().flat_map(|log| &log.findings));
         has_gaps && threshold.counts_unknown || findings.any(|finding| finding.fails(threshold))
     }
 }

@@ -64,7 +64,7 @@ impl OpenMpi {
             let home = path::parent(path::parent(&self.process.objects[self.libraries[1]].path));
             let gap = Gap::new(Lost::Everything, format!("it looks for its components below {}", self.mca.prefix));
             let gap = Gap { load: Some(load), ..gap }.under(from_environment(stack, PREFIX_VARIABLE));
-            Some(gap.line(format!("it is installed in {home}")).mended_by(PREFIX_VARIABLE, home))
+            Some(gap.mended_by(PREFIX_VARIABLE, home))
         };
         let asked = |framework: &&str| {
             let load =

@@ -34,6 +34,8 @@ pub enum Usage {
 pub struct Transport {
     pub copy: ComponentFile,
     pub usage: Usage,
+    /// One that is used runs on it, and answers for it.
+    pub is_below_another: bool,
     /// Or the load of its library, which failed.
     model: Answer<Result<Box<dyn Model>, Box<Load>>>,
 }
@@ -73,6 +75,8 @@ impl Transports {
             let Some((load, library)) = reached.guess() else { continue };
             let Some(copy) = ComponentFile::of(stack.files(), &load.process.objects[*library]) else { continue };
             let usage = usage(stack, packages, &DATA.signs[name], &copy, &users);
+            let has_it = |process: &Process| process.objects.iter().any(|object| object.path == copy.path);
+            let is_below_another = has_it(&found.process) && (found.nixl.is_some() || !has_it(started));
             let model = doubts.answer(|| {
                 reached.rely();
                 let model = load.is_ok().then(|| model(stack, packages, name, &load.process, *library)).flatten();
@@ -91,7 +95,7 @@ impl Transports {
                 }
                 Err(_) => {}
             }
-            found.all.push(Transport { copy, usage, model });
+            found.all.push(Transport { copy, usage, is_below_another, model });
         }
         found
     }

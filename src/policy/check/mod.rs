@@ -9,11 +9,13 @@ mod jit;
 mod kernels;
 mod libfabric;
 mod loading;
+mod log;
 mod modules;
 mod net_plugin;
 mod packages;
 mod plugin;
 mod pod;
+mod prediction;
 mod python;
 mod question;
 mod scope;
@@ -36,8 +38,10 @@ pub use context::{Context, Variants};
 pub use host::HostContext;
 pub use jit::too_old as too_old_compiler;
 pub use kernels::stated as limit_in_words;
+pub use log::LogContext;
 pub use packages::validate_pin;
 pub use pod::{PodContext, as_meant};
+pub use prediction::Prediction;
 pub use question::Case;
 pub use scope::{Scope, Subject};
 pub use verdict::Verdict;
@@ -103,6 +107,7 @@ pub enum Check {
     Pod(pod::Pod),
     Host(host::Host),
     HostFile(host::HostFile),
+    Log(log::LogCheck),
     /// Judged over a whole run, and not for one image.
     Waivers {},
 }
@@ -158,6 +163,7 @@ impl Check {
             Self::Pod(check) => Question::of_pod(|pod| check.verdict(pod)),
             Self::Host(check) => Question::of_host(|host| host.analyse(*check)),
             Self::HostFile(file) => Question::of_host(|host| host.has_file(file)),
+            Self::Log(check) => Question::Log(Box::new(|context| check.verdict(context))),
             // `policy::waiver` answers it, once every image has been judged.
             Self::Waivers {} => Question::of(Image, |_| Verdict::NotApplicable),
         }

@@ -1,8 +1,9 @@
-//! Putting a check to an image, a pod or a node.
+//! Putting a check to an image, a pod, a node or a log.
 
 use super::Check;
 use super::context::Context;
 use super::host::HostContext;
+use super::log::LogContext;
 use super::pod::PodContext;
 use super::scope::{Scope, Subject};
 use super::setting::TargetIs;
@@ -14,6 +15,7 @@ pub(super) enum Question<'c> {
     Image(Scope, Box<dyn Fn(&Context) -> Verdict + 'c>),
     Pod(Box<dyn Fn(&PodContext) -> Verdict + 'c>),
     Host(Box<dyn Fn(&HostContext) -> Verdict + 'c>),
+    Log(Box<dyn Fn(&LogContext) -> Verdict + 'c>),
     /// Images and pods both have one.
     Target(&'c TargetIs),
     All(&'c [Check]),
@@ -41,6 +43,7 @@ pub enum Case<'a> {
     Image(&'a Context<'a>),
     Pod(&'a PodContext<'a>),
     Host(&'a HostContext<'a>),
+    Log(&'a LogContext<'a>),
 }
 
 impl Case<'_> {
@@ -49,6 +52,7 @@ impl Case<'_> {
             Self::Image(_) => Subject::Image,
             Self::Pod(_) => Subject::Pod,
             Self::Host(_) => Subject::Host,
+            Self::Log(_) => Subject::Log,
         }
     }
 
@@ -74,6 +78,7 @@ impl Check {
             (Question::Image(_, answer), Case::Image(context)) => answer(context),
             (Question::Pod(answer), Case::Pod(pod)) => answer(pod),
             (Question::Host(answer), Case::Host(host)) => answer(host),
+            (Question::Log(answer), Case::Log(log)) => answer(log),
             (Question::Target(check), Case::Image(Context { mounted, .. })) => {
                 check.verdict(&mounted.scenario.place, Some(&mounted.view.machine.architecture))
             }
@@ -84,9 +89,10 @@ impl Check {
             (Question::Any(checks), _) => judged.all_of(checks, Verdict::negated).negated(),
             (Question::Not(check), _) => check.verdict(judged).negated(),
             // A rule file with a check for another subject is refused when it is read.
-            (Question::Image(..) | Question::Pod(_) | Question::Host(_) | Question::Target(_), _) => {
-                Verdict::NotApplicable
-            }
+            (
+                Question::Image(..) | Question::Pod(_) | Question::Host(_) | Question::Log(_) | Question::Target(_),
+                _,
+            ) => Verdict::NotApplicable,
         }
     }
 
@@ -102,8 +108,11 @@ impl Check {
             Question::Image(..) => &[Subject::Image],
             Question::Pod(_) => &[Subject::Pod],
             Question::Host(_) => &[Subject::Host],
+            Question::Log(_) => &[Subject::Log],
             Question::Target(_) => &[Subject::Image, Subject::Pod],
-            Question::All(_) | Question::Any(_) | Question::Not(_) => &[Subject::Image, Subject::Pod, Subject::Host],
+            Question::All(_) | Question::Any(_) | Question::Not(_) => {
+                &[Subject::Image, Subject::Pod, Subject::Host, Subject::Log]
+            }
         }
     }
 
@@ -111,7 +120,7 @@ impl Check {
         match self.question() {
             Question::All(checks) | Question::Any(checks) => checks,
             Question::Not(check) => std::slice::from_ref(check),
-            Question::Image(..) | Question::Pod(_) | Question::Host(_) | Question::Target(_) => &[],
+            Question::Image(..) | Question::Pod(_) | Question::Host(_) | Question::Log(_) | Question::Target(_) => &[],
         }
     }
 }

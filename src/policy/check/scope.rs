@@ -12,11 +12,13 @@ pub enum Subject {
     Pod,
     /// A node.
     Host,
+    /// A job's NCCL log.
+    Log,
 }
 
 impl Subject {
     pub fn word(self) -> &'static str {
-        ["image", "pod", "host"][self as usize]
+        ["image", "pod", "host", "log"][self as usize]
     }
 }
 

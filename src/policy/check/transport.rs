@@ -6,6 +6,7 @@ use serde::Deserialize;
 use super::context::Context;
 use super::verdict::Verdict;
 use crate::base::path;
+use crate::loader::{Load, Tried, Via};
 use crate::policy::action::{Action, Fix};
 use crate::policy::evidence::{Evidence, describe_fault, how_found, installed_in};
 use crate::policy::hint::FixHint;
@@ -74,12 +75,21 @@ fn describe(context: &Context, transport: &Transport, gap: &Gap) -> Observation 
     Observation::new(format!("{} {part}", component.name), format!("{} {effect}: {}", component.title(), gap.cause))
         .at(&transport.copy.path)
         .lines(gap.settings.iter().map(|(name, setting)| Evidence::line(context.quote(name, setting))))
-        .lines(gap.load.iter().flat_map(|load| describe_fault(context.mounted, load)))
+        .lines(gap.load.iter().flat_map(|load| search(context, load)))
         .lines(gap.lines.iter().map(Evidence::line))
         .lines([installed_in(context.mounted, &transport.copy)])
         .lines(reason.map(Evidence::line))
         .hint(hint)
         .at_most(Severity::Warning, !matches!(transport.usage, Usage::Asked(_)))
+}
+
+fn search(context: &Context, load: &Load) -> Vec<Evidence> {
+    match &load.request.steps[..] {
+        [only] if only.via == Via::Path && only.result == Tried::Absent => {
+            vec![Evidence::line(format!("it looks for {}, which is not there", only.path))]
+        }
+        _ => describe_fault(context.mounted, load),
+    }
 }
 
 /// A setting that a file has is changed there.
