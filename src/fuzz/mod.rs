@@ -12,7 +12,7 @@ mod text;
 type Check = fn(&[u8]);
 
 /// Each has a target in `fuzz/`, and its seeds and past finds in `testdata/fuzz/`.
-const TARGETS: [(&str, Check); 10] = [
+const TARGETS: [(&str, Check); 11] = [
     ("elf", binary::elf),
     ("ld_cache", binary::ld_cache),
     ("layer", binary::layer),
@@ -23,6 +23,7 @@ const TARGETS: [(&str, Check); 10] = [
     ("policy", text::policy),
     ("pod", text::pod),
     ("excerpt", text::excerpt),
+    ("log", text::log),
 ];
 
 /// Runs one target on one input.

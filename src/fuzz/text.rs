@@ -114,3 +114,10 @@ pub fn excerpt(input: &[u8]) {
     assert!(Excerpt::Record.cut(input).lines().all(|line| !line.contains(',')));
     assert!(Excerpt::Metadata.cut(input).lines().all(|line| line.contains(':')));
 }
+
+pub fn log(input: &[u8]) {
+    if let Ok(log) = crate::log::read(input) {
+        serde_json::to_string(&crate::lint::lint_log(&FIXTURE.linter, "log", &log, None).expect("it reads no image"))
+            .expect("JSON");
+    }
+}

@@ -67,7 +67,8 @@ pub fn reach(mounted: &MountedImage, env: &Environment, mapped: &BTreeSet<String
     // A folder on PYTHONPATH may be a whole home, so only its packages are walked.
     let on_python_path = list("PYTHONPATH").filter(|folder| folder.starts_with('/'));
     let packages = on_python_path.clone().flat_map(|folder| below(files, folder, "*/__init__.py"));
-    let packages = packages.map(|file| path::parent(&file).to_owned());
+    let bundled = on_python_path.clone().flat_map(|folder| below(files, folder, "{,.}*.libs"));
+    let packages = packages.map(|file| path::parent(&file).to_owned()).chain(bundled);
     let deep = sites.into_iter().chain(linked).chain(packages).map(|folder| (folder, PACKAGE_DEPTH));
 
     let real = shallow

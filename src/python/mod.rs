@@ -14,7 +14,7 @@ mod sources;
 mod wheels;
 
 pub use data::Supplier;
-pub use entries::variant_of;
+pub use entries::{variant_of, visible_libraries};
 pub use frameworks::{frameworks, is_meant_for_gpus};
 pub use imports::{Cause, Harm, Imports, Module};
 pub use interpreter::{InterpreterFault, interpreter_fault};

@@ -14,7 +14,7 @@ use crate::base::pattern::Glob;
 use crate::inventory::{self, Component, ComponentFile};
 use crate::launch::Settings;
 use crate::loader::{Load, Mode, Process};
-use crate::python::Packages;
+use crate::python::{Packages, visible_libraries};
 use crate::stack::{Stack, open_with_wheels};
 
 /// Each component with the stem of its main library, in the order in which a process starts them.
@@ -70,7 +70,7 @@ impl Transports {
         let mut widest = started.clone();
         for (name, stem) in KINDS.into_iter().filter(|(name, _)| stack.mounted.inventory.of(name).next().is_some()) {
             let Ok(component) = Component::named(name) else { continue };
-            let users = users(stack, component);
+            let users = users(stack, packages, component);
             let reached = doubts.answer(|| reach(stack, component, stem, &users, &found.process, &widest));
             let Some((load, library)) = reached.guess() else { continue };
             let Some(copy) = ComponentFile::of(stack.files(), &load.process.objects[*library]) else { continue };
@@ -131,10 +131,10 @@ fn model(stack: &Stack, packages: &Packages, name: &str, process: &Process, at: 
 }
 
 /// An environment's files that link a component. Of builds for several CUDA releases, that of its torch comes first.
-fn users<'a>(stack: &'a Stack, component: &Component) -> Vec<&'a str> {
+fn users<'a>(stack: &'a Stack, packages: &'a Packages, component: &Component) -> Vec<&'a str> {
     let Some(python) = &stack.python else { return Vec::new() };
     let is_it = |name: &str| Component::by_file_name(name).is_some_and(|it| it.name == component.name);
-    let links = |file: &&String| {
+    let links = |file: &&str| {
         let name = path::file_name(file);
         // The inventory reports a library that cannot be read.
         let elf = stack.files().doubts.during(|| stack.files().elf(file)).0;
@@ -142,7 +142,8 @@ fn users<'a>(stack: &'a Stack, component: &Component) -> Vec<&'a str> {
             && !is_it(name)
             && !Glob::any(&inventory::DATA.optional, name)
     };
-    let mut users: Vec<&str> = python.libraries.iter().filter(links).map(String::as_str).collect();
+    let mut users: Vec<&str> =
+        visible_libraries(stack, packages).into_iter().map(|(_, file)| file).filter(links).collect();
     let own_cuda = python.cuda_version(stack.files()).map(|it| format!("cu{}", it.major()));
     users.reverse();
     users.sort_by_key(|file| !own_cuda.as_ref().is_some_and(|it| file.contains(it)));

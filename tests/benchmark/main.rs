@@ -10,6 +10,7 @@ mod support;
 mod environments;
 mod layers;
 mod lint;
+mod log;
 mod measure;
 mod registry;
 mod scanners;
@@ -84,7 +85,7 @@ fn main() -> ExitCode {
     let bench = Bench { layout, image, blobs, bytes, sandbox: Sandbox::new(), registry: OnceLock::new() };
 
     let chosen: Vec<String> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
-    let parts: [(&str, Part); 11] = [
+    let parts: [(&str, Part); 12] = [
         ("vllm", environments::vllm),
         ("twenty", environments::twenty),
         ("scanners", scanners::run),
@@ -94,6 +95,7 @@ fn main() -> ExitCode {
         ("scan", registry::scan),
         ("webhook", webhook::run),
         ("squashfs", squashfs::run),
+        ("log", log::run),
         ("files", sizes::files),
         ("bytes", sizes::bytes),
     ];

@@ -154,6 +154,13 @@ fn the_seeds_are_what_their_code_builds() {
         ("shell", SCRIPTS.map(Vec::from).into()),
         ("policy", vec![stored("rules.toml"), stored("imglint.toml"), stored("cluster.toml")]),
         ("pod", vec![PODS.into(), OPERATORS.into()]),
+        (
+            "log",
+            vec![
+                crate::logs::job(&[&crate::logs::OVER_EFA, &crate::logs::OVER_TCP]).into(),
+                include_bytes!("../../testdata/logs/2.28.9-hung.log").into(),
+            ],
+        ),
         ("excerpt", PYTHON_FILES.map(Vec::from).into()),
     ];
     for (target, inputs) in seeds {

@@ -19,6 +19,13 @@ pub fn found(image: &Image, options: &str) -> String {
     run.findings().iter().map(word).collect::<Vec<_>>().join(", ")
 }
 
+/// Each case is an image, options, and what is found.
+#[track_caller]
+pub fn gives(cases: &[(Image, &str, &str)]) {
+    let all: Vec<_> = cases.iter().map(|(image, options, _)| found(image, options)).collect();
+    assert_eq!(all, cases.iter().map(|(.., expected)| *expected).collect::<Vec<_>>());
+}
+
 fn cell(image: &Value, gpu: &str) -> Value {
     image["runs_on"][0]["gpus"].as_array().unwrap().iter().find(|it| it["gpu"] == gpu).unwrap().clone()
 }

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::gpus::found;
+use crate::gpus::gives;
 use crate::pods;
 use crate::support::gate::gpu_pod;
 use crate::support::*;
@@ -10,12 +10,6 @@ use crate::support::*;
 const LACKS: &str = "warning jit-toolchain-missing";
 const TOO_OLD: &str = "warning jit-compiler-too-old";
 const NO_CACHE: &str = "warning jit-cache-unusable";
-
-#[track_caller]
-fn gives(cases: &[(Image, &str, &str)]) {
-    let all: Vec<_> = cases.iter().map(|(image, options, _)| found(image, options)).collect();
-    assert_eq!(all, cases.iter().map(|(.., expected)| *expected).collect::<Vec<_>>());
-}
 
 fn program(image: Image, path: &str) -> Image {
     image.step("RUN install").program(path, Lib::new("").bytes())

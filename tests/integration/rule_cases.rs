@@ -453,8 +453,41 @@ fn gpus() -> Vec<Case> {
     ]
 }
 
+fn transports() -> Vec<Case> {
+    let rule = "transport-unavailable";
+    let nixl = || cuda_base().verbs().python().ucx().nixl();
+    let on_efa = nixl().amazon_libfabric();
+    let nvshmem = cuda_base().verbs().python().nvshmem_user(NVSHMEM).amazon_libfabric().on_path(&[EFA]);
+    let by_libfabric =
+        nvshmem.clone().env("NVSHMEM_REMOTE_TRANSPORT", "libfabric").env("NVSHMEM_LIBFABRIC_PROVIDER", "efa");
+    let moved = cuda_base().open_mpi("/build/ompi");
+    let two_plugins = aws().ofi("/opt/newer/lib", "1.22.0", &["libnccl-net.so"]).conf("newer", &["/opt/newer/lib"]);
+    let compat = |version| {
+        let folder = "/usr/local/cuda-13.0/compat";
+        base()
+            .versioned(folder, "libcuda.so", version, Lib::new("libcuda.so.1"))
+            .link(&format!("{folder}/libcuda.so.1"), "libcuda.so")
+            .on_path(&[folder])
+    };
+    vec![
+        setting(rule, "", nixl(), "NIXL_PLUGIN_DIR", ["/opt/gone", &format!("{NIXL}/plugins")]),
+        setting(rule, "--target infiniband", nixl(), "UCX_TLS", ["tcp,cuda", "rc,cuda"]),
+        case(rule, "--target aws-efa", on_efa.clone(), on_efa.on_path(&[EFA])),
+        case(rule, "--target aws-efa", nvshmem, by_libfabric),
+        case(rule, "", moved.clone(), moved.env("OPAL_PREFIX", MPI)),
+        case("plugin-builds-mixed", "", two_plugins, aws().ofi("/opt/newer/lib", "1.22.0", &["libnccl-net.so"])),
+        case("driver-compat-first", "--driver 580.105.08", compat("580.95.05"), compat("580.126.09")),
+        case(
+            "driver-baked-in",
+            "",
+            base().program("/usr/bin/nvidia-smi", Lib::new("").bytes()),
+            base().file("/usr/bin/nvidia-smi", ""),
+        ),
+    ]
+}
+
 pub fn all() -> Vec<Case> {
-    [plugins, fabrics, loading, versions, variables, ucc, driver, python, gpus]
+    [plugins, fabrics, loading, versions, variables, ucc, driver, python, gpus, transports]
         .iter()
         .flat_map(|group| group())
         .collect()

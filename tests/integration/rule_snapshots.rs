@@ -84,6 +84,19 @@ fn of_hosts() -> Vec<Fault> {
     ]
 }
 
+fn of_logs() -> Vec<Fault> {
+    use crate::logs::{OVER_EFA, OVER_TCP, WITHOUT_GPUDIRECT, job, judged};
+    let mixed = || judged(job(&[&OVER_EFA, &OVER_EFA, &OVER_TCP]), Some(&aws()))["findings"].take();
+    let hung = include_str!("../../testdata/logs/2.28.9-hung.log");
+    vec![
+        ("log-tcp-fallback", mixed()),
+        ("log-ranks-differ", mixed()),
+        ("log-differs-from-image", mixed()),
+        ("log-gpudirect-off", judged(job(&[&WITHOUT_GPUDIRECT, &WITHOUT_GPUDIRECT]), None)["findings"].take()),
+        ("log-has-warnings", judged(hung, None)["findings"].take()),
+    ]
+}
+
 pub fn pinned_fields(finding: &Value) -> String {
     let fields = ["severity", "unknown", "fingerprint", "stacks", "message", "fix"];
     fields.map(|field| format!("  {field}: {}\n", finding[field])).concat()
@@ -92,7 +105,7 @@ pub fn pinned_fields(finding: &Value) -> String {
 #[test]
 fn every_rule_reports_what_it_did() {
     let mut reported = BTreeMap::<&str, String>::new();
-    for (rule, findings) in [of_images(), with_files(), of_pods(), of_hosts()].concat() {
+    for (rule, findings) in [of_images(), with_files(), of_pods(), of_hosts(), of_logs()].concat() {
         let finding = findings.as_array().unwrap().iter().find(|finding| finding["rule"] == rule);
         let fields = pinned_fields(finding.unwrap_or_else(|| panic!("no {rule} in {findings:#}")));
         reported.entry(rule).or_default().push_str(&format!("{rule}\n{fields}\n"));

@@ -10,9 +10,11 @@ pub mod node;
 pub mod parts;
 pub mod run;
 pub mod tools;
+pub mod transport;
 
 pub use elf::Lib;
 pub use gpu::*;
 pub use image::{Image, Layout};
 pub use parts::*;
 pub use run::{Run, Sandbox};
+pub use transport::*;
