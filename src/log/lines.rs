@@ -65,7 +65,7 @@ impl<'a> Line<'a> {
         let (rest, is_warning) = match after.get(..5)? {
             b"INFO " => (&after[5..], false),
             b"WARN " => (&after[5..], true),
-            // Before 2.22, one rank writes this alone, with no name before it.
+            // In older releases, one rank writes this alone, with no name before it.
             b"versi" if !before.ends_with(b" INFO ") && is_banner(after) => {
                 return Some(Self { before: b"", rest: &text[start..mark + 4 + after.len()], is_warning: false });
             }

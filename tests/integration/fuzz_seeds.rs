@@ -144,7 +144,7 @@ fn the_seeds_are_what_their_code_builds() {
         Lib::new("").hip(&[bundle(&["gfx942:xnack-", "gfx90a"])]),
         Lib::new("").hip(&[compressed(&bundle(&["gfx950"]))]),
     ];
-    let seeds: [(&str, Vec<Vec<u8>>); 10] = [
+    let seeds: [(&str, Vec<Vec<u8>>); 11] = [
         ("elf", libraries.iter().map(Lib::bytes).collect()),
         ("ld_cache", vec![[b"ld.so-1.7.0\0\0\0\0\0", &cache[..]].concat(), cache]),
         ("layer", layers()),
