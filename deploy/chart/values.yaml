@@ -72,6 +72,10 @@ webhook:
     # Argo's controller updates a running workflow at every step.
     - {apiGroups: [argoproj.io], resources: [workflows], operations: [CREATE]}
 
+mutate:
+  # In these namespaces, new pods get the variables that are proved to mend them.
+  namespaces: []
+
 cache:
   megabytes: 2000
   # A ReadWriteMany claim lets the replicas share what they have read. The default is an emptyDir each.

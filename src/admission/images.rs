@@ -14,9 +14,10 @@ use super::{Gate, memory};
 use crate::assess::Scheduled;
 use crate::image::{Digest, Location, Reference};
 use crate::input::{Access, Input, InputImage, NeedsLayers};
-use crate::lint::lint_container;
+use crate::lint::{Mender, lint_container};
 use crate::registry::{Credentials, Repository, Settings};
 use crate::report::ImageReport;
+use crate::workload::Setting;
 
 /// A verdict changes only when a waiver expires.
 const HOUR: Duration = Duration::from_secs(3600);
@@ -29,7 +30,6 @@ const LOOKUPS: usize = 32;
 /// An image whose manifests and config are larger is opened in a reader's turn, and not held while it waits for one.
 const LOOKUP_BYTES: u64 = 256 << 10;
 
-type Reports = Arc<Vec<ImageReport>>;
 type Login = Option<Arc<Credentials>>;
 /// The logins are part of the key, so that a pod learns nothing of an image that it could not pull.
 type Resolutions = Memo<Digest, (Digest, Login)>;
@@ -38,7 +38,7 @@ pub struct Images {
     pub tags: Resolutions,
     digests: Resolutions,
     reads: Memo<Digest, ()>,
-    pub verdicts: Memo<Digest, Reports>,
+    pub verdicts: Memo<Digest, Arc<Judgement>>,
     /// By registry, so that one that hangs takes no turn from another.
     lookups: HashMap<String, Arc<Turns>>,
     /// Reading has its own turns, so that a cold image never holds up the judging of a known one.
@@ -46,8 +46,20 @@ pub struct Images {
     judges: Arc<Turns>,
 }
 
+pub struct Judgement {
+    pub reports: Vec<ImageReport>,
+    /// Those that mend it safely. They are worked out only if the server mutates.
+    pub settings: Vec<Setting>,
+}
+
+impl Judgement {
+    pub fn is_certain(&self) -> bool {
+        self.reports.iter().all(|it| it.unjudged.is_empty() && !it.findings.iter().any(|finding| finding.unknown))
+    }
+}
+
 pub enum Verdict {
-    Judged(Reports),
+    Judged(Arc<Judgement>),
     Pending(String),
     Unknown(String),
 }
@@ -57,7 +69,10 @@ impl Images {
         let brief = options.limits();
         let lasting = Limits { lifetime: HOUR, ..brief };
         let login_size = |(_, login): &(Digest, Login)| login.as_ref().map_or(0, |login| login.size());
-        let report_size = |reports: &Reports| 2 * serde_json::to_vec(reports).map_or(0, |json| json.len());
+        let report_size = |it: &Arc<Judgement>| {
+            let of_settings: usize = it.settings.iter().map(|setting| setting.value.len()).sum();
+            2 * serde_json::to_vec(&it.reports).map_or(0, |json| json.len()) + of_settings
+        };
         let lookups = |host: &String| (host.clone(), Turns::new(LOOKUPS, Some(LOOKUP_BYTES)));
         Self {
             tags: Memo::new(brief, login_size),
@@ -192,7 +207,7 @@ struct Job {
 }
 
 impl Job {
-    async fn run(self: Arc<Self>) -> Result<Reports> {
+    async fn run(self: Arc<Self>) -> Result<Arc<Judgement>> {
         let images = &self.gate.images;
         let job = Arc::clone(&self);
         let input = match images.lookups[&self.task.host].run(&self.task, move || job.open()).await {
@@ -221,12 +236,19 @@ impl Job {
         self.gate.linter.open_with(Location::Registry(self.pinned.clone()), &self.scheduled.platform, &self.settings)
     }
 
-    fn judge(&self, input: &Input, access: Access) -> Result<Reports> {
-        let reports = lint_container(&self.gate.linter, &self.scheduled, input, access)?;
-        Ok(Arc::new(reports.into_iter().map(ImageReport::without_traces).collect()))
+    fn judge(&self, input: &Input, access: Access) -> Result<Arc<Judgement>> {
+        let linter = &self.gate.linter;
+        let reports = lint_container(linter, &self.scheduled, input, access)?;
+        let reports = reports.into_iter().map(ImageReport::without_traces).collect();
+        let mut judgement = Judgement { reports, settings: Vec::new() };
+        if self.gate.options.mutate && judgement.is_certain() {
+            let mender = Mender { linter, input, access, allow_unsafe: false };
+            judgement.settings = mender.settings(&self.scheduled, &judgement.reports)?;
+        }
+        Ok(Arc::new(judgement))
     }
 
-    async fn without_reading(self: &Arc<Self>, input: &Arc<Input>) -> Result<Option<Reports>> {
+    async fn without_reading(self: &Arc<Self>, input: &Arc<Input>) -> Result<Option<Arc<Judgement>>> {
         let job = Arc::clone(self);
         let input = Arc::clone(input);
         let judge = move || {
@@ -242,7 +264,7 @@ impl Job {
         }
     }
 
-    async fn read(self: Arc<Self>, input: Option<Arc<Input>>) -> Result<Reports> {
+    async fn read(self: Arc<Self>, input: Option<Arc<Input>>) -> Result<Arc<Judgement>> {
         let job = Arc::clone(&self);
         let work = move || match &input {
             Some(input) => job.judge(input, Access::Layers),

@@ -12,6 +12,7 @@ pub struct Metrics {
     registry: Registry,
     reviews: Counters<2>,
     pushes: Counters<1>,
+    fixes: Family<[(&'static str, String); 1], Counter>,
     pub refused: Counter,
     pub reads: Counter,
     pub review_seconds: Histogram,
@@ -24,6 +25,7 @@ impl Default for Metrics {
             registry: Registry::with_prefix("imglint"),
             reviews: Family::default(),
             pushes: Family::default(),
+            fixes: Family::default(),
             refused: Counter::default(),
             reads: Counter::default(),
             review_seconds: Histogram::new(exponential_buckets(0.001, 2.5, 11)),
@@ -32,6 +34,7 @@ impl Default for Metrics {
         let registry = &mut metrics.registry;
         registry.register("reviews", "Admission reviews, without dry runs", metrics.reviews.clone());
         registry.register("review_seconds", "Time to answer a review", metrics.review_seconds.clone());
+        registry.register("fixes", "Findings that /mutate mended, without dry runs", metrics.fixes.clone());
         registry.register("pushes", "Verdicts on pushed images", metrics.pushes.clone());
         registry.register(
             "refused_requests",
@@ -47,6 +50,10 @@ impl Default for Metrics {
 impl Metrics {
     pub fn count_review(&self, verdict: &'static str, allowed: bool) {
         self.reviews.get_or_create(&[("verdict", verdict), ("allowed", if allowed { "true" } else { "false" })]).inc();
+    }
+
+    pub fn count_fix(&self, rule: &str) {
+        self.fixes.get_or_create(&[("rule", rule.to_owned())]).inc();
     }
 
     pub fn count_push(&self, verdict: &'static str) {

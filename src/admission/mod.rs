@@ -11,6 +11,7 @@ mod lookups;
 mod memo;
 mod memory;
 mod metrics;
+mod mutation;
 mod options;
 mod outcome;
 mod review;

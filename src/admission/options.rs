@@ -20,6 +20,7 @@ pub struct ServeOptions {
     pub on_pending: Answer,
     pub on_unknown: Option<Answer>,
     pub all_pods: bool,
+    pub mutate: bool,
     pub wait: Duration,
     pub remember: Duration,
     pub queue: usize,

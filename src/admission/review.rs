@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use tracing::Level;
 
 use super::containers::Objects;
-use super::images::Verdict;
+use super::images::{Judgement, Verdict};
 use super::memo::Patience;
 use super::memory::NoRoom;
 use super::options::{Answer, Mode};
@@ -106,6 +106,26 @@ impl Gate {
         json!({ "apiVersion": review.api_version, "kind": review.kind, "response": response })
     }
 
+    /// It denies nothing. A pod's variables cannot change once it exists.
+    pub(super) async fn mutate(self: &Arc<Self>, review: Review<'_>, patience: Patience) -> Value {
+        let request = &review.request;
+        let mut response = json!({ "uid": request.uid, "allowed": true });
+        let mut submitted = Submitted::default();
+        if let Some(pod) = request.object.filter(|_| request.operation.as_deref().is_none_or(|it| it == "CREATE"))
+            && let Some(mutation) = self.mutation(pod, request.namespace.as_deref(), patience, &mut submitted).await
+        {
+            mutation.add_to(&mut response);
+            if request.dry_run != Some(true) {
+                mutation.rules.iter().for_each(|rule| self.metrics.count_fix(rule));
+                let fields = json!({
+                    "uid": request.uid, "namespace": submitted.namespace, "name": submitted.name, "fixed": mutation.records,
+                });
+                log::record(Level::INFO, "mutation", fields);
+            }
+        }
+        json!({ "apiVersion": review.api_version, "kind": review.kind, "response": response })
+    }
+
     fn response(&self, uid: &str, outcome: &Outcome, allowed: bool) -> Value {
         let mut response = json!({ "uid": uid, "allowed": allowed });
         if outcome.standing != Standing::Skipped {
@@ -138,14 +158,17 @@ impl Gate {
             let about = format!("container {} ({image})", shortened(&container.name, 300));
             let mut without_image = |standing: Standing, why: String| {
                 outcome.lacks_verdict(standing, self.denies(standing), &about, &why);
-                Arc::new(lint_without_image(&self.linter.rules, &candidate.scheduled))
+                Arc::new(Judgement {
+                    reports: lint_without_image(&self.linter.rules, &candidate.scheduled),
+                    settings: Vec::new(),
+                })
             };
-            let reports = match verdict {
-                Verdict::Judged(reports) => reports,
+            let judgement = match verdict {
+                Verdict::Judged(judgement) => judgement,
                 Verdict::Pending(why) => without_image(Standing::Pending, why),
                 Verdict::Unknown(why) => without_image(Standing::Unknown, why),
             };
-            outcome.weigh(&reports, &about, &self.linter.rules);
+            outcome.weigh(&judgement.reports, &about, &self.linter.rules);
             images.push(image);
         }
         for part in &submitted.skipped {

@@ -1,4 +1,4 @@
-//! The four routes, and the bounds on what a request may bring.
+//! The routes, and the bounds on what a request may bring.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -36,7 +36,11 @@ impl Gate {
     pub(super) async fn route(self: Arc<Self>, request: Request<Incoming>) -> Reply {
         let path = request.uri().path().to_owned();
         let result = match (request.method(), path.as_str()) {
-            (&Method::POST, "/validate") => self.validate(request).await,
+            (&Method::POST, "/validate") => self.review(request, false).await,
+            (&Method::POST, "/mutate") if self.options.mutate => self.review(request, true).await,
+            (&Method::POST, "/mutate") => {
+                Err(HttpError(StatusCode::FORBIDDEN, "this route is off; start the server with --mutate".into()))
+            }
             (&Method::POST, "/events") => self.events(request).await,
             (&Method::GET | &Method::HEAD, "/healthz") => Ok(reply(StatusCode::OK, "text/plain", "ok\n".into())),
             (&Method::GET | &Method::HEAD, "/metrics") => {
@@ -48,15 +52,16 @@ impl Gate {
                     self.metrics.text(queued),
                 ))
             }
-            (_, "/validate" | "/events") => {
+            (_, "/validate" | "/mutate" | "/events") => {
                 Err(HttpError(StatusCode::METHOD_NOT_ALLOWED, "this route takes POST".into()))
             }
             (_, "/healthz" | "/metrics") => {
                 Err(HttpError(StatusCode::METHOD_NOT_ALLOWED, "this route takes GET".into()))
             }
-            _ => {
-                Err(HttpError(StatusCode::NOT_FOUND, "the routes are /validate, /events, /healthz and /metrics".into()))
-            }
+            _ => Err(HttpError(
+                StatusCode::NOT_FOUND,
+                "the routes are /validate, /mutate, /events, /healthz and /metrics".into(),
+            )),
         };
         result.unwrap_or_else(|HttpError(status, cause)| {
             let cause = printable(&shortened(&cause, 500));
@@ -70,7 +75,7 @@ impl Gate {
         })
     }
 
-    async fn validate(self: &Arc<Self>, request: Request<Incoming>) -> Result<Reply, HttpError> {
+    async fn review(self: &Arc<Self>, request: Request<Incoming>, mutates: bool) -> Result<Reply, HttpError> {
         let stated =
             parameter(&request, "timeout").and_then(|time| time.parse::<jiff::SignedDuration>().ok()?.try_into().ok());
         // The API server rounds its remaining time up to whole seconds, and the answer has to travel.
@@ -82,7 +87,8 @@ impl Gate {
             wait,
         };
         let (body, _room) = body(request).await?;
-        let answer = self.answer(Review::parse(&body).map_err(bad_request)?, patience).await;
+        let review = Review::parse(&body).map_err(bad_request)?;
+        let answer = if mutates { self.mutate(review, patience).await } else { self.answer(review, patience).await };
         self.metrics.review_seconds.observe(start.elapsed().as_secs_f64());
         Ok(reply(StatusCode::OK, "application/json", answer.to_string()))
     }

@@ -35,7 +35,7 @@ use verbosity::Verbosity;
 
 const IMAGE_FORMS: &str = "\
 IMAGE is a registry reference, docker://REF, oci:DIR[:TAG], oci-archive:FILE[:TAG], docker-archive:FILE[:REF], \
-docker-daemon:REF, containers-storage:REF, dir:DIR, or a path: an archive, a .sqsh, a .sif, an unpacked root, or / for this very system.
+docker-daemon:REF, containers-storage:REF, containerd-store:REF, dir:DIR, or a path: an archive, a .sqsh, a .sif, an unpacked root, or / for this very system.
 
 Exit codes: 0, nothing at or above --fail-on; 1, findings; 2, the job could not be done.";
 

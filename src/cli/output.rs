@@ -1,6 +1,7 @@
 //! `--format`: a report in any number of forms, and the exit code, which depends on none of them.
 
 use std::fs;
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
@@ -109,4 +110,11 @@ impl Outputs {
         }
         Ok(report.errors.iter().map(|error| complain(&error.explained())).fold(exit, Exit::max))
     }
+}
+
+/// As text on stderr, for a command whose stdout has something else.
+pub fn deliver_aside(report: &Report, rules: &Rules) -> Exit {
+    let _ = anstream::stderr().write_all(render::text(report, &Repeated::default()).as_bytes());
+    let exit = Exit::findings_if(report.fails(rules.threshold));
+    report.errors.iter().map(|error| complain(&error.explained())).fold(exit, Exit::max)
 }

@@ -5,14 +5,14 @@ use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use clap::Args;
+use clap::{Args, ValueEnum};
 use tracing::warn;
 
-use super::output::Outputs;
-use super::{Common, Exit};
+use super::output::{Outputs, deliver_aside};
+use super::{Common, Exit, print_exactly};
 use crate::base::doubt::Doubt;
 use crate::base::explained::helped;
-use crate::lint::lint_manifests;
+use crate::lint::{lint_manifests, mend_manifests};
 use crate::render::Repeated;
 use crate::report::Baseline;
 use crate::workload::Manifests;
@@ -25,6 +25,13 @@ pub struct Pod {
     /// Read IMAGE where a manifest names NAME, as for an image that is not pushed yet
     #[arg(long, value_name = "NAME=IMAGE", value_parser = stand_in)]
     image: Vec<(String, String)>,
+    /// Print the manifests with the variables that are proved to mend them. What remains is reported on stderr
+    #[arg(long, value_name = "FORM", num_args = 0..=1, require_equals = true, default_missing_value = "manifests")]
+    #[arg(conflicts_with = "formats")]
+    fix: Option<FixForm>,
+    /// With --fix, also change which NCCL runs, and undo settings that may be deliberate
+    #[arg(long = "unsafe", requires = "fix")]
+    allow_unsafe: bool,
     #[command(flatten)]
     outputs: Outputs,
     /// An earlier JSON report. Only findings that it lacks fail the run
@@ -32,6 +39,14 @@ pub struct Pod {
     baseline: Option<PathBuf>,
     #[command(flatten)]
     common: Common,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum FixForm {
+    /// The input, with its order and comments
+    Manifests,
+    /// The `patches` of a kustomization.yaml, each a JSON patch
+    Kustomize,
 }
 
 fn stand_in(text: &str) -> Result<(String, String), &'static str> {
@@ -65,14 +80,23 @@ impl Pod {
                 manifests.read(&name, File::open(&file).with_context(|| format!("cannot read {name}"))?)?;
             }
         }
-        let mut report = lint_manifests(&linter, &manifests, &self.image);
+        let mending =
+            self.fix.map(|_| mend_manifests(&linter, &manifests, &self.image, self.allow_unsafe)).transpose()?;
+        let mut report = lint_manifests(&linter, mending.as_ref().map_or(&manifests, |it| &it.manifests), &self.image);
         if report.pods.is_empty() && report.errors.is_empty() {
             warn!("no object in the input has a pod template, so nothing was judged");
         }
         let in_subfolder = Doubt::new("of a folder, only the files directly in it are read").help("name it too");
         report.skipped.extend(subfolders.iter().map(|folder| in_subfolder.clone().about(folder.display().to_string())));
         baseline.iter().for_each(|baseline| baseline.apply(&mut report));
-        self.outputs.deliver(&report, &linter.rules, &Repeated::default())
+        let Some((form, mending)) = self.fix.zip(mending) else {
+            return self.outputs.deliver(&report, &linter.rules, &Repeated::default());
+        };
+        print_exactly(&match form {
+            FixForm::Manifests => mending.text(&manifests)?,
+            FixForm::Kustomize => mending.patches()?,
+        })?;
+        Ok(deliver_aside(&report, &linter.rules))
     }
 }
 

@@ -69,6 +69,9 @@ struct ServerFlags {
     /// Also judge pods that ask for no GPU
     #[arg(long)]
     all_pods: bool,
+    /// Answer POST /mutate, which gives new pods the variables that are proved to mend them
+    #[arg(long)]
+    mutate: bool,
     /// How long a review may wait for a verdict. The API server's own deadline shortens it
     #[arg(long, value_name = "SECONDS", default_value = "3", value_parser = seconds)]
     wait: Duration,
@@ -133,6 +136,7 @@ impl ServerFlags {
             tls_key: self.tls_key,
             registries: self.registries,
             all_pods: self.all_pods,
+            mutate: self.mutate,
             wait: self.wait,
             remember: self.remember,
             queue: self.queue,

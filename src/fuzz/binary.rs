@@ -26,13 +26,25 @@ pub fn elf(input: &[u8]) {
         Ok(())
     };
     let tables = |binary: Binary| match binary {
-        Binary::Elf(elf) => format!("{:?}", Elf { markers: Vec::new(), fingerprint: 0, ..Elf::clone(&elf) }),
+        Binary::Elf(elf) => {
+            format!("{:?}", Elf { markers: Vec::new(), gpu_code: None, fingerprint: 0, ..Elf::clone(&elf) })
+        }
         Binary::Script { .. } => "a script".to_owned(),
         other => format!("{other:?}"),
     };
-    let whole = tables(streamed(input.len().max(1)));
-    assert_eq!(whole, tables(streamed(61)));
-    assert_eq!(whole, tables(summarise_at(&read_at, size, Reading::Whole).expect("reading cannot fail")));
+    let all = [
+        streamed(input.len().max(1)),
+        streamed(61),
+        summarise_at(&read_at, size, Reading::Whole).expect("reading cannot fail"),
+    ];
+    // A stream also meets what only looks like GPU code, so it may be the only one to give up.
+    let code = |binary: &Binary| {
+        if let Binary::Elf(elf) = binary { elf.gpu_code.clone().filter(|it| !it.is_damaged) } else { None }
+    };
+    let codes: Vec<String> = all.iter().filter_map(code).map(|it| format!("{it:?}")).collect();
+    assert!(codes.iter().all(|it| *it == codes[0]), "{codes:?}");
+    let [whole, in_chunks, by_offset] = all.map(tables);
+    assert_eq!([&in_chunks, &by_offset], [&whole; 2]);
 }
 
 /// What was read can be searched, and survives being written.

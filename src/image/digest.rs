@@ -6,7 +6,7 @@ use std::io::{self, Read};
 use std::str::FromStr;
 
 use anyhow::{Error, Result, ensure};
-use sha2::{Digest as _, Sha256, Sha512};
+use aws_lc_rs::digest::{Context, SHA256, SHA512};
 
 use crate::base::explained::helped;
 
@@ -45,7 +45,7 @@ impl Digest {
     }
 
     pub fn hasher(&self) -> Hasher {
-        if self.0.starts_with("sha512") { Hasher::Sha512(Sha512::new()) } else { Hasher::default() }
+        if self.0.starts_with("sha512") { Hasher(Context::new(&SHA512)) } else { Hasher::default() }
     }
 
     pub fn verify(&self, bytes: &[u8]) -> io::Result<()> {
@@ -86,31 +86,24 @@ impl fmt::Display for Digest {
     }
 }
 
+/// The TLS library's, which has vector code for CPUs without SHA extensions.
 #[derive(Clone)]
-pub enum Hasher {
-    Sha256(Sha256),
-    Sha512(Sha512),
-}
+pub struct Hasher(Context);
 
 impl Default for Hasher {
     fn default() -> Self {
-        Self::Sha256(Sha256::new())
+        Self(Context::new(&SHA256))
     }
 }
 
 impl Hasher {
     pub fn update(&mut self, bytes: &[u8]) {
-        match self {
-            Self::Sha256(state) => state.update(bytes),
-            Self::Sha512(state) => state.update(bytes),
-        }
+        self.0.update(bytes);
     }
 
     pub fn digest(&self) -> Digest {
-        Digest(match self.clone() {
-            Self::Sha256(state) => format!("sha256:{}", hex::encode(state.finalize())),
-            Self::Sha512(state) => format!("sha512:{}", hex::encode(state.finalize())),
-        })
+        let kind = if *self.0.algorithm() == SHA512 { "sha512" } else { "sha256" };
+        Digest(format!("{kind}:{}", hex::encode(self.0.clone().finish())))
     }
 }
 

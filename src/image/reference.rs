@@ -37,6 +37,15 @@ pub enum Location {
         engine: Engine,
         name: String,
     },
+    /// A store of Podman's or Buildah's, in a folder that is named.
+    Containers {
+        root: PathBuf,
+        name: String,
+    },
+    Containerd {
+        root: Option<PathBuf>,
+        name: String,
+    },
     /// skopeo's `dir:`.
     Dir(PathBuf),
     /// A path that exists, to be recognised by its content.
@@ -75,7 +84,8 @@ impl Location {
             | Self::DockerArchive { file: path, .. }
             | Self::Dir(path)
             | Self::Path(path) => Some(path),
-            Self::Registry(_) | Self::Daemon { .. } => None,
+            Self::Containers { root, .. } | Self::Containerd { root: Some(root), .. } => Some(root),
+            Self::Registry(_) | Self::Daemon { .. } | Self::Containerd { .. } => None,
         }
     }
 
@@ -98,13 +108,33 @@ impl Location {
             Some(("dir", "")) => bail!("a path must follow the colon"),
             Some(("dir", folder)) => Self::Dir(folder.into()),
             Some(("docker-daemon", name)) => in_engine(Engine::Either, name)?,
-            Some(("containers-storage", name)) => in_engine(Engine::Podman, name)?,
+            Some(("containers-storage", rest)) => match store_and_name(rest)? {
+                (Some(root), name) => Self::Containers { root, name },
+                (None, name) => in_engine(Engine::Podman, &name)?,
+            },
+            Some(("containerd-store", rest)) => {
+                store_and_name(rest).map(|(root, name)| Self::Containerd { root, name })?
+            }
             Some(("dockerd", rest)) if rest.starts_with("//") => in_engine(Engine::Docker, &rest[2..])?,
             Some(("podman", rest)) if rest.starts_with("//") => in_engine(Engine::Podman, &rest[2..])?,
             Some(("http" | "https", _)) => bail!(helped("an image reference has no scheme", "write HOST/PATH:TAG")),
             _ => Self::Registry(without_enroot_marks(text.strip_prefix("docker://").unwrap_or(text)).parse()?),
         })
     }
+}
+
+/// As skopeo has it: `NAME`, or `[DRIVER@FOLDER+RUN_FOLDER:OPTIONS]NAME`, of which only the folder matters.
+fn store_and_name(text: &str) -> Result<(Option<PathBuf>, String)> {
+    let (store, name) = text.strip_prefix('[').and_then(|it| it.split_once(']')).unzip();
+    let folder = store.and_then(|store| {
+        store.split_once("@/").map_or(store, |(driver, _)| &store[driver.len() + 1..]).split(['+', ':']).next()
+    });
+    let name = name.unwrap_or(text);
+    ensure!(
+        !name.is_empty() && folder != Some(""),
+        "an image's name must follow the colon, or a folder in brackets and then the name"
+    );
+    Ok((folder.map(PathBuf::from), name.to_owned()))
 }
 
 /// enroot and pyxis write `[USER@]HOST#PATH:TAG` or `USER@HOST/PATH:TAG`, and may give a digest in the tag's place.

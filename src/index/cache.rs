@@ -16,7 +16,7 @@ use crate::elf::NEEDLES_SOURCE;
 use crate::image::Digest;
 
 /// Raise it when the index's types or their meaning change.
-const FORMAT: u64 = 4;
+const FORMAT: u64 = 5;
 const EXTENSION: &str = "index";
 const JOURNAL: &str = "journal";
 const PARTIAL: &str = "partial";

@@ -9,6 +9,7 @@ mod published;
 mod read_ahead;
 mod scan;
 mod tar_stream;
+mod unpacked;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -21,6 +22,7 @@ pub use cache::{Cache, CachedLayer};
 pub use indexer::{Bounds, Indexer, check_entry_count};
 #[cfg(any(test, fuzzing))]
 pub use scan::scan;
+pub use unpacked::list_unpacked;
 
 use crate::elf::{Binary, Summary};
 use crate::rootfs::{FolderExtras, Ownership};

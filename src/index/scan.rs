@@ -56,7 +56,7 @@ pub fn scan_within(
     };
     thread::scope(|scope| {
         let inflated = Tapped(decompress(ReadAhead::new(scope, stored))?, tap);
-        index(TarStream::new(ReadAhead::new(scope, inflated)), wanted, room)
+        index(TarStream::new(ReadAhead::new(scope, inflated)), Some(wanted), room)
     })
 }
 
@@ -80,7 +80,14 @@ impl<R: Read, F: FnMut(&[u8]) -> io::Result<()>> Read for Tapped<R, F> {
     }
 }
 
-fn index(mut tar: TarStream<impl BufRead>, wanted: Wanted, room: usize) -> Result<LayerIndex> {
+/// The names in a tar, with nothing of its files' bytes.
+pub fn list(tar: impl BufRead) -> Result<LayerIndex> {
+    index(TarStream::new(tar), None, usize::MAX)
+}
+
+fn index(mut tar: TarStream<impl BufRead>, wanted: Option<Wanted>, room: usize) -> Result<LayerIndex> {
+    let reads_files = wanted.is_some();
+    let wanted = wanted.unwrap_or_default();
     let mut entries = Vec::new();
     let mut metadata = 0;
     let mut summariser = Summariser::default();
@@ -94,6 +101,7 @@ fn index(mut tar: TarStream<impl BufRead>, wanted: Wanted, room: usize) -> Resul
             EntryType::Symlink => EntryKind::Symlink(member.link),
             EntryType::Link => EntryKind::Hardlink(path::clean(&member.link)),
             EntryType::Char | EntryType::Block | EntryType::Fifo => EntryKind::Special,
+            _ if !reads_files => EntryKind::File { size: member.size, content: None },
             _ => {
                 let content = tar.data(|data| {
                     let is_wanted = member.size <= CONTENT_LIMIT && wanted.contents.contains(&member.path);
@@ -125,7 +133,7 @@ impl Budget {
     fn takes(&mut self, member: &Member, start: &[u8]) -> bool {
         let (left, limit) = if KEEP.is_match(&member.path) {
             (&mut self.listed, LISTED_FILE_LIMIT)
-        } else if member.path.ends_with(".sh") || is_shell_script(start) {
+        } else if member.path.ends_with(".sh") || is_shell_script(start) || is_path_file(member, start) {
             (&mut self.scripts, SCRIPT_LIMIT)
         } else {
             return false;
@@ -134,6 +142,11 @@ impl Budget {
         *left -= if fits { member.size } else { 0 };
         fits
     }
+}
+
+/// uv links an environment's `.pth` files to its cache, which a tar may list first. Weights have that ending too.
+fn is_path_file(member: &Member, start: &[u8]) -> bool {
+    member.path.ends_with(".pth") && !start[..start.len().min(64)].contains(&0)
 }
 
 fn content(

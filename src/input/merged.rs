@@ -165,7 +165,8 @@ impl Merged {
         self.entry(slot).is_none_or(|entry| matches!(entry.kind, EntryKind::Folder(_)))
     }
 
-    fn file(&self, file: &str) -> Result<(usize, &Entry), Unread> {
+    /// The layer and the entry that hold its bytes.
+    pub(super) fn file(&self, file: &str) -> Result<(usize, &Entry), Unread> {
         let slot = self.lookup(file).and_then(|slot| Some((self.slots[slot].entry?.0 as usize, self.entry(slot)?)));
         slot.ok_or_else(|| Unread(format!("{file} is no file")))
     }

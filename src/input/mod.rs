@@ -1,6 +1,7 @@
 //! From what the user names to a view of its files, whatever its form.
 
 mod forms;
+mod in_place;
 mod layers;
 mod merged;
 mod reader;

@@ -5,6 +5,7 @@ use std::io;
 use anyhow::Result;
 
 use super::forms::{Input, InputImage};
+use super::in_place;
 use super::layers::{Access, LayerReader};
 use super::root::RootImage;
 use crate::image::{Location, Platform, PlatformChoice};
@@ -17,6 +18,8 @@ use crate::target::{Machine, Targets};
 pub struct Reader {
     pub settings: Settings,
     pub layers: LayerReader,
+    /// An engine's store may be read where it lies. Work that copies layers needs their blobs.
+    pub in_place: bool,
 }
 
 impl Reader {
@@ -36,9 +39,12 @@ impl Reader {
         let passing =
             |claimed: Option<&_>, reader: &mut (dyn io::Read + Send)| self.layers.indexer.passing(claimed, reader);
         let supported = |platform: &Platform| Machine::of(platform).is_some();
-        Source::open(location, &OpenOptions { platform, supported, settings, passing: &passing })
-            .map(Box::new)
-            .map(Input::Layers)
+        Source::open(
+            location,
+            &OpenOptions { platform, supported, settings, passing: &passing, in_place: self.in_place },
+        )
+        .map(Box::new)
+        .map(Input::Layers)
     }
 
     /// `work` may run more than once, and must have no effect but its result.
@@ -50,9 +56,10 @@ impl Reader {
         work: impl Fn(&Invoked) -> Result<T>,
     ) -> Result<T> {
         match image {
-            InputImage::Layered(source, image) => {
-                self.layers.examine(&mut self.layers.indexes(source, image), invocation, access, &work)
-            }
+            InputImage::Layered(source, image) => match source.store.unpacked(image) {
+                Some(layers) => in_place::examine(image, &layers, invocation, &work),
+                None => self.layers.examine(&mut self.layers.indexes(source, image), invocation, access, &work),
+            },
             InputImage::Root(root) => root.examine(invocation, &work),
         }
     }

@@ -41,7 +41,7 @@ impl Linter {
         let platform = options.platform.preferring(rules.places.iter().map(|place| place.architecture.as_deref()));
         Ok(Self {
             rules,
-            reader: Reader { settings: Settings::new(options.network), layers },
+            reader: Reader { settings: Settings::new(options.network), layers, in_place: true },
             invocation: options.invocation,
             platform,
         })

@@ -49,9 +49,8 @@ fn add_container(
         let (file, line) = manifests.line(spot);
         Line { file: file.to_owned(), line }
     };
-    let open = |name: &str| linter.open_with(located(name, stand_ins)?, &scheduled.platform, &linter.reader.settings);
-    let judged = open(name)
-        .and_then(|input| lint_container(linter, &with_launchers_image(scheduled, open), &input, Access::Layers));
+    let judged = open_for(linter, scheduled, stand_ins)
+        .and_then(|(scheduled, input)| lint_container(linter, &scheduled, &input, Access::Layers));
     let at = line(&container.image_at);
     let judged = judged.map_err(|error| Unread::new(name, &error.context(format!("{}:{}: {name}", at.file, at.line))));
     let unread = judged.as_ref().err().cloned();
@@ -72,6 +71,17 @@ fn add_container(
         });
     }
     report.errors.extend(unread);
+}
+
+/// Its image, and the container with what it takes from another.
+pub(super) fn open_for(
+    linter: &Linter,
+    scheduled: &Scheduled,
+    stand_ins: &[(String, String)],
+) -> Result<(Scheduled, Input)> {
+    let open = |name: &str| linter.open_with(located(name, stand_ins)?, &scheduled.platform, &linter.reader.settings);
+    let input = open(&scheduled.container.image)?;
+    Ok((with_launchers_image(scheduled, open), input))
 }
 
 fn located(name: &str, stand_ins: &[(String, String)]) -> Result<Location> {

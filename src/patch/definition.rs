@@ -25,8 +25,11 @@ fn base(source: &Source) -> Result<(&'static str, String)> {
             ("docker", Reference { tag: None, digest: Some(source.digest()), ..reference.clone() }.to_string())
         }
         Location::Daemon { name, .. } => ("docker-daemon", name.clone()),
-        Location::Dir(_) => {
-            bail!(helped("Apptainer cannot read a dir: folder", "write the image with --output, and build from that"))
+        Location::Dir(_) | Location::Containers { .. } | Location::Containerd { .. } => {
+            bail!(helped(
+                "Apptainer cannot read a dir: folder or that store",
+                "write the image with --output, and build from that"
+            ))
         }
         Location::Layout { name: Some(_), .. } | Location::OciArchive { name: Some(_), .. } => {
             bail!(helped(

@@ -71,7 +71,9 @@ fn base(source: &Source, image: &Image, text: &mut String) -> Result<String> {
         Location::Registry(reference) => {
             return Ok(Reference { digest: reference.digest.clone().or(Some(digest)), ..reference.clone() }.to_string());
         }
-        Location::Daemon { name, .. } => name.clone(),
+        Location::Daemon { name, .. } | Location::Containers { name, .. } | Location::Containerd { name, .. } => {
+            name.clone()
+        }
         Location::Dir(folder) => local("dir", folder, &None),
         Location::Layout { folder, name } => local("oci", folder, name),
         Location::OciArchive { file, name } => local("oci-archive", file, name),
@@ -81,7 +83,10 @@ fn base(source: &Source, image: &Image, text: &mut String) -> Result<String> {
             local(if image.raw_manifest.is_some() { "oci-archive" } else { "docker-archive" }, path, &None)
         }
     };
-    let hint = if matches!(source.location, Location::Daemon { .. }) {
+    let hint = if matches!(
+        source.location,
+        Location::Daemon { .. } | Location::Containers { .. } | Location::Containerd { .. }
+    ) {
         ""
     } else {
         " Buildah reads this form; for Docker, name the pushed or loaded image."

@@ -104,13 +104,13 @@ impl Plan {
     }
 
     /// The rules whose fixes touch a variable.
+    pub fn rules_that_touch(&self, variable: &str) -> impl Iterator<Item = &str> {
+        let touches = move |step: &&Step| step.fix.actions.iter().any(|action| action.variable() == Some(variable));
+        self.steps.iter().filter(touches).map(|step| step.rule.as_str())
+    }
+
     fn rules_for(&self, variable: &str) -> String {
-        let mut rules: Vec<&str> = self
-            .steps
-            .iter()
-            .filter(|step| step.fix.actions.iter().any(|action| action.variable() == Some(variable)))
-            .map(|step| step.rule.as_str())
-            .collect();
+        let mut rules: Vec<&str> = self.rules_that_touch(variable).collect();
         rules.dedup();
         rules.join(", ")
     }

@@ -127,11 +127,15 @@ impl Search<'_> {
 
 impl Planner<'_> {
     pub fn plan(&self, base: &Invoked) -> Result<Plan> {
+        self.plan_for(base, &self.rules.places)
+    }
+
+    pub fn plan_for(&self, base: &Invoked, places: &[Place]) -> Result<Plan> {
         let offered: Vec<Supplied> =
             self.supplied.iter().filter(|file| file.machine == base.view.machine.elf_machine).cloned().collect();
         let with_offered = apply(base, &offered, &[], false).map_err(|why| anyhow!(why))?.invoked;
         let first: Vec<Assessment> =
-            self.rules.places.iter().map(|place| assess(&self.rules.policy, &with_offered, place, 0)).collect();
+            places.iter().map(|place| assess(&self.rules.policy, &with_offered, place, 0)).collect();
         offered.iter().try_for_each(|file| {
             first.iter().try_for_each(|assessment| file.check_against(assessment, &self.rules.policy.pins))
         })?;

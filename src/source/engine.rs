@@ -59,6 +59,19 @@ impl Call {
         settings.idle_timeout * PATIENCE
     }
 
+    /// The one line that it prints.
+    pub fn answer(mut self) -> Result<String> {
+        let (succeeded, answer) = self.child.answer().map_err(|error| self.broke(&error))?;
+        ensure!(
+            succeeded,
+            "`{} {}` failed: {}",
+            self.engine,
+            self.verb,
+            printable(&shortened(&self.child.messages(), 300))
+        );
+        Ok(String::from_utf8_lossy(&answer).trim().to_owned())
+    }
+
     /// Waits for its end, which must be a success.
     pub fn finish(&mut self) -> Result<(), Failed> {
         if self.child.succeeds().map_err(|error| self.broke(&error))? {

@@ -15,6 +15,7 @@ mod select;
 mod sif;
 mod skopeo_dir;
 mod squashfs;
+mod stores;
 
 use std::io::Read;
 use std::path::Path;
@@ -31,6 +32,7 @@ pub use root::Root;
 #[cfg(any(test, fuzzing))]
 pub use sif::root_partition;
 pub use squashfs::Squashfs;
+pub use stores::UnpackedLayer;
 
 use crate::base::doubt::{Doubt, Unjudged};
 use crate::base::explained::helped;
@@ -61,6 +63,11 @@ pub trait Store: Send + Sync {
         None
     }
 
+    /// For an engine's store: where each of an image's layers lies unpacked.
+    fn unpacked(&self, _image: &Image) -> Option<Vec<UnpackedLayer>> {
+        None
+    }
+
     /// For an image in a registry.
     fn repository(&self) -> Option<&Arc<Repository>> {
         None
@@ -82,6 +89,8 @@ pub struct OpenOptions<'a> {
     pub supported: fn(&Platform) -> bool,
     pub settings: &'a Settings,
     pub passing: Passing<'a>,
+    /// Whether an engine's unpacked layers will do in place of blobs.
+    pub in_place: bool,
 }
 
 pub struct Source {
@@ -134,15 +143,16 @@ impl Source {
                 local(open(path)?, name.as_deref(), false, options)?
             }
             Location::DockerArchive { file, name } => local(open(file)?, name.as_deref(), true, options)?,
-            Location::Daemon { engine, name } => {
-                local(Arc::new(daemon::save(*engine, name, options)?), None, true, options)?
-            }
+            Location::Daemon { engine, name } => daemon::open(*engine, name, options)?,
+            Location::Containers { root, name } => stores::containers::open_image(Some(root), name, options)?,
+            Location::Containerd { root, name } => stores::containerd::open_image(root.as_deref(), name, options)?,
             Location::Dir(folder) => skopeo_dir::open(folder, options)?,
             Location::Path(path) => local(open(path)?, None, path.is_file(), options)?,
         };
         let Chosen { images, left_out, platform_count, raw_index, recorded_name } = chosen;
         if store.repository().is_none() {
-            images.iter().flat_map(|image| &image.layers).try_for_each(|layer| ensure_held(&*store, &layer.blob))?;
+            let packed = images.iter().filter(|image| store.unpacked(image).is_none());
+            packed.flat_map(|image| &image.layers).try_for_each(|layer| ensure_held(&*store, &layer.blob))?;
         }
         Ok(Self { location, images, left_out, platform_count, raw_index, recorded_name, store })
     }

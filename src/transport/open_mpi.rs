@@ -53,9 +53,9 @@ impl OpenMpi {
         names.iter().all(|name| common.iter().any(|(_, elf)| elf.exports(name)))
     }
 
-    fn unloaded(&self, stack: &Stack, lost: Lost, framework: &str, load: Box<Load>) -> Gap {
+    fn unloaded(&self, stack: &Stack, lost: Lost, framework: &str, load: Load) -> Gap {
         let what = format!("its component {}", path::file_name(&load.request.name));
-        Gap::unloaded(lost, &what, *load).under(self.mca.parameter(stack, framework))
+        Gap::unloaded(lost, &what, load).under(self.mca.parameter(stack, framework))
     }
 
     fn start_gap(&self, stack: &Stack) -> Option<Gap> {
@@ -69,7 +69,7 @@ impl OpenMpi {
         let asked = |framework: &&str| {
             let load =
                 self.mca.asked_for(stack, framework).iter().find_map(|it| self.open(stack, framework, it).err())?;
-            Some(self.unloaded(stack, Lost::Everything, framework, load))
+            Some(self.unloaded(stack, Lost::Everything, framework, *load))
         };
         let without_cuda = || {
             let setting = self.mca.parameter(stack, CUDA_SUPPORT).filter(|_| self.mca.is_on(stack, CUDA_SUPPORT))?;
@@ -95,7 +95,7 @@ impl OpenMpi {
         }
         let gap = match self.open(stack, framework, name) {
             Err(load) if load.object.is_none() => return None,
-            Err(load) => Some(self.unloaded(stack, Lost::Fabric, framework, load)),
+            Err(load) => Some(self.unloaded(stack, Lost::Fabric, framework, *load)),
             Ok((process, component)) => match name {
                 "ucx" => Ucx::of(stack, &process, component)?.gaps(stack, need).into_iter().next(),
                 "ofi" => libfabric_gap(stack, &process, component, need),

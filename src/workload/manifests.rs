@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io::Read;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -21,8 +22,10 @@ type Namesakes = Vec<(Option<String>, Arc<Store>)>;
 
 #[derive(Default)]
 pub struct Manifests {
-    /// Each with its file's name.
-    documents: Vec<(String, Spanned<Yaml>)>,
+    /// Each with its name and its text.
+    pub(super) files: Vec<(String, Rc<str>)>,
+    /// Each with its file's place.
+    pub(super) documents: Vec<(usize, Rc<Spanned<Yaml>>)>,
     library: Library,
     stores: BTreeMap<(StoreKind, String), Namesakes>,
 }
@@ -32,7 +35,8 @@ impl Manifests {
         let text = std::io::read_to_string(input.take(SIZE_LIMIT as u64 + 1))
             .with_context(|| format!("cannot read {name}"))?;
         ensure!(text.len() <= SIZE_LIMIT, "{name} is over the limit of {} MiB", SIZE_LIMIT >> 20);
-        let documents = yaml::documents(&text).map_err(|error| {
+        let text = text.trim_start_matches('\u{feff}');
+        let documents = yaml::documents(text).map_err(|error| {
             let cause = format!("{name} is not valid YAML: {error}");
             if text.contains("{{") {
                 helped(cause, "render a chart first: helm template CHART | imglint pod")
@@ -42,13 +46,23 @@ impl Manifests {
         })?;
         // An empty input is what a failed `helm template` leaves in a pipe.
         ensure!(!documents.is_empty(), "{name} holds no Kubernetes object");
+        self.files.push((name.to_owned(), text.into()));
         for document in documents {
             let at = Spot { document: self.documents.len(), pointer: String::new() };
             let object = document.value.to_json();
-            self.documents.push((name.to_owned(), document));
+            self.documents.push((self.files.len() - 1, Rc::new(document)));
             self.add(at, object)?;
         }
         Ok(())
+    }
+
+    /// The same files and lines, with other objects in place of their documents.
+    pub(super) fn with_objects(&self, objects: &[Value]) -> Result<Self> {
+        let mut changed = Self { files: self.files.clone(), documents: self.documents.clone(), ..Self::default() };
+        for (document, object) in objects.iter().enumerate() {
+            changed.add(Spot { document, pointer: String::new() }, object.clone())?;
+        }
+        Ok(changed)
     }
 
     fn add(&mut self, at: Spot, mut object: Value) -> Result<()> {
@@ -113,17 +127,16 @@ impl Manifests {
 
     /// The file, and the line of the value or else of the nearest one above it.
     pub fn line(&self, spot: &Spot) -> (&str, usize) {
-        let (file, document) = &self.documents[spot.document];
-        let mut node = document;
+        (&self.files[self.documents[spot.document].0].0, self.node(spot).defined.line().max(1) as usize)
+    }
+
+    /// The value, or else the nearest one above it.
+    pub(super) fn node(&self, spot: &Spot) -> &Spanned<Yaml> {
+        let mut node = &*self.documents[spot.document].1;
         for part in spot.pointer.split('/').skip(1) {
-            let inner = match &node.value {
-                Yaml::Map(fields) => fields.iter().rfind(|(key, _)| key == part).map(|(_, value)| value),
-                Yaml::List(items) => part.parse().ok().and_then(|number: usize| items.get(number)),
-                Yaml::Scalar(_) => None,
-            };
-            let Some(inner) = inner else { break };
+            let Some(inner) = node.value.get(part) else { break };
             node = inner;
         }
-        (file, node.defined.line().max(1) as usize)
+        node
     }
 }

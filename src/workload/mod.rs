@@ -1,11 +1,13 @@
 //! Kubernetes objects: finding their pod templates, and working out how each container will start.
 
 mod assemble;
+mod change;
 mod claims;
 mod env;
 mod kinds;
 mod library;
 mod manifests;
+mod mending;
 mod mpi;
 mod networks;
 mod node;
@@ -15,6 +17,7 @@ mod placement;
 mod pools;
 mod reader;
 mod spec;
+mod splice;
 mod store;
 mod template;
 mod volumes;
@@ -26,8 +29,10 @@ use std::sync::LazyLock;
 use serde::Deserialize;
 use serde_json::Value;
 
+pub use change::{Setting, changes};
 pub use library::{Library, Query};
 pub use manifests::Manifests;
+pub use mending::Mending;
 pub use reader::TEMPLATES_LIMIT;
 pub use store::{Store, StoreKind, Stores};
 pub use template::Workload;

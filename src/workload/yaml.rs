@@ -41,6 +41,15 @@ pub enum Yaml {
 }
 
 impl Yaml {
+    /// By a key, or by a number as text.
+    pub fn get(&self, part: &str) -> Option<&Spanned<Self>> {
+        match self {
+            Self::Map(fields) => fields.iter().rfind(|(key, _)| key == part).map(|(_, value)| value),
+            Self::List(items) => items.get(part.parse::<usize>().ok()?),
+            Self::Scalar(_) => None,
+        }
+    }
+
     pub fn to_json(&self) -> Value {
         match self {
             Self::Scalar(value) => value.clone(),

@@ -33,7 +33,10 @@ const FARMS: &str = r#"
     tar -C farms --sort=name --numeric-owner --transform "s,^$1,,RH" -cf layer opt; rm -r farms "$1"
 "#;
 
-fn build_vllm(layout: &Layout) {
+pub fn ensure_vllm(layout: &Layout) {
+    if layout.entry("vllm").is_some() {
+        return;
+    }
     let empty = Image::empty().env("PATH", "/opt/venv/bin:/usr/bin:/sbin").env("NVIDIA_VISIBLE_DEVICES", "all");
     let mut image = Growing::from(layout, &layout.manifest_of_tars(&empty, &empty.tars(), gzip));
     image.add_layer("FROM debian:bookworm", DEBIAN, &[]);
@@ -42,9 +45,7 @@ fn build_vllm(layout: &Layout) {
 }
 
 pub fn vllm(Bench { layout, sandbox, .. }: &Bench, _: f64) -> Vec<Figure> {
-    if layout.entry("vllm").is_none() {
-        build_vllm(layout);
-    }
+    ensure_vllm(layout);
     let image = format!("oci:{}:vllm", layout.0.display());
     let rounds = Rounds::of(sandbox, &image, &blobs(layout, "vllm"), 0);
     sandbox.lint(&image, &[]).has_faults(&[]);
@@ -59,7 +60,7 @@ pub fn vllm(Bench { layout, sandbox, .. }: &Bench, _: f64) -> Vec<Figure> {
     let importing = median(pairs[1..].iter().map(|pair| pair.1.seconds));
     println!("vLLM as a folder {folder:.2} s, import vllm {importing:.2} s");
     vec![
-        ("vLLM: cold lint / igzip".into(), rounds.cold / rounds.bare, Goal::AtMost(1.3)),
+        ("vLLM: cold lint / igzip".into(), rounds.cold / rounds.bare, Goal::AtMost(1.15)),
         ("vLLM: peak memory, MiB".into(), rounds.peak_bytes / MEBIBYTE, Goal::AtMost(256.0)),
         ("vLLM: warm lint / cold lint".into(), rounds.warm / rounds.cold, Goal::AtMost(0.05)),
         ("vLLM: lint of the folder / import vllm".into(), folder / importing, Goal::AtMost(1.0)),

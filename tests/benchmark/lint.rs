@@ -10,11 +10,15 @@ use crate::support::{Run, Sandbox};
 use crate::{Bench, Figure, Goal};
 
 /// As imglint does: one blob to a core, largest first.
-fn igzip(blobs: &[PathBuf]) -> f64 {
-    let script = r#"printf '%s\n' "$@" | xargs -P "$(nproc)" -I {} sh -c 'igzip -dc < "$0" > /dev/null' {}"#;
+pub fn for_each_blob(blobs: &[PathBuf], script: &str) -> f64 {
+    let each = r#"printf '%s\n' "$@" | xargs -P "$(nproc)" -I {} sh -c "$0" {}"#;
     let start = Instant::now();
-    Run::of(Command::new("sh").args(["-c", script, "sh"]).args(blobs)).exits(0);
+    Run::of(Command::new("sh").args(["-c", each, script]).args(blobs)).exits(0);
     start.elapsed().as_secs_f64()
+}
+
+fn igzip(blobs: &[PathBuf]) -> f64 {
+    for_each_blob(blobs, "igzip -dc < \"$0\" > /dev/null")
 }
 
 /// Median seconds, and the worst cold round's bytes.
@@ -49,7 +53,7 @@ pub fn run(Bench { sandbox, image, blobs, .. }: &Bench) -> (f64, Vec<Figure>) {
     let Rounds { bare, cold, warm, peak_bytes, written_bytes } = Rounds::of(sandbox, image, blobs, 1);
     sandbox.lint(image, &[]).has_faults(&["nccl-plugin-unreachable"]);
     let figures = vec![
-        ("cold lint / igzip".into(), cold / bare, Goal::AtMost(1.2)),
+        ("cold lint / igzip".into(), cold / bare, Goal::AtMost(1.15)),
         ("peak memory, MiB".into(), peak_bytes / MEBIBYTE, Goal::AtMost(128.0)),
         ("written to disk, MiB".into(), written_bytes / MEBIBYTE, Goal::AtMost(32.0)),
         ("warm lint / cold lint".into(), warm / cold, Goal::AtMost(0.05)),

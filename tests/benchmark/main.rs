@@ -16,7 +16,9 @@ mod registry;
 mod scanners;
 mod sizes;
 mod squashfs;
+mod store;
 mod torch_image;
+mod variants;
 mod webhook;
 
 use std::path::{Path, PathBuf};
@@ -85,10 +87,15 @@ fn main() -> ExitCode {
     let bench = Bench { layout, image, blobs, bytes, sandbox: Sandbox::new(), registry: OnceLock::new() };
 
     let chosen: Vec<String> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
-    let parts: [(&str, Part); 12] = [
+    let parts: [(&str, Part); 17] = [
         ("vllm", environments::vllm),
         ("twenty", environments::twenty),
         ("scanners", scanners::run),
+        ("store", store::run),
+        ("no-sha", variants::without_sha),
+        ("zstd", variants::zstd),
+        ("rebuild", variants::rebuild),
+        ("fetched", variants::fetched),
         ("far", registry::far),
         ("fix", registry::fix),
         ("publish", registry::publish),

@@ -3,17 +3,17 @@
 use std::fs;
 use std::process::Command;
 
-use crate::measure::{MEBIBYTE, Measured, measure, measure_command, median};
+use crate::measure::{MEBIBYTE, Measured, ROUNDS, measure, measure_command, median};
 use crate::support::{Layout, Sandbox};
 use crate::{Bench, Figure, Goal};
 
 /// None of them may look for updates, databases or a daemon.
-const TRIVY: &str = "trivy image --quiet --format cyclonedx --offline-scan --skip-db-update --skip-java-db-update \
+pub const TRIVY: &str = "trivy image --quiet --format cyclonedx --offline-scan --skip-db-update --skip-java-db-update \
     --skip-version-check --disable-telemetry --timeout 1h --cache-dir trivy --output trivy.json";
 const SYFT: &str = "SYFT_CHECK_FOR_APP_UPDATE=false SYFT_REGISTRY_INSECURE_USE_HTTP=true \
     syft scan --quiet --output cyclonedx-json=syft.json";
 
-fn shell(sandbox: &Sandbox, line: &str) -> Measured {
+pub fn shell(sandbox: &Sandbox, line: &str) -> Measured {
     let mut command = Command::new("sh");
     command.args(["-c", line]).env("HOME", sandbox.path("home")).env("TMPDIR", sandbox.path(""));
     measure_command(sandbox, &command, 0)
@@ -42,7 +42,9 @@ fn compare(from: &str, [image, for_trivy, for_syft]: &[String; 3], crane: Option
         colds.push(measure(&sandbox, &[image], 1));
         shell(&sandbox, line)
     };
-    let trivy = after_a_cold_lint(&format!("{TRIVY} {for_trivy}"));
+    let cold_trivy = format!("rm -rf trivy; {TRIVY} {for_trivy}");
+    let trivies: Vec<_> =
+        (0..if crane.is_some() { ROUNDS } else { 1 }).map(|_| after_a_cold_lint(&cold_trivy)).collect();
     let syft = after_a_cold_lint(&format!("{SYFT} {for_syft}"));
     let crane = Some(after_a_cold_lint(crane.unwrap_or("true"))).filter(|_| crane.is_some());
     for report in ["trivy.json", "syft.json"] {
@@ -51,6 +53,8 @@ fn compare(from: &str, [image, for_trivy, for_syft]: &[String; 3], crane: Option
     let warm_rounds: Vec<_> =
         (0..5).map(|_| (measure(&sandbox, &[image], 1), shell(&sandbox, &format!("{TRIVY} {for_trivy}")))).collect();
     let (warm, warm_trivy): (Vec<_>, Vec<_>) = warm_rounds.into_iter().unzip();
+    let least = trivies.iter().zip(&colds).map(|(trivy, own)| trivy.seconds / own.seconds).fold(f64::MAX, f64::min);
+    let trivy = typical(&trivies);
     let (cold, warm, warm_trivy) = (typical(&colds), typical(&warm), typical(&warm_trivy));
 
     println!("from {from}:");
@@ -67,7 +71,7 @@ fn compare(from: &str, [image, for_trivy, for_syft]: &[String; 3], crane: Option
     }
     let figure = |name: &str, value: f64, goal| (format!("from {from}: {name}"), value, goal);
     let mut figures = vec![
-        figure("trivy / cold lint", trivy.seconds / cold.seconds, Goal::AtLeast(2.5)),
+        figure("trivy / cold lint, at least", least, Goal::AtLeast(2.5)),
         figure("warm trivy / warm lint", warm_trivy.seconds / warm.seconds, Goal::AtLeast(1.0)),
         figure("syft / cold lint", syft.seconds / cold.seconds, Goal::AtLeast(6.0)),
         figure("peak memory, MiB", cold.peak_bytes / MEBIBYTE, Goal::AtMost(128.0)),

@@ -15,7 +15,7 @@ const CLIENTS: usize = 8;
 
 pub fn run(bench: &Bench, _: f64) -> Vec<Figure> {
     let (registry, sandbox) = (bench.registry(), Sandbox::new());
-    let gate = Gate::start(&sandbox, &["--registry", &registry.host, "--mode=enforce", "--wait=1"]);
+    let gate = Gate::start(&sandbox, &["--registry", &registry.host, "--mode=enforce", "--wait=1", "--mutate"]);
     let template = |number: usize| {
         let image = if number.is_multiple_of(2) { aws() } else { efa_fault() }.env("BUILD", &number.to_string());
         let name = registry.push(
@@ -34,30 +34,39 @@ pub fn run(bench: &Bench, _: f64) -> Vec<Figure> {
     reviews.iter().for_each(|review| wait_for("a verdict", || is_judged(review)));
 
     let start = Instant::now();
-    let (rate, p99) = load(&gate, &reviews, None, &|| start.elapsed() < Duration::from_secs(12));
+    let validate =
+        |number: usize| assert_eq!(gate.ask(&reviews[number % TEMPLATES])["allowed"], number.is_multiple_of(2));
+    let mutate = |number: usize| {
+        let answer = gate.post("/mutate", &reviews[number % TEMPLATES]).text().unwrap();
+        assert_eq!(answer.contains("JSONPatch"), !number.is_multiple_of(2));
+    };
+    let (rate, p99) = load(&validate, None, &|| start.elapsed() < Duration::from_secs(12));
+    let (mending_rate, mending_p99) = load(&mutate, None, &|| start.elapsed() < Duration::from_secs(24));
     let (cold_rate, cold_p99) = thread::scope(|scope| {
         let torch = scope.spawn(|| {
             let review = review_of(&gpu_pod(&format!("{}/base:v1", registry.host), Value::Null), Value::Null);
             wait_for("the cold image", || is_judged(&review));
         });
-        load(&gate, &reviews, Some(500.0), &|| !torch.is_finished())
+        load(&validate, Some(500.0), &|| !torch.is_finished())
     });
     vec![
         ("reviews a second, flat out".into(), rate, Goal::AtLeast(500.0)),
         ("their p99, ms".into(), p99, Goal::AtMost(20.0)),
+        ("mutations a second, flat out".into(), mending_rate, Goal::AtLeast(500.0)),
+        ("their p99, ms".into(), mending_p99, Goal::AtMost(20.0)),
         ("reviews a second, paced, during a cold read".into(), cold_rate, Goal::None),
         ("their p99, ms".into(), cold_p99, Goal::None),
     ]
 }
 
 /// The rate and the p99. With a `pace`, a review's time counts from when it was due, so that a stall shows in full.
-fn load(gate: &Gate, reviews: &[Value], pace: Option<f64>, goes_on: &(dyn Fn() -> bool + Sync)) -> (f64, f64) {
+fn load(ask: &(dyn Fn(usize) + Sync), pace: Option<f64>, goes_on: &(dyn Fn() -> bool + Sync)) -> (f64, f64) {
     let start = Instant::now();
     let client = |first: usize| {
         let timed = |number: usize| {
             let due = pace.map_or_else(Instant::now, |pace| start + Duration::from_secs_f64(number as f64 / pace));
             thread::sleep(due.saturating_duration_since(Instant::now()));
-            assert_eq!(gate.ask(&reviews[number % TEMPLATES])["allowed"], number.is_multiple_of(2));
+            ask(number);
             due.elapsed().as_secs_f64() * 1e3
         };
         (first..).step_by(CLIENTS).take_while(|_| goes_on()).map(timed).collect::<Vec<f64>>()

@@ -19,6 +19,7 @@ pub fn install(sandbox: &mut Sandbox, cluster: &Cluster, registry: &str) -> Gate
     let values = json!({
         "registries": [registry], "mode": "enforce", "onUnknown": "deny", "access": { "namespaces": ["ml"] },
         "extraArgs": ["--wait=25", "--remember=0"], "config": { "imglint.toml": "pins = ['nccl>=2.20']" },
+        "mutate": { "namespaces": ["mended"] },
         "tls": { "hosts": ["localhost"] }, "webhook": { "url": url, "failurePolicy": "Fail", "timeoutSeconds": 30 },
     });
     cluster.sandbox.write("values.json", values.to_string());
@@ -64,10 +65,10 @@ fn the_api_server_takes_the_chart_denies_a_bad_pod_and_admits_the_fixed_one() {
         _ => Reply::from_layout(&layout, request),
     });
     let cluster = Cluster::start(&control);
-    for namespace in ["gate", "ml", "other"] {
+    for namespace in ["gate", "ml", "other", "mended"] {
         cluster.run(&format!("kubectl create namespace {namespace}")).exits(0);
     }
-    for namespace in ["gate", "ml", "other", "kube-system"] {
+    for namespace in ["gate", "ml", "other", "mended", "kube-system"] {
         cluster.run(&format!("kubectl create serviceaccount default --namespace {namespace}")).exits(0);
         let login = format!("--docker-server={} --docker-username=user --docker-password=hunter2", registry.host);
         cluster.run(&format!("kubectl create secret docker-registry pull {login} --namespace {namespace}")).exits(0);
@@ -104,6 +105,15 @@ fn the_api_server_takes_the_chart_denies_a_bad_pod_and_admits_the_fixed_one() {
     )
     .exits(1)
     .says(&["nccl-plugin-unreachable"]);
+
+    // In a namespace that the chart names, the same pod is mended and admitted, and then stays as it is.
+    let mended = cluster.create(&bad, "--namespace mended --output json").exits(0).json();
+    assert_eq!(mended["spec"]["containers"][0]["env"], fixed["spec"]["containers"][0]["env"]);
+    let record = &mended["metadata"]["annotations"];
+    assert_eq!(record["imglint/fixed"], "trainer: LD_LIBRARY_PATH (nccl-plugin-unreachable)");
+    let again = json!({ "apiVersion": "v1", "kind": "Pod", "metadata": { "name": "again", "annotations": record }, "spec": mended["spec"] });
+    let again = cluster.create(&again, "--namespace mended --output json").exits(0).json();
+    assert_eq!((&again["spec"], &again["metadata"]["annotations"]), (&mended["spec"], record));
 
     // A pull secret serves its own pod, where the chart lets imglint read it, and no other.
     let mut private = gpu_pod(&image("private/a:v2"), Value::Null);

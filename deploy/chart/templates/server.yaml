@@ -58,6 +58,9 @@ spec:
             {{- if .Values.allPods }}
             - --all-pods
             {{- end }}
+            {{- if .Values.mutate.namespaces }}
+            - --mutate
+            {{- end }}
             {{- if hasKey .Values.config "imglint.toml" }}
             - --config=/etc/imglint/imglint.toml
             {{- end }}

@@ -81,3 +81,38 @@ webhooks:
         operations: {{ .operations | default (list "CREATE" "UPDATE") | toJson }}
         scope: Namespaced
       {{- end }}
+{{- with .Values.mutate.namespaces }}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata:
+  name: {{ $.Release.Namespace }}-{{ $name }}
+  labels: {{- include "imglint.labels" $ | nindent 4 }}
+  {{- if $.Values.tls.certManager }}
+  annotations:
+    cert-manager.io/inject-ca-from: {{ $.Release.Namespace }}/{{ $name }}
+  {{- end }}
+webhooks:
+  - name: fixes.imglint.local
+    admissionReviewVersions: [v1]
+    sideEffects: NoneOnDryRun
+    # A pod that is not mended is still judged.
+    failurePolicy: Ignore
+    # Another webhook may change what was proved.
+    reinvocationPolicy: IfNeeded
+    timeoutSeconds: {{ $.Values.webhook.timeoutSeconds }}
+    clientConfig:
+      {{- with $ca }}
+      caBundle: {{ . }}
+      {{- end }}
+      {{- if $.Values.webhook.url }}
+      url: {{ printf "%s/mutate" (trimSuffix "/validate" $.Values.webhook.url) | quote }}
+      {{- else }}
+      service: {name: {{ $name }}, namespace: {{ quote $.Release.Namespace }}, path: /mutate}
+      {{- end }}
+    namespaceSelector:
+      matchExpressions:
+        - {key: kubernetes.io/metadata.name, operator: In, values: {{ toJson . }}}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE], scope: Namespaced}
+{{- end }}

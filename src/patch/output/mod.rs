@@ -39,6 +39,9 @@ impl Destination {
                     ensure!(reference.digest.is_none(), helped("the patched image gets a new digest", "name a tag"))
                 }
                 Location::Layout { folder, .. } => layout::check(folder)?,
+                Location::Containers { .. } | Location::Containerd { .. } => {
+                    bail!(helped("that store is only read", "write oci-archive:FILE, and load that"))
+                }
                 Location::Dir(_) => bail!(helped("dir: is only read", "write oci:FOLDER:TAG")),
                 Location::DockerArchive { name: Some(name), .. } | Location::Daemon { name, .. } => {
                     ensure!(name.parse::<Reference>()?.digest.is_none(), "name a tag, not a digest")
@@ -144,7 +147,9 @@ impl Destination {
                 archive::to_file(&image, top, file, archive::Form::Docker, name.as_deref())?
             }
             Location::Daemon { engine, name } => archive::to_daemon(&image, top, *engine, name, settings)?,
-            Location::Dir(_) | Location::Path(_) => bail!("a path needs its form"),
+            Location::Dir(_) | Location::Path(_) | Location::Containers { .. } | Location::Containerd { .. } => {
+                bail!("a path needs its form")
+            }
         }
         Ok(top.digest.clone())
     }

@@ -36,7 +36,7 @@ impl Check<'_> {
                 held.map_or(Ok(()), |held| self.tag(self.is_spare(&held)))
             }
             Location::Daemon { engine, name } => self.engine(*engine, name),
-            Location::Dir(_) | Location::Path(_) => Ok(()),
+            Location::Dir(_) | Location::Path(_) | Location::Containers { .. } | Location::Containerd { .. } => Ok(()),
         }
     }
 
