@@ -89,6 +89,7 @@ fn each_command_works() {
     for (path, page) in pages() {
         let sandbox = clone();
         sandbox.write("Dockerfile", "FROM base\n");
+        sandbox.write("job.log", fs::read(in_project("testdata/logs/2.28.9.log")).unwrap());
         sandbox.write("cluster.toml", "schema = 1\n[[target]]\nname = 'cluster'\nimplies = ['infiniband']\n");
         sandbox.layout.tag("latest", sandbox.layout.manifest(&efa_fault()));
         symlink("images", sandbox.path("build")).unwrap();
@@ -98,8 +99,8 @@ fn each_command_works() {
                 continue;
             };
             let has = |words: &[&str]| words.iter().any(|word| arguments.contains(word));
-            let runs_here =
-                has(&["IMAGE", "testdata/", "oci:build", "registry.example"]) && !has(&["serve", "pod", "--with"]);
+            let runs_here = has(&["IMAGE", "testdata/", "oci:build", "registry.example"])
+                && !has(&["serve", "pod", "--with", "store:"]);
             let arguments = arguments.replace("NEWER-IMAGE", SAMPLE).replace("IMAGE", SAMPLE);
             let arguments = arguments.replace("registry.example", &registry.host);
             let command =

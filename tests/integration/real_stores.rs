@@ -102,8 +102,10 @@ fn buildahs_store_is_read_in_place_with_each_driver() {
     let (archive, expected) = saved(&sandbox);
     for driver in ["vfs", "overlay"] {
         use_store(&mut sandbox, driver);
-        let id =
-            shell(&sandbox, &format!("CONTAINERS_STORAGE_CONF=storage.conf buildah pull -q docker-archive:{archive}"));
+        let id = shell(
+            &sandbox,
+            &format!("CONTAINERS_STORAGE_CONF=$PWD/storage.conf buildah pull -q docker-archive:{archive}"),
+        );
         let with_folder = format!("[{driver}@{}+/run]{NAME}", sandbox.path(driver).display());
         for name in [NAME, "team/app:v1", &id.trim()[..12], &with_folder] {
             is_read_in_place(&sandbox, &format!("containers-storage:{name}"), &expected);
@@ -113,7 +115,7 @@ fn buildahs_store_is_read_in_place_with_each_driver() {
     sandbox.write("nccl.conf", "NCCL_NET=Socket\n");
     shell(
         &sandbox,
-        "CONTAINERS_STORAGE_CONF=storage.conf buildah bud -q --pull-never --isolation chroot --tag built .",
+        "CONTAINERS_STORAGE_CONF=$PWD/storage.conf buildah bud -q --pull-never --isolation chroot --tag built .",
     );
     sandbox.lint("containers-storage:built", &[]).says(&["/etc/nccl.conf"]);
     sandbox.lint("containers-storage:absent", &[]).refuses(&["has no image absent"]);

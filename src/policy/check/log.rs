@@ -3,6 +3,7 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::clues::quoted;
 use super::prediction::Prediction;
 use super::verdict::Verdict;
 use crate::base::pattern::Glob;
@@ -46,10 +47,6 @@ impl LogCheck {
             Self::AsPredicted => prediction.as_ref().map(|prediction| prediction.differences(log)),
         })
     }
-}
-
-pub(super) fn quoted(log: &Log, clues: Vec<Group>) -> Vec<Evidence> {
-    clues.iter().take(SHOWN).map(|clue| Evidence::line(format!("{}: {}", log.who(&clue.ranks), clue.value))).collect()
 }
 
 fn settings(log: &Log, names: &[&str]) -> Vec<Evidence> {

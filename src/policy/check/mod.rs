@@ -1,6 +1,7 @@
 //! The typed checks that rules pick from.
 
 mod advisory;
+mod clues;
 mod content;
 mod context;
 mod driver;

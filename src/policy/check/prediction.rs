@@ -1,6 +1,6 @@
 //! Holding a log against what was predicted from its image.
 
-use super::log::quoted;
+use super::clues::quoted;
 use crate::base::path;
 use crate::base::text::listed;
 use crate::log::{Aspect, ClueKind, Group, Log};

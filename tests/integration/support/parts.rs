@@ -229,6 +229,8 @@ impl Image {
     /// With the programs that a patch's `RUN` lines use.
     pub fn runnable(self) -> Self {
         let real = |program| std::fs::read(super::tools::which(program).unwrap()).unwrap();
+        let own = self.variables().iter().rev().find_map(|entry| entry.strip_prefix("PATH="));
+        let path = own.into_iter().chain(["/bin:/sbin:/usr/bin"]).collect::<Vec<_>>().join(":");
         let image = self
             .step("COPY tools /")
             .program("/bin/busybox", real("busybox"))
@@ -236,7 +238,7 @@ impl Image {
         ["sh", "ln", "mkdir", "rm"]
             .iter()
             .fold(image, |image, name| image.link(&format!("/bin/{name}"), "busybox"))
-            .env("PATH", "/bin:/sbin:/usr/bin")
+            .env("PATH", &path)
     }
 
     pub fn entrypoint(self, script: &str) -> Self {
