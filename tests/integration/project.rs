@@ -6,6 +6,7 @@ use std::path::Path;
 use crate::support::*;
 
 pub const SAMPLE: &str = "testdata/efa-fault.tar";
+const THREE_FAULTS: &str = "testdata/train.tar";
 
 pub fn in_project(file: &str) -> String {
     format!("{}/{file}", env!("CARGO_MANIFEST_DIR"))
@@ -25,11 +26,24 @@ pub fn assert_current(file: &str, content: impl AsRef<[u8]>) {
     );
 }
 
+/// OpenCV lacks libGL, flash-attn is built for Ampere alone, and NCCL misses its EFA plugin.
+fn three_faults() -> Image {
+    let image = cuda_base().verbs().amazon_libfabric().ofi(NGC_OFI, "1.14.0", &["libnccl-net.so"]).python();
+    let image = image.nccl_wheel(SITE, "2.29.7").torch(SITE, torch().rpath(WHEEL_RPATH).cuda(&["sm_80 sm_90 sm_100"]));
+    let image = image
+        .wheel("flash_attn", "2.8.3", &[], "from . import _C\n")
+        .lib(&format!("{SITE}/flash_attn/_C.abi3.so"), extension("_C").cuda(&["sm_80"]));
+    image
+        .wheel("cv2", "4.12.0", &[], "from . import cv2\n")
+        .lib(&format!("{SITE}/cv2/cv2.abi3.so"), extension("cv2").needs("libGL.so.1"))
+}
+
 #[test]
 fn the_sample_images_are_what_their_code_builds() {
     let shadowed = cuda_base().nccl("2.21.5").verbs().nccl_wheel(SITE, "2.29.7");
     let shadowed = shadowed.torch(SITE, torch().runpath(WHEEL_RPATH)).on_path(&[LIB]);
     assert_current("testdata/shadowed-nccl.tar", shadowed.old_docker_archive("shadowed-nccl:latest", <[u8]>::to_vec));
+    assert_current(THREE_FAULTS, three_faults().old_docker_archive("train:latest", <[u8]>::to_vec));
     assert_current(SAMPLE, efa_fault().old_docker_archive("efa-fault:latest", <[u8]>::to_vec));
 }
 
@@ -44,6 +58,6 @@ fn the_rule_manual_and_the_schemas_are_current() {
 
 #[test]
 fn the_readme_shows_the_samples_real_report() {
-    let report = Run::of(Sandbox::new().command(&[SAMPLE]).current_dir(in_project(""))).exits(1).stdout;
+    let report = Run::of(Sandbox::new().command(&[THREE_FAULTS, "--target", "p5"]).current_dir(in_project(""))).exits(1).stdout;
     assert!(fs::read_to_string(in_project("README.md")).unwrap().contains(&report), "{report}");
 }

@@ -117,7 +117,7 @@ fn buildahs_store_is_read_in_place_with_each_driver() {
         &sandbox,
         "CONTAINERS_STORAGE_CONF=$PWD/storage.conf buildah bud -q --pull-never --isolation chroot --tag built .",
     );
-    sandbox.lint("containers-storage:built", &[]).says(&["/etc/nccl.conf"]);
+    sandbox.lint("containers-storage:built", &["--target=infiniband"]).says(&["/etc/nccl.conf"]);
     sandbox.lint("containers-storage:absent", &[]).refuses(&["has no image absent"]);
 
     shell(&sandbox, "find overlay -name 'libnccl.so.2.29.7' -delete");
