@@ -8,6 +8,8 @@ use crate::support::Layout;
 use crate::support::image::OCI;
 use crate::support::tools::tool;
 
+const DATE: &str = "2026-01-01T00:00:00Z";
+
 /// Prints the diff ID, the digest and the size.
 const STORE: &str = r#"
     sha256sum < layer; pigz -nf layer; digest=$(sha256sum < layer.gz); echo "$digest"; wc -c < layer.gz
@@ -41,6 +43,9 @@ impl<'a> Growing<'a> {
     }
 
     pub fn tag(mut self, name: &str) {
+        // Podman's API crashes on an image without dates.
+        self.config["created"] = DATE.into();
+        self.config["history"].as_array_mut().unwrap().iter_mut().for_each(|step| step["created"] = DATE.into());
         let config = self.config.to_string();
         self.manifest["config"] = self.layout.blob(&format!("{OCI}config.v1+json"), config.as_bytes());
         self.layout.tag(name, self.layout.document(&self.manifest));

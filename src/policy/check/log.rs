@@ -8,7 +8,7 @@ use super::prediction::Prediction;
 use super::verdict::Verdict;
 use crate::base::pattern::Glob;
 use crate::base::text::counted;
-use crate::log::{Aspect, ClueKind, DATA, Group, Log, Rank};
+use crate::log::{Aspect, ClueKind, DATA, Log, Rank};
 use crate::policy::evidence::Evidence;
 use crate::policy::observation::Observation;
 use crate::policy::severity::Severity;
