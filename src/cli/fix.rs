@@ -95,6 +95,7 @@ impl Fix {
     pub fn run(self) -> Result<Exit> {
         let mut linter = self.common.linter()?;
         linter.reader.in_place = self.output.is_none();
+        linter.reader.partial &= self.output.is_none();
         let destination = self.output.as_deref().map(Destination::parse).transpose()?;
         let supplied: Vec<Supplied> = self.with.iter().map(|file| Supplied::read(file)).collect::<Result<_>>()?;
         let input = linter.open(&self.image).with_context(|| self.image.clone())?;

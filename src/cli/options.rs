@@ -103,6 +103,10 @@ pub struct LintOptions {
     /// can make an image look healthy
     #[arg(long, value_name = "HOST", value_parser = Reference::host_named, help_heading = "Registry")]
     pub trust_index: Vec<String>,
+    /// Of zstd:chunked layers, fetch only the parts that are needed. That moves fewer bytes in far more requests, and
+    /// takes each layer's table of contents on trust
+    #[arg(long, help_heading = "Registry")]
+    pub partial: bool,
     /// Retry a connection that is silent for this long [default: 60]
     #[arg(long, value_name = "SECONDS", help_heading = "Registry")]
     #[arg(value_parser = clap::value_parser!(u64).range(1..=3600))]
@@ -140,6 +144,7 @@ impl LintOptions {
             cache_folder: self.cache.folder(),
             network,
             trusted: self.trust_index.clone(),
+            partial: self.partial,
         })
     }
 }

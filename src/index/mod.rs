@@ -2,7 +2,9 @@
 
 mod artifact;
 mod cache;
+mod chunked;
 mod claim;
+mod contents_table;
 mod indexer;
 mod keep;
 mod published;
@@ -19,6 +21,8 @@ use serde::{Deserialize, Serialize};
 
 pub use artifact::{Published, publish};
 pub use cache::{Cache, CachedLayer};
+pub use chunked::{ChunkedLayer, RecentChunks};
+pub use contents_table::TablePosition;
 pub use indexer::{Bounds, Indexer, check_entry_count};
 #[cfg(any(test, fuzzing))]
 pub use scan::scan;

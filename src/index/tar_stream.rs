@@ -13,7 +13,7 @@ use crate::rootfs::Ownership;
 
 const BLOCK: u64 = 512;
 const EXTENSION_LIMIT: u64 = 1 << 20;
-const PATH_LIMIT: usize = 4096;
+pub const PATH_LIMIT: usize = 4096;
 const CUT: &str = "its tar is cut short";
 
 /// Input past a stated limit. It is refused at once, without reading on.

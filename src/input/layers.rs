@@ -7,6 +7,7 @@ use anyhow::{Result, ensure};
 use tracing::warn;
 
 use super::merged::Merged;
+use super::partial::{Chunked, Partial};
 use crate::image::{Blob, Image};
 use crate::index::{Bounds, Cache, Indexer, LayerIndex, Published};
 use crate::loader::Bindings;
@@ -42,6 +43,7 @@ pub struct Indexes<'a> {
     pub layers: Vec<Option<Arc<LayerIndex>>>,
     /// Which of them were published, and not made from the layer.
     on_trust: Vec<bool>,
+    chunked: Option<Arc<Chunked>>,
 }
 
 fn blobs(image: &Image) -> Vec<&Blob> {
@@ -61,7 +63,13 @@ impl LayerReader {
 
     /// Those in the cache, which were all made from the layers themselves.
     pub fn verified_indexes<'a>(&self, source: &'a Source, image: &'a Image) -> Indexes<'a> {
-        Indexes { source, image, layers: self.indexer.cached(&blobs(image)), on_trust: vec![false; image.layers.len()] }
+        Indexes {
+            source,
+            image,
+            layers: self.indexer.cached(&blobs(image)),
+            on_trust: vec![false; image.layers.len()],
+            chunked: None,
+        }
     }
 
     /// Those in the cache, and then those that a trusted registry has. No layer is read.
@@ -103,6 +111,7 @@ impl LayerReader {
             let tree = Arc::new(Merged::new(layers, steps)?);
             let view = ImageView { bindings: Rc::clone(&bindings), ..indexes.view(&tree)? };
             let result = Invoked::new(view, Rc::clone(&invocation)).and_then(|invoked| work(&invoked));
+            indexes.chunked.iter().try_for_each(|it| it.check())?;
             let wishes: Vec<_> = tree.take_misses().into_iter().map(|(layer, wanted)| (blobs[layer], wanted)).collect();
             rounds += 1;
             if wishes.is_empty() || rounds > READ_ROUNDS {
@@ -119,6 +128,14 @@ impl LayerReader {
 }
 
 impl Indexes<'_> {
+    /// Has the layers that are not known yet read by their tables of contents, where they have one.
+    pub fn use_tables(&mut self) -> Result<()> {
+        if let Some(repository) = self.source.store.repository().filter(|_| self.layers.iter().any(Option::is_none)) {
+            self.chunked = Some(Arc::new(Chunked::open(repository, self.image, &mut self.layers)?));
+        }
+        Ok(())
+    }
+
     fn view(&self, tree: &Arc<Merged>) -> Result<ImageView> {
         let on_trust = self.on_trust.iter().filter(|it| **it).count();
         let repository = self.source.store.repository().filter(|_| on_trust > 0);
@@ -128,6 +145,10 @@ impl Indexes<'_> {
             hidden_symlinks: tree.hidden_symlinks.clone(),
             trusted: repository.map(|it| (it.reference.host.clone(), on_trust)),
         };
-        ImageView::new(Files::new(Arc::clone(tree) as _), self.image.config.clone(), origin)
+        let files = Files::new(match self.chunked.clone() {
+            Some(chunked) => Arc::new(Partial { names: Arc::clone(tree), chunked }),
+            None => Arc::clone(tree) as _,
+        });
+        ImageView::new(files, self.image.config.clone(), origin)
     }
 }

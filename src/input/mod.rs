@@ -4,6 +4,7 @@ mod forms;
 mod in_place;
 mod layers;
 mod merged;
+mod partial;
 mod reader;
 mod root;
 mod squashed;

@@ -20,6 +20,8 @@ pub struct Reader {
     pub layers: LayerReader,
     /// An engine's store may be read where it lies. Work that copies layers needs their blobs.
     pub in_place: bool,
+    /// A layer with a table of contents may be fetched in part. That too will not do for work that writes layers.
+    pub partial: bool,
 }
 
 impl Reader {
@@ -58,7 +60,13 @@ impl Reader {
         match image {
             InputImage::Layered(source, image) => match source.store.unpacked(image) {
                 Some(layers) => in_place::examine(image, &layers, invocation, &work),
-                None => self.layers.examine(&mut self.layers.indexes(source, image), invocation, access, &work),
+                None => {
+                    let mut indexes = self.layers.indexes(source, image);
+                    if self.partial && access == Access::Layers {
+                        indexes.use_tables()?;
+                    }
+                    self.layers.examine(&mut indexes, invocation, access, &work)
+                }
             },
             InputImage::Root(root) => root.examine(invocation, &work),
         }

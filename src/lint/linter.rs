@@ -24,6 +24,7 @@ pub struct RunOptions {
     pub network: NetworkOptions,
     /// The registries whose published indexes are taken on trust.
     pub trusted: Vec<String>,
+    pub partial: bool,
 }
 
 pub struct Linter {
@@ -41,7 +42,12 @@ impl Linter {
         let platform = options.platform.preferring(rules.places.iter().map(|place| place.architecture.as_deref()));
         Ok(Self {
             rules,
-            reader: Reader { settings: Settings::new(options.network), layers, in_place: true },
+            reader: Reader {
+                settings: Settings::new(options.network),
+                layers,
+                in_place: true,
+                partial: options.partial,
+            },
             invocation: options.invocation,
             platform,
         })

@@ -32,6 +32,7 @@ use serde::Deserialize;
 pub use credentials::{Credentials, Keyring};
 pub use list::Listing;
 pub use pace::{Pace, STRIDE};
+pub use pull::Parts;
 pub use referrers::Attachment;
 pub use repository::Repository;
 pub use settings::{NetworkOptions, Settings};

@@ -1,6 +1,7 @@
 //! Reading manifests and blobs.
 
 use std::io::Read;
+use std::ops::Range;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
@@ -11,7 +12,7 @@ use super::client::Client;
 use super::failure::Failure;
 use super::ranged::Ranged;
 use super::repository::Repository;
-use super::resuming::Download;
+use super::resuming::{Download, Resuming};
 use super::retry::document;
 use crate::image::{Blob, Digest, MANIFEST_TYPES};
 
@@ -50,6 +51,20 @@ impl Repository {
     /// The stored bytes, unverified.
     pub fn blob(self: &Arc<Self>, blob: &Blob) -> impl Read + Send + use<> {
         Ranged::new(Download::new(self, blob))
+    }
+
+    pub fn parts(self: &Arc<Self>, blob: &Blob) -> Parts {
+        Parts(Download::new(self, blob))
+    }
+}
+
+/// A blob that is read here and there.
+pub struct Parts(Arc<Download>);
+
+impl Parts {
+    /// The stored bytes, unverified. Reading fails if the registry ignores `Range`.
+    pub fn open(&self, part: Range<u64>) -> impl Read + use<> {
+        Resuming::new(&self.0, part, false)
     }
 }
 

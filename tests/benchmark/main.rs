@@ -87,7 +87,7 @@ fn main() -> ExitCode {
     let bench = Bench { layout, image, blobs, bytes, sandbox: Sandbox::new(), registry: OnceLock::new() };
 
     let chosen: Vec<String> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
-    let parts: [(&str, Part); 17] = [
+    let parts: [(&str, Part); 18] = [
         ("vllm", environments::vllm),
         ("twenty", environments::twenty),
         ("scanners", scanners::run),
@@ -96,6 +96,7 @@ fn main() -> ExitCode {
         ("zstd", variants::zstd),
         ("rebuild", variants::rebuild),
         ("fetched", variants::fetched),
+        ("partial", variants::partial),
         ("far", registry::far),
         ("fix", registry::fix),
         ("publish", registry::publish),

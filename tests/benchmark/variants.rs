@@ -1,4 +1,4 @@
-//! The torch image on a CPU without SHA extensions, with zstd layers, after a rebuild, and as uv builds it.
+//! The images on a CPU without SHA extensions, with other kinds of layer, after a rebuild, and as uv builds them.
 
 use std::fs;
 use std::path::PathBuf;
@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering;
 
 use crate::layers::{Growing, blobs};
 use crate::lint::for_each_blob;
-use crate::measure::{ROUNDS, counting_proxy, measure, median};
+use crate::measure::{MEBIBYTE, ROUNDS, counting_proxy, measure, median};
 use crate::support::image::gzip;
 use crate::support::tools::tool;
 use crate::support::{Layout, Sandbox};
@@ -86,4 +86,32 @@ pub fn fetched(bench: &Bench, _: f64) -> Vec<Figure> {
         (format!("{tag}: fetched / the image's size"), ratio, Goal::AtMost(1.01))
     };
     ["torch", "uv", "vllm"].map(figure).into()
+}
+
+pub fn partial(bench: &Bench, _: f64) -> Vec<Figure> {
+    crate::environments::ensure_vllm(&bench.layout);
+    let layout = Layout::create(bench.layout.0.with_file_name("chunked"));
+    let [whole, chunked] = [&bench.layout, &layout].map(|it| format!("oci:{}:vllm", it.0.display()));
+    if layout.entry("vllm").is_none() {
+        tool(
+            "skopeo",
+            &["copy", "--quiet", "--dest-compress", "--dest-compress-format=zstd:chunked", &whole, &chunked],
+        );
+    }
+    bench.registry().push(&chunked, "chunked:vllm", &[]);
+    let (host, moved) = counting_proxy(bench.registry().host.clone(), None);
+    let (sandbox, name) = (Sandbox::new(), format!("{host}/chunked:vllm"));
+    let partial = measure(&sandbox, &[&name, "--partial"], 0);
+    let size: u64 = blobs(&layout, "vllm").iter().map(|blob| blob.metadata().unwrap().len()).sum();
+    let share = moved.load(Ordering::Relaxed) as f64 / size as f64;
+    let all = measure(&sandbox, &[&name], 0);
+    let [by_table, by_tar] = [(Sandbox::new(), "--partial"), (sandbox, "--quiet")]
+        .map(|(sandbox, flag)| sandbox.lint(&name, &[flag, "--target=p6-b200", "--driver=580.95.05"]));
+    assert_eq!(by_table.image(), by_tar.image());
+    println!("vLLM as zstd:chunked: --partial {:.2} s, whole {:.2} s", partial.seconds, all.seconds);
+    vec![
+        ("--partial: fetched / the image's size".into(), share, Goal::AtMost(0.25)),
+        ("--partial / a whole cold lint".into(), partial.seconds / all.seconds, Goal::None),
+        ("--partial: peak memory, MiB".into(), partial.peak_bytes / MEBIBYTE, Goal::AtMost(256.0)),
+    ]
 }

@@ -22,6 +22,7 @@ mod logs;
 mod mirrors;
 mod oddities;
 mod overwriting;
+mod partial;
 mod pod_fix;
 mod pod_gate;
 mod pod_kinds;

@@ -58,6 +58,7 @@ fn the_rule_manual_and_the_schemas_are_current() {
 
 #[test]
 fn the_readme_shows_the_samples_real_report() {
-    let report = Run::of(Sandbox::new().command(&[THREE_FAULTS, "--target", "p5"]).current_dir(in_project(""))).exits(1).stdout;
+    let report =
+        Run::of(Sandbox::new().command(&[THREE_FAULTS, "--target", "p5"]).current_dir(in_project(""))).exits(1).stdout;
     assert!(fs::read_to_string(in_project("README.md")).unwrap().contains(&report), "{report}");
 }
