@@ -25,7 +25,6 @@ mod target;
 mod rootfs;
 
 mod loader;
-mod log;
 
 mod inventory;
 
@@ -48,6 +47,8 @@ mod nccl;
 mod workload;
 
 mod host;
+
+mod log;
 
 mod policy;
 

@@ -3,10 +3,13 @@
 use std::io::{BufReader, Cursor};
 use std::sync::Arc;
 
+use serde_json::json;
+
 use crate::base::path::clean;
 use crate::elf::{Binary, Elf, Reading, Summariser, Summary, summarise_at};
 use crate::host::config_space;
-use crate::index::{Wanted, scan};
+use crate::image::Digest;
+use crate::index::{EntryKind, TablePosition, Wanted, scan};
 use crate::input::Merged;
 use crate::loader::{LdCache, Libc};
 use crate::rootfs::Files;
@@ -70,6 +73,28 @@ pub fn layer(input: &[u8]) {
     for path in files.tree.find("/", &|_| true) {
         assert!(path == clean(&path) && files.tree.stat(&path).is_some(), "{path:?}");
         files.read(&path);
+    }
+}
+
+/// Each file's chunks cover it without a gap, and are stored in that order before the table.
+pub fn contents_table(input: &[u8]) {
+    const START: u64 = 1 << 20;
+    let digest = Digest::of(input).to_string();
+    let annotations = json!({
+        "io.containers.zstd-chunked.manifest-position": format!("{START}:{}", input.len()),
+        "io.containers.zstd-chunked.manifest-checksum": digest,
+    });
+    let layer = json!({"mediaType": "", "digest": digest, "size": u64::MAX, "annotations": annotations});
+    let table = TablePosition::of(&serde_json::from_value(layer).expect("a descriptor")).expect("a position");
+    let Ok((index, chunks)) = table.read(input) else { return };
+    for entry in &index.entries {
+        let EntryKind::File { size: size @ 1.., .. } = entry.kind else { continue };
+        let (read, stored) = chunks[&entry.path].iter().fold((0, 0), |(read, stored), chunk| {
+            assert!(chunk.bytes.start == read && read <= chunk.bytes.end);
+            assert!(stored <= chunk.stored.start && chunk.stored.start <= chunk.stored.end);
+            (chunk.bytes.end, chunk.stored.end)
+        });
+        assert!(read == size && stored <= START);
     }
 }
 

@@ -12,10 +12,11 @@ mod text;
 type Check = fn(&[u8]);
 
 /// Each has a target in `fuzz/`, and its seeds and past finds in `testdata/fuzz/`.
-const TARGETS: [(&str, Check); 11] = [
+const TARGETS: [(&str, Check); 12] = [
     ("elf", binary::elf),
     ("ld_cache", binary::ld_cache),
     ("layer", binary::layer),
+    ("contents_table", binary::contents_table),
     ("sif", binary::sif),
     ("pci", binary::pci),
     ("image_config", text::image_config),

@@ -49,5 +49,5 @@ macro_rules! properties {
     )*};
 }
 
-properties!(elf: 200, ld_cache: 200, layer: 50, sif: 200, pci: 200);
+properties!(elf: 200, ld_cache: 200, layer: 50, contents_table: 200, sif: 200, pci: 200);
 properties!(image_config: 8, shell: 30, policy: 4, pod: 50, excerpt: 200, log: 100);

@@ -130,6 +130,19 @@ fn layers() -> Vec<Vec<u8>> {
     vec![image.tars().remove(0), [&pax.into_inner().unwrap()[..1024], &image.tars()[0][..1536]].concat()]
 }
 
+fn contents_table() -> Vec<u8> {
+    let digest = format!("sha256:{}", "0".repeat(64));
+    let entries = serde_json::json!([
+        {"type": "dir", "name": "a/", "mode": 493},
+        {"type": "reg", "name": "a/b", "size": 9, "offset": 10, "endOffset": 20, "digest": digest},
+        {"type": "reg", "name": "c", "size": 900, "offset": 30, "endOffset": 90, "chunkDigest": digest},
+        {"type": "chunk", "name": "c", "offset": 50, "chunkOffset": 300, "chunkType": "zeros"},
+        {"type": "chunk", "name": "c", "offset": 60, "chunkOffset": 700, "chunkDigest": digest},
+        {"type": "hardlink", "name": "d", "linkName": "c"},
+    ]);
+    serde_json::json!({"version": 1, "entries": entries}).to_string().into_bytes()
+}
+
 #[test]
 fn the_seeds_are_what_their_code_builds() {
     let image = aws().pypi_torch("2.29.7").ucc("UCC_TLS=all\n").entrypoint("").env("NCCL_DEBUG", "WARN");
@@ -144,10 +157,11 @@ fn the_seeds_are_what_their_code_builds() {
         Lib::new("").hip(&[bundle(&["gfx942:xnack-", "gfx90a"])]),
         Lib::new("").hip(&[compressed(&bundle(&["gfx950"]))]),
     ];
-    let seeds: [(&str, Vec<Vec<u8>>); 11] = [
+    let seeds: [(&str, Vec<Vec<u8>>); 12] = [
         ("elf", libraries.iter().map(Lib::bytes).collect()),
         ("ld_cache", vec![[b"ld.so-1.7.0\0\0\0\0\0", &cache[..]].concat(), cache]),
         ("layer", layers()),
+        ("contents_table", vec![contents_table()]),
         ("sif", vec![sif()]),
         ("pci", vec![config_space(6, [5, 16], Some(0x1d))[..512].to_vec()]),
         ("image_config", CONFIGS.map(|(path, text)| format!("{path}\n{text}").into_bytes()).into()),
