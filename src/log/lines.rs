@@ -10,6 +10,8 @@ const CHUNK: usize = 256 << 10;
 /// NCCL's own buffer holds no more.
 const LONGEST: usize = 1024;
 const ESCAPE: u8 = 0x1b;
+/// Text that was copied from a web console has these for spaces.
+const NO_BREAK_SPACE: [u8; 2] = [0xc2, 0xa0];
 
 /// RCCL writes its own name only beside its version.
 static MARK: LazyLock<Finder> = LazyLock::new(|| Finder::new("CCL "));
@@ -33,8 +35,8 @@ pub fn scan(mut reader: impl Read, mut each: impl FnMut(Line) -> io::Result<()>)
         let end =
             line_end.filter(|_| !is_last).unwrap_or(if is_last || buffer.len() > CHUNK { buffer.len() } else { 0 });
         let mut text = &buffer[..end];
-        if memchr(ESCAPE, text).is_some() {
-            without_colours(text, &mut plain);
+        if memchr2(ESCAPE, NO_BREAK_SPACE[0], text).is_some() {
+            make_plain(text, &mut plain);
             text = &plain;
         }
         MARK.find_iter(text).filter_map(|at| Line::at(text, at)).try_for_each(&mut each)?;
@@ -45,11 +47,18 @@ pub fn scan(mut reader: impl Read, mut each: impl FnMut(Line) -> io::Result<()>)
     }
 }
 
-/// It jumps from escape to escape, since a terminal's full state machine would take most of the time.
-fn without_colours(mut text: &[u8], plain: &mut Vec<u8>) {
+/// Drops colours, and makes spaces plain. It jumps from one to the next, since a terminal's full state machine would
+/// take most of the time.
+fn make_plain(mut text: &[u8], plain: &mut Vec<u8>) {
     plain.clear();
-    while let Some(at) = memchr(ESCAPE, text) {
+    while let Some(at) = memchr2(ESCAPE, NO_BREAK_SPACE[0], text) {
         plain.extend(&text[..at]);
+        if text[at] != ESCAPE {
+            let (byte, length) = if text[at..].starts_with(&NO_BREAK_SPACE) { (b' ', 2) } else { (text[at], 1) };
+            plain.push(byte);
+            text = &text[at + length..];
+            continue;
+        }
         text = &text[at + 1..];
         let numbers = text.iter().skip(1).take_while(|byte| matches!(byte, b'0'..=b'?')).count();
         text = if text.starts_with(b"[") { text.get(numbers + 2..).unwrap_or_default() } else { text };

@@ -83,6 +83,8 @@ fn what_a_launcher_puts_around_the_lines_changes_nothing() {
         each("{\"log\":\"@\\n\",\"stream\":\"stdout\"}\n"),
         each(&format!("{}\r@\n", "loading 5% ".repeat(900))),
         plain.replace("NCCL ", "\x1b[01;31m\x1b[KNCCL\x1b[m\x1b[K ").into_bytes(),
+        each("25 °C @\n"),
+        plain.replace(' ', "\u{a0}").into_bytes(),
         interleaved.join("\n").into_bytes(),
         gzip(plain.as_bytes()),
         format!("\u{feff}{plain}").encode_utf16().flat_map(u16::to_le_bytes).collect(),
