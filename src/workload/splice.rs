@@ -8,13 +8,16 @@ use serde_saphyr::Spanned;
 use super::change::{Edit, entry};
 use super::yaml::Yaml;
 
+const LINE_ENDS: [char; 2] = ['\r', '\n'];
+
 /// Bytes of the text, and what takes their place.
 pub type Splice = (Range<usize>, String);
 
 /// `None` for a form of YAML that it cannot edit. The caller reads the result back.
 pub fn splice(text: &str, container: &Spanned<Yaml>, edit: &Edit) -> Option<Splice> {
     let list = container.value.get("env");
-    let at = |at: usize, new: String| (at..at, new.replace('\n', if text.contains("\r\n") { "\r\n" } else { "\n" }));
+    let line_end = ["\r\n", "\n", "\r"].into_iter().find(|end| text.contains(end)).unwrap_or("\n");
+    let at = |at: usize, new: String| (at..at, new.replace('\n', line_end));
     match edit {
         Edit::Replace(place, value) => {
             let old = range(list?.value.get(&place.to_string())?.value.get("value")?)?;
@@ -60,20 +63,20 @@ fn range(node: &Spanned<Yaml>) -> Option<Range<usize>> {
 }
 
 fn column(text: &str, at: usize) -> usize {
-    text[..at].chars().rev().take_while(|it| *it != '\n').count()
+    text[..at].chars().rev().take_while(|it| !LINE_ENDS.contains(it)).count()
 }
 
 /// The end of its last line. `is_more` is given each later line without its indent, and that indent.
 fn end_of_block(text: &str, start: usize, is_more: impl Fn(&str, usize) -> bool) -> usize {
     let mut end = start;
     let mut at = start;
-    for (number, line) in text[start..].split_inclusive('\n').enumerate() {
+    for (number, line) in text[start..].split_inclusive(LINE_ENDS).enumerate() {
         let content = line.trim_start_matches(' ');
         let belongs = number == 0 || is_more(content, line.len() - content.len());
         if !belongs && !content.trim().is_empty() && !content.starts_with('#') {
             break;
         } else if belongs && !content.trim().is_empty() {
-            end = at + line.trim_end_matches(['\r', '\n']).len();
+            end = at + line.trim_end_matches(LINE_ENDS).len();
         }
         at += line.len();
     }

@@ -46,7 +46,7 @@ fn only_the_variable_changes_however_the_manifest_is_written() {
             format!("    env:\n    - {{name: LD_LIBRARY_PATH, value: \"{path}\"}} # keep\n"),
         ),
     ] {
-        for line_end in ["\n", "\r\n"] {
+        for line_end in ["\n", "\r\n", "\r"] {
             let [before, after] = [before, &after].map(|it| format!("{HEAD}{container}{it}").replace('\n', line_end));
             assert_eq!(fix(&dormant_aws(), &before, &["--fix"]).exits(0).stdout, after);
             assert_eq!(fix(&dormant_aws(), &after, &["--fix"]).exits(0).stdout, after);
