@@ -84,7 +84,7 @@ struct ServerFlags {
     /// How many images may be read at once
     #[arg(long, value_name = "N", default_value_t = 2, value_parser = clap::value_parser!(u8).range(1..))]
     readers: u8,
-    /// An image whose layer indexes are larger is unknown. The default is enough for about a million files
+    /// An image whose layer indexes are larger is unknown. The default is enough for a few hundred thousand files
     #[arg(long, value_name = "MIB", default_value_t = 128)]
     index_size: u16,
     /// Drop the least recently used indexes beyond this size

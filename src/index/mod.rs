@@ -80,7 +80,9 @@ impl LayerIndex {
     fn weight(&self) -> usize {
         let content = |content: &Content| {
             let elf = if let Summary::Known(Binary::Elf(elf)) = &content.summary { elf.weight() } else { 0 };
-            elf + content.excerpt.as_ref().map_or(0, |text| text.len())
+            size_of::<Content>()
+                + elf
+                + content.excerpt.as_ref().map_or(0, |text| text.len())
                 + content.bytes.as_ref().map_or(0, |bytes| bytes.len())
         };
         let entry = |entry: &Entry| match &entry.kind {

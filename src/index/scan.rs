@@ -90,6 +90,7 @@ fn index(mut tar: TarStream<impl BufRead>, wanted: Option<Wanted>, room: usize) 
     let wanted = wanted.unwrap_or_default();
     let mut entries = Vec::new();
     let mut metadata = 0;
+    let mut contents = 0;
     let mut summariser = Summariser::default();
     let mut budget = Budget { listed: LISTED_LAYER_BUDGET, scripts: SCRIPT_LAYER_BUDGET };
     while let Some(member) = tar.next()? {
@@ -112,11 +113,12 @@ fn index(mut tar: TarStream<impl BufRead>, wanted: Option<Wanted>, room: usize) 
                     metadata += elf.weight();
                 }
                 metadata += content.iter().flat_map(|it| &it.excerpt).map(|text| text.len()).sum::<usize>();
+                contents += usize::from(content.is_some());
                 EntryKind::File { size: member.size, content: content.map(Box::new) }
             }
         };
         ensure!(metadata <= METADATA_LIMIT, OverLimit("its names and symbols are over the limit of 1 GiB".into()));
-        check_room(metadata + entries.len() * size_of::<Entry>(), room)?;
+        check_room(metadata + entries.len() * size_of::<Entry>() + contents * size_of::<Content>(), room)?;
         entries.push(Entry { path: member.path, owner: member.owner, kind });
     }
     tar.finish()?;

@@ -103,11 +103,15 @@ fn an_image_with_a_large_config_is_judged_and_one_with_too_large_an_index_is_unk
     let sandbox = Sandbox::new();
     sandbox.add(&efa_fault().set("Labels", json!({ "notes": "a".repeat(2 << 20) })));
     sandbox.add(&(0..15_000).fold(aws().step("COPY data /"), |image, at| image.file(&format!("/data/{at}"), "")));
+    // Something is kept of each module, so fewer of them fill the room.
+    sandbox.add(&(0..8_000).fold(aws().step("COPY app /"), |image, at| image.file(&format!("/app/{at}.py"), "1")));
     let server = registry(&sandbox, |_, reply| reply);
     let gate = gate_for(&sandbox, &[&server.host], &["--index-size=1"]);
     await_denial(&gate, &format!("{}/a:v1", server.host));
-    let large = gpu_pod(&format!("{}/a:v2", server.host), Value::Null);
-    wait_for("the refusal", || {
-        gate.review(&large)["warnings"].to_string().contains("over the limit of 1 MiB").then_some(())
-    });
+    for tag in ["v2", "v3"] {
+        let large = gpu_pod(&format!("{}/a:{tag}", server.host), Value::Null);
+        wait_for("the refusal", || {
+            gate.review(&large)["warnings"].to_string().contains("over the limit of 1 MiB").then_some(())
+        });
+    }
 }
