@@ -1,5 +1,5 @@
 name: imglint
-description: Predicts what the loader and NCCL will do in a GPU container image, and fails the job on a fault
+description: Tells whether a GPU container image imports, runs on a GPU and uses the fabric, and fails the job on a fault
 inputs:
   image:
     description: The images to judge, separated by blanks. docker-daemon:NAME reads one that was just built

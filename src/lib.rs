@@ -1,4 +1,4 @@
-//! Predicts what the loader and NCCL will do in a GPU container image, without running it.
+//! Tells whether a GPU container image imports, runs on a GPU and uses the fabric, without running it.
 //!
 //! ```
 //! let cache = tempfile::tempdir()?;

@@ -1,6 +1,6 @@
 apiVersion: v2
 name: imglint
-description: An admission webhook that keeps GPU pods whose NCCL would fall back to TCP out of the cluster
+description: An admission webhook that denies or mends GPU pods that would fail, or fall back to TCP
 type: application
 version: 0.1.0
 appVersion: 0.1.0
