@@ -54,7 +54,7 @@ pub fn elf(input: &[u8]) {
 pub fn ld_cache(input: &[u8]) {
     let cache = LdCache::parse(input);
     let machine = &PLATFORMS.machine[0];
-    let libc = Libc::find(&Files::new(Arc::new(Merged::new(Vec::new(), Vec::new()).expect("empty"))), machine, None);
+    let libc = Libc::find(&Files::new(Arc::new(Merged::new(Vec::new(), &[]).expect("empty"))), machine, None);
     let sorted = LdCache::sorted(cache.entries.clone());
     for entry in cache.entries.iter().take(50) {
         cache.lookup(&entry.key, machine, &libc);
@@ -68,7 +68,7 @@ pub fn ld_cache(input: &[u8]) {
 /// Whatever a tar names, the merged tree has only clean paths, and each can be looked up.
 pub fn layer(input: &[u8]) {
     let Ok(index) = scan(input, Wanted::default(), None).map(Arc::new) else { return };
-    let Ok(tree) = Merged::new(vec![Arc::clone(&index), index], Vec::new()) else { return };
+    let Ok(tree) = Merged::new(vec![Arc::clone(&index), index], &[]) else { return };
     let files = Files::new(Arc::new(tree));
     for path in files.tree.find("/", &|_| true) {
         assert!(path == clean(&path) && files.tree.stat(&path).is_some(), "{path:?}");

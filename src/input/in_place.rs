@@ -6,18 +6,18 @@ use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, Result, bail};
 
+use super::listed::{Contents, Listed};
 use super::merged::Merged;
 use crate::base::explained::helped;
 use crate::base::parallel;
 use crate::elf::{Binary, Reading};
 use crate::image::Image;
 use crate::index::list_unpacked;
-use crate::mount::{ImageView, Invocation, Invoked, Origin};
-use crate::rootfs::{Files, Folder, FolderExtras, Miss, Stat, Tree, Unread};
+use crate::mount::{ImageView, Invocation, Invoked};
+use crate::rootfs::{Files, Folder, Miss, Tree, Unread};
 use crate::source::UnpackedLayer;
 
 struct InPlace {
-    names: Merged,
     /// One for each layer.
     folders: Vec<Arc<Folder>>,
     /// The first file that is not as its layer lists it.
@@ -38,19 +38,15 @@ pub fn examine<T>(
             .with_context(|| format!("cannot list the layer in {}", layer.folder.display()))
     };
     let indexes = parallel::map(layers, parallel::cores(), list).into_iter().collect::<Result<_>>()?;
-    let names = Merged::new(indexes, image.layers.iter().map(|layer| layer.step.clone()).collect())?;
-    let origin = Origin::Layers {
-        digest: image.digest.clone(),
-        layers: image.layers.clone(),
-        hidden_symlinks: names.hidden_symlinks.clone(),
-        trusted: None,
-    };
+    let names = Arc::new(Merged::new(indexes, &image.layers)?);
+    let origin = names.as_origin(image, None);
     let folders = layers.iter().map(|layer| Arc::new(Folder::new(layer.folder.clone()))).collect();
-    let tree = Arc::new(InPlace { names, folders, changed: OnceLock::new() });
-    let view = ImageView::new(Files::new(Arc::clone(&tree) as _), image.config.clone(), origin)?;
+    let store = Arc::new(InPlace { folders, changed: OnceLock::new() });
+    let files = Files::new(Arc::new(Listed { names, contents: Arc::clone(&store) as _ }));
+    let view = ImageView::new(files, image.config.clone(), origin)?;
     let result = work(&Invoked::new(view, Rc::new(invocation.clone()))?);
     let is_whole = before.iter().all(Option::is_some) && identities() == before;
-    match tree.changed.get().map(String::as_str).or((!is_whole).then_some("a layer")) {
+    match store.changed.get().map(String::as_str).or((!is_whole).then_some("a layer")) {
         Some(what) => bail!(helped(
             format!("the store has changed or is damaged: {what} is gone, or is not as it was listed"),
             "try again, or pull the image again"
@@ -61,10 +57,15 @@ pub fn examine<T>(
 
 impl InPlace {
     /// `read` is given the layer's folder and the file's real path there. A layer may write through its own symlinks.
-    fn with_file<T>(&self, file: &str, read: impl Fn(&Folder, &str) -> Result<T, Unread>) -> Result<T, Unread> {
-        let (layer, entry) = self.names.file(file)?;
+    fn with_file<T>(
+        &self,
+        names: &Merged,
+        file: &str,
+        read: impl Fn(&Folder, &str) -> Result<T, Unread>,
+    ) -> Result<T, Unread> {
+        let (layer, entry) = names.file(file)?;
         let folder = &self.folders[layer];
-        let size = self.names.stat(file).map(|it| it.size);
+        let size = names.stat(file).map(|it| it.size);
         let find = || match Files::new(Arc::clone(folder) as _).resolve_link(&entry.path) {
             Ok(found) if Some(found.node.size) == size => Ok(found.path),
             // A rootless store keeps other users' files from its own.
@@ -77,36 +78,12 @@ impl InPlace {
     }
 }
 
-impl Tree for InPlace {
-    fn stat(&self, path: &str) -> Option<Stat> {
-        self.names.stat(path)
+impl Contents for InPlace {
+    fn read(&self, names: &Merged, file: &str) -> Result<Arc<[u8]>, Unread> {
+        self.with_file(names, file, Folder::read)
     }
 
-    fn list(&self, folder: &str) -> Result<Vec<String>, Unread> {
-        self.names.list(folder)
-    }
-
-    fn find(&self, folder: &str, wanted: &dyn Fn(&str) -> bool) -> Vec<String> {
-        self.names.find(folder, wanted)
-    }
-
-    fn read(&self, file: &str) -> Result<Arc<[u8]>, Unread> {
-        self.with_file(file, Folder::read)
-    }
-
-    fn binary(&self, file: &str, reading: Reading) -> Result<Binary, Unread> {
-        self.with_file(file, |folder, real| folder.binary(real, reading))
-    }
-
-    fn origin(&self, path: &str) -> Option<String> {
-        self.names.origin(path)
-    }
-
-    fn layer(&self, path: &str) -> Option<usize> {
-        self.names.layer(path)
-    }
-
-    fn folder_extras(&self, folder: &str) -> FolderExtras {
-        self.names.folder_extras(folder)
+    fn binary(&self, names: &Merged, file: &str, reading: Reading) -> Result<Binary, Unread> {
+        self.with_file(names, file, |folder, real| folder.binary(real, reading))
     }
 }

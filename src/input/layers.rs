@@ -6,12 +6,13 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 use tracing::warn;
 
+use super::listed::Listed;
 use super::merged::Merged;
-use super::partial::{Chunked, Partial};
+use super::partial::Chunked;
 use crate::image::{Blob, Image};
 use crate::index::{Bounds, Cache, Indexer, LayerIndex, Published};
 use crate::loader::Bindings;
-use crate::mount::{ImageView, Invocation, Invoked, Origin};
+use crate::mount::{ImageView, Invocation, Invoked};
 use crate::rootfs::Files;
 use crate::source::Source;
 
@@ -107,8 +108,7 @@ impl LayerReader {
         loop {
             let layers = self.indexer.complete(store, &blobs, indexes.layers.clone())?;
             indexes.layers = layers.iter().cloned().map(Some).collect();
-            let steps = indexes.image.layers.iter().map(|layer| layer.step.clone()).collect();
-            let tree = Arc::new(Merged::new(layers, steps)?);
+            let tree = Arc::new(Merged::new(layers, &indexes.image.layers)?);
             let view = ImageView { bindings: Rc::clone(&bindings), ..indexes.view(&tree)? };
             let result = Invoked::new(view, Rc::clone(&invocation)).and_then(|invoked| work(&invoked));
             indexes.chunked.iter().try_for_each(|it| it.check())?;
@@ -139,14 +139,9 @@ impl Indexes<'_> {
     fn view(&self, tree: &Arc<Merged>) -> Result<ImageView> {
         let on_trust = self.on_trust.iter().filter(|it| **it).count();
         let repository = self.source.store.repository().filter(|_| on_trust > 0);
-        let origin = Origin::Layers {
-            digest: self.image.digest.clone(),
-            layers: self.image.layers.clone(),
-            hidden_symlinks: tree.hidden_symlinks.clone(),
-            trusted: repository.map(|it| (it.reference.host.clone(), on_trust)),
-        };
+        let origin = tree.as_origin(self.image, repository.map(|it| (it.reference.host.clone(), on_trust)));
         let files = Files::new(match self.chunked.clone() {
-            Some(chunked) => Arc::new(Partial { names: Arc::clone(tree), chunked }),
+            Some(chunked) => Arc::new(Listed { names: Arc::clone(tree), contents: chunked }),
             None => Arc::clone(tree) as _,
         });
         ImageView::new(files, self.image.config.clone(), origin)

@@ -10,7 +10,9 @@ use crate::base::path;
 use crate::base::text::shortened;
 use crate::elf::{Binary, Reading, Summary};
 use crate::excerpt::Excerpt;
+use crate::image::{Image, Layer};
 use crate::index::{Entry, EntryKind, LayerIndex, Wanted, check_entry_count};
+use crate::mount::Origin;
 use crate::rootfs::{CONTENT_LIMIT, FolderExtras, Kind, Ownership, Stat, Tree, Unread};
 
 const ROOT: usize = 0;
@@ -32,17 +34,17 @@ pub struct Merged {
     slots: Vec<Slot>,
     implied_folders: usize,
     /// Symlinks that a later layer wrote through without naming them. Overlay runtimes replace those with a folder.
-    pub hidden_symlinks: Vec<String>,
+    hidden_symlinks: Vec<String>,
     misses: Mutex<BTreeMap<usize, Wanted>>,
 }
 
 impl Merged {
-    pub fn new(layers: Vec<Arc<LayerIndex>>, steps: Vec<Option<String>>) -> Result<Self> {
+    pub fn new(layers: Vec<Arc<LayerIndex>>, described: &[Layer]) -> Result<Self> {
         check_entry_count(layers.iter().map(|layer| layer.entries.len()).sum())?;
         let root = Slot { layer: 0, entry: None, children: BTreeMap::new() };
         let mut merged = Self {
             layers: layers.clone(),
-            steps,
+            steps: described.iter().map(|layer| layer.step.clone()).collect(),
             slots: vec![root],
             implied_folders: 0,
             hidden_symlinks: Vec::new(),
@@ -52,6 +54,15 @@ impl Merged {
             merged.apply(layer, index)?;
         }
         Ok(merged)
+    }
+
+    pub fn as_origin(&self, image: &Image, trusted: Option<(String, usize)>) -> Origin {
+        Origin::Layers {
+            digest: image.digest.clone(),
+            layers: image.layers.clone(),
+            hidden_symlinks: self.hidden_symlinks.clone(),
+            trusted,
+        }
     }
 
     /// What was asked for and is not in the indexes, by layer.

@@ -3,6 +3,7 @@
 mod forms;
 mod in_place;
 mod layers;
+mod listed;
 mod merged;
 mod partial;
 mod reader;

@@ -7,15 +7,15 @@ use anyhow::{Result, bail};
 use oci_spec::image::ImageManifest;
 use tracing::{info, warn};
 
+use super::listed::Contents;
 use super::merged::Merged;
 use crate::base::explained::helped;
 use crate::base::text::counted;
 use crate::elf::{Binary, Reading, summarise_at};
-use crate::excerpt::Excerpt;
 use crate::image::Image;
 use crate::index::{ChunkedLayer, LayerIndex, RecentChunks, TablePosition};
 use crate::registry::Repository;
-use crate::rootfs::{FolderExtras, Stat, Summaries, Tree, Unread, content};
+use crate::rootfs::{Summaries, Tree, Unread, content};
 
 /// It outlives the rounds in which other layers are read again, so that nothing is fetched twice.
 #[derive(Default)]
@@ -24,11 +24,6 @@ pub struct Chunked {
     layers: Vec<Option<ChunkedLayer>>,
     summaries: Summaries,
     failure: OnceLock<String>,
-}
-
-pub struct Partial {
-    pub names: Arc<Merged>,
-    pub chunked: Arc<Chunked>,
 }
 
 impl Chunked {
@@ -60,13 +55,11 @@ impl Chunked {
             None => Ok(()),
         }
     }
-}
 
-impl Partial {
     /// `None` for a file of another layer.
-    fn reader(&self, file: &str) -> Option<impl Fn(u64, &mut [u8]) -> io::Result<()>> {
-        let (layer, entry) = self.names.file(file).ok()?;
-        let (layer, failure) = (self.chunked.layers.get(layer)?.as_ref()?, &self.chunked.failure);
+    fn reader(&self, names: &Merged, file: &str) -> Option<impl Fn(u64, &mut [u8]) -> io::Result<()>> {
+        let (layer, entry) = names.file(file).ok()?;
+        let (layer, failure) = (self.layers.get(layer)?.as_ref()?, &self.failure);
         Some(move |offset, buffer: &mut [u8]| {
             if failure.get().is_none()
                 && let Err(error) = layer.read_at(&entry.path, offset, buffer)
@@ -78,50 +71,23 @@ impl Partial {
     }
 }
 
-impl Tree for Partial {
-    fn stat(&self, path: &str) -> Option<Stat> {
-        self.names.stat(path)
-    }
-
-    fn list(&self, folder: &str) -> Result<Vec<String>, Unread> {
-        self.names.list(folder)
-    }
-
-    fn find(&self, folder: &str, wanted: &dyn Fn(&str) -> bool) -> Vec<String> {
-        self.names.find(folder, wanted)
-    }
-
-    fn read(&self, file: &str) -> Result<Arc<[u8]>, Unread> {
-        let Some((node, read_at)) = self.stat(file).zip(self.reader(file)) else { return self.names.read(file) };
+impl Contents for Chunked {
+    fn read(&self, names: &Merged, file: &str) -> Result<Arc<[u8]>, Unread> {
+        let Some((node, read_at)) = names.stat(file).zip(self.reader(names, file)) else { return names.read(file) };
         content(file, node.size, || {
             let mut bytes = vec![0; node.size as usize];
             read_at(0, &mut bytes).map(|()| bytes)
         })
     }
 
-    fn excerpt(&self, file: &str, kind: Excerpt) -> Result<Arc<str>, Unread> {
-        match self.reader(file) {
-            Some(_) => self.read(file).map(|bytes| kind.cut(&bytes).into()),
-            None => self.names.excerpt(file, kind),
-        }
-    }
-
-    fn binary(&self, file: &str, reading: Reading) -> Result<Binary, Unread> {
-        let Some((node, read_at)) = self.stat(file).zip(self.reader(file)) else {
-            return self.names.binary(file, reading);
+    fn binary(&self, names: &Merged, file: &str, reading: Reading) -> Result<Binary, Unread> {
+        let Some((node, read_at)) = names.stat(file).zip(self.reader(names, file)) else {
+            return names.binary(file, reading);
         };
-        self.chunked.summaries.get(file, node.inode, reading, || summarise_at(&read_at, node.size, reading))
+        self.summaries.get(file, node.inode, reading, || summarise_at(&read_at, node.size, reading))
     }
 
-    fn origin(&self, path: &str) -> Option<String> {
-        self.names.origin(path)
-    }
-
-    fn layer(&self, path: &str) -> Option<usize> {
-        self.names.layer(path)
-    }
-
-    fn folder_extras(&self, folder: &str) -> FolderExtras {
-        self.names.folder_extras(folder)
+    fn is_indexed(&self, names: &Merged, file: &str) -> bool {
+        self.reader(names, file).is_none()
     }
 }
