@@ -148,7 +148,7 @@ impl Gate {
     fn log_push(&self, image: &ImageReport) {
         let verdict = match () {
             () if image.findings.iter().any(|it| !it.unknown && it.fails(self.linter.rules.threshold)) => "failed",
-            () if image.findings.iter().any(|it| it.unknown) || !image.unjudged.is_empty() => "unknown",
+            () if image.has_unknowns() => "unknown",
             () => "passed",
         };
         let findings = image.findings.iter().map(|it| format!("{}[{}]: {}", it.word(), it.rule, it.message));

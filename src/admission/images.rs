@@ -54,7 +54,7 @@ pub struct Judgement {
 
 impl Judgement {
     pub fn is_certain(&self) -> bool {
-        self.reports.iter().all(|it| it.unjudged.is_empty() && !it.findings.iter().any(|finding| finding.unknown))
+        !self.reports.iter().any(ImageReport::has_unknowns)
     }
 }
 

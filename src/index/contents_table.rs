@@ -12,7 +12,6 @@ use super::tar_stream::PATH_LIMIT;
 use super::{Entry, EntryKind, LayerIndex};
 use crate::base::compression::decompress;
 use crate::base::path;
-use crate::base::text::from_name;
 use crate::image::Digest;
 use crate::rootfs::{FolderExtras, Ownership};
 
@@ -114,16 +113,15 @@ impl TablePosition {
 impl Row {
     fn entry(&self) -> Result<Entry> {
         ensure!(self.name.len().max(self.link_name.len()) <= PATH_LIMIT, "a path is over {PATH_LIMIT} bytes");
-        let link = from_name(self.link_name.as_bytes());
         let kind = match self.kind.as_str() {
             "reg" => EntryKind::File { size: self.size, content: None },
             "dir" => EntryKind::Folder(FolderExtras::default()),
-            "symlink" => EntryKind::Symlink(link),
-            "hardlink" => EntryKind::Hardlink(path::clean(&link)),
+            "symlink" => EntryKind::Symlink(self.link_name.clone()),
+            "hardlink" => EntryKind::Hardlink(path::clean(&self.link_name)),
             "char" | "block" | "fifo" => EntryKind::Special,
             other => bail!("it has an entry of the type {other:?}"),
         };
         let owner = Ownership { mode: self.mode & 0o7777, uid: self.uid, gid: self.gid };
-        Ok(Entry { path: path::clean(&from_name(self.name.as_bytes())), owner, kind })
+        Ok(Entry { path: path::clean(&self.name), owner, kind })
     }
 }

@@ -70,6 +70,10 @@ impl ImageReport {
         Self { traces: Traces::default(), ..self }
     }
 
+    pub(crate) fn has_unknowns(&self) -> bool {
+        !self.unjudged.is_empty() || self.findings.iter().any(|finding| finding.unknown)
+    }
+
     /// Whether a stack that starts is not ready for this fabric, which was not judged.
     pub(crate) fn lacks(&self, fabric: &FabricColumn) -> bool {
         let starting = self.stacks.iter().filter(|stack| stack.outcome != Outcome::Fails);
